@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-Kind = Literal["number", "time", "duration", "label"]
+# "label" is text. "other" (complex numbers, lists) is an error once it is requested.
+Kind = Literal["number", "time", "duration", "label", "other"]
 Missing = Literal["raise", "drop"]
+
+CHUNK_BYTES = 16 << 20
+
+
+def rows_per_chunk(n_columns: int) -> int:
+    """How many rows of 8-byte values make a chunk."""
+    return max(1, CHUNK_BYTES // (8 * max(1, n_columns)))
 
 
 @dataclass(frozen=True)
@@ -17,9 +25,13 @@ class Schema:
 
     names: tuple[str, ...] | None
     kinds: tuple[Kind, ...]
+    any_case: bool = field(default=False, compare=False)  # names were typed by hand, as in CSV
 
     def __len__(self) -> int:
         return len(self.kinds)
+
+    def describe(self, position: int) -> str:
+        return f"column {position if self.names is None else repr(self.names[position])}"
 
 
 class Request(NamedTuple):
@@ -30,15 +42,34 @@ class Request(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """A column of labels: row n holds `values[codes[n]]`, or nothing where the code is -1."""
+    """A column of labels: row n holds `values[codes[n]]`, or nothing where the code is -1.
+
+    `codes` is int64. `values` holds numbers, booleans or str objects, perhaps some that no row
+    uses, and differs from chunk to chunk.
+    """
 
     codes: np.ndarray
     values: np.ndarray
 
+    def take(self, index: slice | np.ndarray) -> Labels:
+        return Labels(self.codes[index], self.values)
+
+
+class Origin(NamedTuple):
+    """Where a chunk came from, for error messages."""
+
+    schema: Schema | None = None
+    request: Request = Request((), ())
+    target_names: tuple[str, ...] | None = None
+    weight_name: str | None = None
+    group_name: str | None = None
+    part: str | None = None  # a file, or a chunk of a stream
+    part_start: int = 0  # the position of the part's first row in the whole source
+
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive rows of a source.
+    """Consecutive rows of a source, or a selection from them.
 
     `numbers` and `targets` are 2-D blocks that stand side by side: native, aligned float64 or
     float32 of any strides, and views of the caller's data wherever possible. Missing is NaN.
@@ -49,3 +80,60 @@ class Chunk:
     labels: tuple[Labels, ...]
     targets: tuple[np.ndarray, ...]
     weights: np.ndarray | None
+    groups: Labels | None = None
+    first_row: int = 0
+    origin: Origin = Origin()
+    selected: np.ndarray | None = None  # each row's position, once they are not consecutive
+
+    def positions(self) -> np.ndarray:
+        """The position of each row in the whole source."""
+        if self.selected is not None:
+            return self.selected
+        return np.arange(self.first_row, self.first_row + self.n_rows)
+
+    def take(self, index: slice | np.ndarray) -> Chunk:
+        """Some of the rows: views for a slice, copies for a mask or an array of positions."""
+        if not isinstance(index, slice):
+            index = np.flatnonzero(index) if index.dtype == bool else index
+        if self.selected is not None:
+            selected = self.selected[index]
+        elif isinstance(index, slice):
+            rows = range(self.first_row, self.first_row + self.n_rows)[index]
+            selected = None if rows.step == 1 else np.arange(rows.start, rows.stop, rows.step)
+        else:
+            selected = np.where(index < 0, self.n_rows, 0) + index + self.first_row
+        if selected is None:
+            n_rows, first_row = len(rows), rows.start
+        else:
+            n_rows = len(selected)
+            first_row = int(selected[0]) if n_rows else self.first_row
+        return replace(
+            self,
+            n_rows=n_rows,
+            numbers=tuple(block[index] for block in self.numbers),
+            labels=tuple(column.take(index) for column in self.labels),
+            targets=tuple(block[index] for block in self.targets),
+            weights=None if self.weights is None else self.weights[index],
+            groups=None if self.groups is None else self.groups.take(index),
+            first_row=first_row,
+            selected=selected,
+        )
+
+    def describe_row(self, row: int) -> str:
+        """Row `row` of this chunk as its owner knows it, such as "row 17 of 'a.csv'"."""
+        position = self.first_row + row if self.selected is None else int(self.selected[row])
+        if self.origin.part is None:
+            return f"row {position}"
+        overall = f" (row {position} overall)" if self.origin.part_start else ""
+        return f"row {position - self.origin.part_start} of {self.origin.part}{overall}"
+
+    def describe_number(self, column: int) -> str:
+        """The name of a column of `numbers`, counted across its blocks."""
+        return self._describe(self.origin.request.numbers, column)
+
+    def describe_label(self, column: int) -> str:
+        return self._describe(self.origin.request.labels, column)
+
+    def _describe(self, positions: tuple[int, ...], column: int) -> str:
+        schema = self.origin.schema
+        return f"column {column}" if schema is None else schema.describe(positions[column])

@@ -1,0 +1,67 @@
+"""Progress reports: a bar that appears once work runs long, or the caller's own function."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+Progress = bool | Callable[[int, int | None], object] | None
+
+PATIENCE = 1.0  # seconds of work before a bar appears unasked
+
+
+def reporting(progress: Progress, total: int | None) -> Reporter:
+    """A context manager that yields `advance(n_rows)`, to be called as rows are finished."""
+    if not (progress is None or isinstance(progress, bool) or callable(progress)):
+        raise TypeError(
+            f"progress must be None, True, False or a function of (rows_done, rows_total), "
+            f"not {progress!r}."
+        )
+    return Reporter(progress, total)
+
+
+class Reporter:
+    def __init__(self, progress: Progress, total: int | None) -> None:
+        self._progress = progress
+        self._total = total
+        self._done = 0
+        self._bar: Any = None
+        self._due = time.monotonic() + PATIENCE if progress is None else None
+
+    def __enter__(self) -> Callable[[int], None]:
+        if self._progress is True:
+            self._open_bar()
+        return self._advance
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _advance(self, n_rows: int) -> None:
+        self._done += n_rows
+        if self._bar is not None:
+            self._bar.update(n_rows)
+        elif callable(self._progress):
+            self._progress(self._done, self._total)
+        elif self._due is not None and time.monotonic() >= self._due:
+            self._due = None
+            if self._done != self._total and _someone_is_watching():
+                self._open_bar()
+
+    def _open_bar(self) -> None:
+        from tqdm.auto import tqdm
+
+        self._bar = tqdm(
+            total=self._total,
+            initial=self._done,
+            unit=" rows",
+            unit_scale=True,
+            leave=self._progress is True,
+        )
+
+
+def _someone_is_watching() -> bool:
+    in_notebook = "ipykernel" in sys.modules
+    return in_notebook or (sys.stderr is not None and sys.stderr.isatty())

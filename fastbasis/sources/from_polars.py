@@ -1,0 +1,60 @@
+"""Polars frames and series, read without pyarrow."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from .chunk import Kind, Labels, Schema
+from .table import Column, ColumnTable
+
+
+def open_table(data: Any, title: str) -> ColumnTable:
+    if not isinstance(data, pl.DataFrame | pl.Series):
+        raise TypeError(
+            f"{title} is a Polars {type(data).__name__}. Call .collect() on a lazy frame, or "
+            f"pass the paths of the files that it reads."
+        )
+    flat = isinstance(data, pl.Series)
+    columns = [data] if isinstance(data, pl.Series) else data.get_columns()
+    names = tuple(series.name for series in columns)
+    schema = Schema(None if names == ("",) else names, tuple(_kind(s.dtype) for s in columns))
+    return ColumnTable(schema, len(data), lambda p: _column(columns[p]), title, flat)
+
+
+def _kind(dtype: pl.DataType) -> Kind:
+    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
+        return "number"
+    if dtype in (pl.Datetime, pl.Date):
+        return "time"
+    if dtype in (pl.Duration, pl.Time):
+        return "duration"
+    return "label" if dtype in (pl.String, pl.Categorical, pl.Enum) else "other"
+
+
+def _column(series: pl.Series) -> Column:
+    plain = series.dtype in (pl.Float64, pl.Float32) and not series.null_count()
+    breaks = list(accumulate(series.chunk_lengths()))
+    return Column(lambda start, stop: _convert(series.slice(start, stop - start)), plain, breaks)
+
+
+def _convert(series: pl.Series) -> np.ndarray | Labels:
+    dtype = series.dtype
+    if _kind(dtype) == "label":
+        if dtype != pl.Enum:
+            series = series.cast(pl.Enum(series.unique().drop_nulls().cast(pl.String)))
+        assert isinstance(series.dtype, pl.Enum)
+        codes = series.to_physical().cast(pl.Int64).fill_null(-1)
+        return Labels(codes.to_numpy(), series.dtype.categories.to_numpy())
+    if dtype == pl.Time:
+        series = series.cast(pl.Duration("ns"))
+    elif dtype in (pl.Decimal, pl.Null, pl.Int128):
+        series = series.cast(pl.Float64)
+    elif series.null_count() and (dtype.is_integer() or dtype == pl.Boolean):
+        # Masked, because large integer labels would not survive as floats.
+        filled = series.fill_null(strategy="zero")
+        return np.ma.array(filled.to_numpy(), mask=series.is_null().to_numpy())
+    return series.to_numpy()

@@ -1,0 +1,87 @@
+"""Columns of any type as codes into a short array of values."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .chunk import Labels
+from .values import as_floats, is_masked, is_missing, kind_of_type
+
+_SMALL_RANGE = 1 << 16
+
+
+def as_labels(column: np.ndarray) -> Labels:
+    """A 1-D array as labels."""
+    if is_masked(column):
+        return _of_some(np.asarray(column), ~np.ma.getmaskarray(column))
+    if column.dtype.kind in "OUST":
+        return _of_objects(column.tolist())
+    if column.dtype.kind == "b":
+        return Labels(column.astype(np.int64), np.array([False, True]))
+    if column.dtype.kind not in "iu":
+        column = as_floats(column)
+    return _of_numbers(column)
+
+
+def from_dictionary(codes: np.ndarray, values: np.ndarray) -> Labels:
+    """Labels from a library's own encoding, whose values may be of any type, or missing."""
+    codes = codes.astype(np.int64, copy=False)
+    if values.dtype.kind in "iub" and not is_masked(values):
+        return Labels(codes, values)
+    if values.dtype == object and set(map(type, values)) == {str}:
+        return Labels(codes, values)
+    inner = as_labels(values)
+    return Labels(np.append(inner.codes, -1)[codes], inner.values)
+
+
+def decoded(labels: Labels) -> np.ndarray:
+    """The value of each row, for labels that are numbers."""
+    return np.append(labels.values.astype(np.float64), np.nan)[labels.codes]
+
+
+def _of_some(column: np.ndarray, present: np.ndarray) -> Labels:
+    some = as_labels(column[present])
+    codes = np.full(len(column), -1, dtype=np.int64)
+    codes[present] = some.codes
+    return Labels(codes, some.values)
+
+
+def _of_numbers(column: np.ndarray) -> Labels:
+    wide = {"f": np.float64, "i": np.int64, "u": np.uint64}[column.dtype.kind]
+    if not len(column):
+        return Labels(np.empty(0, np.int64), np.empty(0, wide))
+    column = np.ascontiguousarray(column)
+    low, high = column.min().item(), column.max().item()
+    if not np.isfinite(float(low)) or not np.isfinite(float(high)):
+        return _of_some(column, np.isfinite(column))
+    if high - low < min(_SMALL_RANGE, 256 + len(column)) and max(-low, high) < 2**53:
+        codes = column.astype(np.int64)
+        if column.dtype.kind != "f" or (codes == column).all():
+            codes -= int(low)
+            return Labels(codes, np.arange(int(low), int(high) + 1).astype(wide))
+    values = np.unique(column)
+    return Labels(np.searchsorted(values, column).astype(np.int64, copy=False), values.astype(wide))
+
+
+def _of_objects(items: list[object]) -> Labels:
+    try:
+        distinct = [value for value in dict.fromkeys(items) if not is_missing(value)]
+    except TypeError as error:
+        raise ValueError(f"Labels must be single values ({error}).") from None
+    kinds = {kind_of_type(cls) for cls in set(map(type, distinct))}
+    if kinds <= {"number"}:
+        values = np.array(distinct)
+        values = as_floats(values) if values.dtype == object else values
+    elif kinds in ({"time"}, {"duration"}):
+        values = as_floats(np.array(distinct, dtype=object))
+    else:
+        values = np.array(
+            [v.decode() if isinstance(v, bytes) else str(v) for v in distinct], object
+        )
+    code_of = _Codes(zip(distinct, range(len(distinct)), strict=True))
+    return Labels(np.fromiter(map(code_of.__getitem__, items), np.int64, len(items)), values)
+
+
+class _Codes(dict[object, int]):
+    def __missing__(self, value: object) -> int:
+        return -1

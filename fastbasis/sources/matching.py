@@ -1,0 +1,74 @@
+"""Finding the columns of one schema in another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .chunk import Request, Schema
+from .values import CONTENTS
+
+
+def find_columns(schema: Schema, names: Sequence[str], title: str = "the data") -> tuple[int, ...]:
+    """The positions of columns by name, or an error that lists those there are."""
+    if schema.names is None:
+        raise ValueError(
+            f"Column {names[0]!r} was asked for by name, but the columns of {title} have no "
+            f"names. Pass a table, or give arrays and positions instead of names."
+        )
+    positions = {name: position for position, name in enumerate(schema.names)}
+    for name in names:
+        if name in positions:
+            continue
+        alike = [n for n in schema.names if n.casefold() == name.casefold() and n not in names]
+        if not (schema.any_case and len(alike) == 1):
+            raise ValueError(_not_found(name, schema.names, title))
+        positions[name] = positions[alike[0]]
+    return tuple(positions[name] for name in names)
+
+
+def _not_found(name: str, names: tuple[str, ...], title: str) -> str:
+    from difflib import get_close_matches
+
+    spelled = {n.casefold(): n for n in names}
+    close = get_close_matches(name.casefold(), spelled, n=1)
+    listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
+    hint = f" Did you mean {spelled[close[0]]!r}?" if close else ""
+    return f"There is no column {name!r} in {title}, which has {listed or 'none'}.{hint}"
+
+
+def match_columns(
+    wanted: Schema, given: Schema, request: Request, title: str = "the data"
+) -> Request:
+    """`request`, whose positions are in `wanted`, as positions in `given`.
+
+    Columns go by name if both sides have names, and otherwise by position.
+    """
+    if wanted.names == given.names and wanted.kinds == given.kinds:
+        return request
+    positions = request.numbers + request.labels
+    if wanted.names is not None and given.names is not None:
+        found = find_columns(given, [wanted.names[p] for p in positions], title)
+    elif len(wanted) == len(given):
+        found = positions
+    else:
+        raise ValueError(_wrong_count(wanted, given, title))
+    for before, now in zip(positions, found, strict=True):
+        expected, kind = wanted.kinds[before], given.kinds[now]
+        # Plain numbers pass for seconds. Text is refused when it is read as numbers.
+        if kind != expected and kind in ("time", "duration"):
+            raise ValueError(
+                f"In {title}, {given.describe(now)} holds {CONTENTS[kind]}, but it held "
+                f"{CONTENTS[expected]} before. Convert it to the same type."
+            )
+    return Request(found[: len(request.numbers)], found[len(request.numbers) :])
+
+
+def _wrong_count(wanted: Schema, given: Schema, title: str) -> str:
+    listed = f" ({', '.join(wanted.names)})" if wanted.names and len(wanted) <= 20 else ""
+    remedy = "Pass the same columns in the same order."
+    if len(given) == 1:
+        remedy += " A 1-D array is many values of one input: write a single row as [[a, b, ...]]."
+    return (
+        f"The number of columns in {title} is {len(given)}, but {len(wanted)}{listed} "
+        f"{'was' if len(wanted) == 1 else 'were'} expected. {remedy}"
+    )

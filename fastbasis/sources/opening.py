@@ -1,0 +1,174 @@
+"""Whatever users bring, as a source."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ..extras import require
+from .chunk import Schema
+from .paths import CSV, format_of, names_files
+from .source import Role, Source, TableSource, role_beside, role_in
+from .stream import Stream
+from .table import ColumnTable, Table, array_column, array_table, named_schema
+from .values import is_masked, kind_of_array
+
+_ADAPTERS = {"pandas": ".from_pandas", "polars": ".from_polars", "pyarrow": ".from_arrow"}
+
+
+def open_source(
+    X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, targets: bool = True
+) -> Source:
+    """An array, a table, files or an iterable of chunks, with what goes with its rows.
+
+    `y`, `sample_weight` and `groups` (fold labels) are data of their own, or name columns of `X`.
+    With `targets=False` there is no `y`.
+    """
+    if not targets:
+        y = None
+    if type(X) is not np.ndarray and _is_stream(X):
+        return Stream(_pieces(X, y, sample_weight, groups, targets))
+    if targets and y is None:
+        raise ValueError(
+            "y is missing. Pass the targets or the name of their column, or give an iterable of "
+            "(X, y) chunks as X."
+        )
+    table = _open_table(X, "X")
+    return TableSource(
+        table,
+        None if y is None else _open_role(table, y, "y"),
+        None if sample_weight is None else _open_role(table, sample_weight, "sample_weight"),
+        None if groups is None else _open_role(table, groups, "folds"),
+    )
+
+
+def _open_role(table: Table, value: Any, title: str) -> Role:
+    if isinstance(value, str) and (table.schema.names or not format_of(value)):
+        return role_in(table, value, title)
+    if title == "y" and isinstance(value, list | tuple) and table.schema.names:
+        if value and all(isinstance(item, str) for item in value):
+            return role_in(table, tuple(value), title)
+    if title == "sample_weight" and isinstance(value, int | float | np.number):
+        # Only CSV files have no known length, and they can hold the weights in a column.
+        value = np.broadcast_to(float(value), 1 if table.n_rows is None else table.n_rows)
+    role = role_beside(_open_table(value, title), title)
+    if len(role.positions) != 1 and (title != "y" or not role.positions):
+        raise ValueError(f"{title} has {len(role.positions)} columns. Give one value for each row.")
+    return role
+
+
+def _open_table(data: Any, title: str) -> Table:
+    if type(data) is np.ndarray:
+        return array_table(data, title)
+    if names_files(data):
+        from .files import Files
+
+        return Files(data)
+    if isinstance(data, Mapping):
+        return _dict_table(data, title)
+    if adapter := _adapter(data):
+        return import_module(adapter, __package__).open_table(data, title)
+    return array_table(_as_array(data, title), title)
+
+
+def _adapter(data: Any) -> str | None:
+    """The module that reads this library's objects, found without importing any library."""
+    for cls in type(data).__mro__:
+        if adapter := _ADAPTERS.get(cls.__module__.partition(".")[0]):
+            return adapter
+    return None
+
+
+def _as_array(data: Any, title: str) -> np.ndarray:
+    if isinstance(data, np.ndarray):
+        return data if is_masked(data) else np.asarray(data)
+    if hasattr(data, "toarray"):
+        raise TypeError(f"{title} is a sparse matrix. Pass {title}.toarray() instead.")
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"The rows of {title} differ in length. Make them equal.") from error
+    if array.dtype.kind in "US" and isinstance(data, list | tuple):
+        return np.array(data, dtype=object)  # so that numbers beside text stay numbers
+    if array.ndim == 0 and (data is None or kind_of_array(array.ravel()) == "other"):
+        raise TypeError(f"{title} must be an array, a table or a path, not {type(data).__name__}.")
+    return array
+
+
+def _dict_table(data: Mapping[Any, Any], title: str) -> ColumnTable:
+    tables = [_single_column(value, f"{title}[{name!r}]") for name, value in data.items()]
+    lengths = {name: table.n_rows or 0 for name, table in zip(data, tables, strict=True)}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The columns of {title} differ in length: {lengths}. Make them equal.")
+    schema = named_schema(map(str, data), [table.schema.kinds[0] for table in tables], title)
+    n_rows = max(lengths.values(), default=0)
+    return ColumnTable(schema, n_rows, lambda p: tables[p].column(0), title)
+
+
+def _single_column(value: Any, title: str) -> ColumnTable:
+    if adapter := _adapter(value) if np.iterable(value) else None:
+        table = import_module(adapter, __package__).open_table(value, title)
+        if table.flat:
+            return table
+    array = np.atleast_1d(_as_array([value] if value is None else value, title))
+    schema = Schema(None, (kind_of_array(array) if array.ndim == 1 else "other",))
+    return ColumnTable(schema, len(array), lambda _: array_column(array), title, flat=True)
+
+
+def _is_stream(X: Any) -> bool:
+    if isinstance(X, list | tuple):
+        return bool(X) and (_is_pair(X[0]) or _is_frame(X[0]))
+    if isinstance(X, Iterator):
+        return True
+    if isinstance(X, str | bytes | Mapping | range | set) or hasattr(X, "__array__"):
+        return False
+    return hasattr(X, "__arrow_c_stream__") or (isinstance(X, Iterable) and not hasattr(X, "shape"))
+
+
+def _is_pair(item: Any) -> bool:
+    """Whether it is an (X, y) or (X, y, weight) chunk, and not a row of values."""
+    if not (isinstance(item, list | tuple) and len(item) in (2, 3)):
+        return False
+    X = item[0]
+    if isinstance(X, str):
+        return format_of(X) is not None
+    sized = isinstance(X, list | tuple | range | os.PathLike | CSV)
+    return sized or _is_frame(X) or bool(getattr(X, "shape", ())) or hasattr(X, "null_count")
+
+
+def _is_frame(item: Any) -> bool:
+    return isinstance(item, Mapping) or hasattr(type(item), "columns")
+
+
+def _pieces(chunks: Any, y: Any, weight: Any, groups: Any, targets: bool) -> Iterator[Source]:
+    for title, value in (("y", y), ("sample_weight", weight), ("folds", groups)):
+        names = value if isinstance(value, list | tuple) and title == "y" else [value]
+        if value is not None and not all(isinstance(name, str) for name in names):
+            raise TypeError(
+                f"X is an iterable of chunks, so {title} can only name a column of theirs. "
+                f"Otherwise give (X, y) or (X, y, weight) chunks, or whole arrays."
+            )
+    if hasattr(chunks, "__arrow_c_stream__"):
+        chunks = require("pyarrow", "files").RecordBatchReader.from_stream(chunks)
+    for number, item in enumerate(chunks):
+        # Where no y is needed, only a tuple is a pair: a list may be a few rows of X.
+        paired = _is_pair(item) and (isinstance(item, tuple) or (targets and y is None))
+        X, own_y, own_weight = (*item, None)[:3] if paired else (item, y, None)
+        if targets and own_y is None:
+            raise ValueError(
+                f"y is missing, and chunk {number} is not (X, y) or (X, y, weight) with an array "
+                f"or a table as X. Give such chunks, or name the targets' column as y."
+            )
+        if own_weight is not None and weight is not None:
+            raise ValueError(f"Chunk {number} has weights of its own. Leave out sample_weight.")
+        own_weight = weight if own_weight is None else own_weight
+        try:
+            piece = open_source(X, own_y, own_weight, groups=groups, targets=targets)
+        except (ValueError, TypeError) as error:
+            error.add_note(f"This was in chunk {number}, counting from 0.")
+            raise
+        yield piece

@@ -1,0 +1,129 @@
+"""Which files a path, glob, directory or list of them stands for."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+PathLike = str | os.PathLike[str]
+Format = Literal["npy", "parquet", "csv"]
+
+_SUFFIX = re.compile(r"\.(?:(npy)|(parquet|parq|pq)|((?:csv|tsv|txt)(?:\.gz)?))$", re.IGNORECASE)
+_FORMATS: tuple[Format, ...] = ("npy", "parquet", "csv")
+
+
+@dataclass(frozen=True)
+class CSV:
+    """Delimited text files, with the options that cannot be told from their first lines.
+
+    paths: a path, glob or directory, or a list of them, with any suffix.
+    separator: one character; " " stands for any run of spaces.
+    decimal: "." or ",".
+    thousands: the character that groups digits.
+    skip_rows: the number of lines above the header.
+    header: True if the first row holds names although it looks like data; False if none does.
+    date_format: as for `datetime.strptime`. It applies to the columns whose values fit it.
+    missing_values: more spellings of a missing value, such as ["-9.99", "?"].
+    encoding: the name of a Python codec.
+    """
+
+    paths: PathLike | Sequence[PathLike]
+    _: KW_ONLY
+    separator: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    skip_rows: int | None = None
+    header: bool | None = None
+    date_format: str | None = None
+    missing_values: Sequence[str] = ()
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        for name in ("separator", "thousands"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, str) and len(value) == 1):
+                raise ValueError(f"{name} must be one character, not {value!r}.")
+        if self.separator and (self.separator in '"\r\n' or not self.separator.isascii()):
+            raise ValueError("separator must be ASCII, and neither a quote nor a line break.")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}.')
+        if self.thousands is not None and self.thousands == self.decimal:
+            raise ValueError("thousands and decimal must differ.")
+        skip_rows = 0 if self.skip_rows is None else self.skip_rows
+        if not isinstance(skip_rows, int) or skip_rows < 0:
+            raise ValueError(f"skip_rows must be a count of lines, not {self.skip_rows!r}.")
+        values = self.missing_values
+        values = [values] if isinstance(values, str | int | float) else values
+        object.__setattr__(self, "missing_values", tuple(map(str, values)))
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise ValueError(f"{self.encoding!r} is not an encoding that Python knows.") from None
+
+
+def format_of(path: PathLike) -> Format | None:
+    match = _SUFFIX.search(os.fspath(path))
+    return _FORMATS[match.lastindex - 1] if match and match.lastindex else None
+
+
+def names_files(value: Any) -> bool:
+    """Whether X stands for files. A list of other text is a column of labels."""
+    if isinstance(value, list | tuple):
+        return bool(value) and all(
+            isinstance(item, os.PathLike | CSV)
+            or (isinstance(item, str) and (format_of(item) or _is_pattern_or_folder(item)))
+            for item in value
+        )
+    return isinstance(value, str | os.PathLike | CSV)
+
+
+def _is_pattern_or_folder(text: str) -> bool:
+    return "/" in text.replace(os.sep, "/") and (text.endswith("*") or os.path.isdir(text))
+
+
+def expand(value: Any, options: CSV | None = None) -> list[tuple[Path, CSV | None]]:
+    """Each file, with its CSV options if any were given."""
+    if isinstance(value, CSV):
+        return expand(value.paths, value)
+    if isinstance(value, list | tuple) and value:
+        return [file for item in value for file in expand(item, options)]
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"Expected a path, a glob or a list of them, but got {value!r}.")
+    text = os.path.expanduser(value)
+    if os.path.isfile(text):
+        return [(Path(text), options)]
+    if "://" in text:
+        raise ValueError(f"{text!r} is a URL, and only local files can be read. Download it.")
+    if os.path.isdir(text):
+        found = [f for f in _glob(os.path.join(glob.escape(text), "**", "[!_]*")) if format_of(f)]
+        if options is None and len({format_of(f) for f in found}) > 1:
+            raise ValueError(
+                f"{text!r} holds files of several formats. Choose with a glob, such as "
+                f"{os.path.join(text, '*.parquet')!r}."
+            )
+    elif os.path.exists(text):
+        raise ValueError(f"{text!r} is a pipe or a device. Save its contents to a file first.")
+    else:
+        found = _glob(text)
+    if not found:
+        raise NoFiles(f"No data file matches {text!r}. Check the path and the working directory.")
+    return [(Path(file), options) for file in sorted(found, key=_natural_order)]
+
+
+class NoFiles(FileNotFoundError, ValueError):
+    """A path that leads nowhere, which is both a missing file and bad input."""
+
+
+def _glob(pattern: str) -> list[str]:
+    return [file for file in glob.glob(pattern, recursive=True) if os.path.isfile(file)]
+
+
+def _natural_order(text: str) -> tuple[list[int | str], str]:
+    """Puts part2 before part10."""
+    parts = re.split(r"(\d+)", text)
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], text
