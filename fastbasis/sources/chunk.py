@@ -82,7 +82,7 @@ class Chunk:
     weights: np.ndarray | None
     groups: Labels | None = None
     first_row: int = 0
-    origin: Origin = Origin()
+    origin: Origin = field(default_factory=Origin)
     selected: np.ndarray | None = None  # each row's position, once they are not consecutive
 
     def positions(self) -> np.ndarray:
@@ -95,6 +95,7 @@ class Chunk:
         """Some of the rows: views for a slice, copies for a mask or an array of positions."""
         if not isinstance(index, slice):
             index = np.flatnonzero(index) if index.dtype == bool else index
+        selected: np.ndarray | None
         if self.selected is not None:
             selected = self.selected[index]
         elif isinstance(index, slice):

@@ -47,11 +47,10 @@ def open_source(
 
 
 def _open_role(table: Table, value: Any, title: str) -> Role:
-    if isinstance(value, str) and (table.schema.names or not format_of(value)):
+    if isinstance(value, str) and (not format_of(value) or value in (table.schema.names or ())):
         return role_in(table, value, title)
-    if title == "y" and isinstance(value, list | tuple) and table.schema.names:
-        if value and all(isinstance(item, str) for item in value):
-            return role_in(table, tuple(value), title)
+    if title == "y" and table.schema.names and _are_names(value) and not names_files(value):
+        return role_in(table, tuple(value), title)
     if title == "sample_weight" and isinstance(value, int | float | np.number):
         # Only CSV files have no known length, and they can hold the weights in a column.
         value = np.broadcast_to(float(value), 1 if table.n_rows is None else table.n_rows)
@@ -59,6 +58,11 @@ def _open_role(table: Table, value: Any, title: str) -> Role:
     if len(role.positions) != 1 and (title != "y" or not role.positions):
         raise ValueError(f"{title} has {len(role.positions)} columns. Give one value for each row.")
     return role
+
+
+def _are_names(value: Any) -> bool:
+    listed = isinstance(value, list | tuple) or type(value).__name__ == "Index"
+    return listed and len(value) > 0 and all(isinstance(item, str) for item in value)
 
 
 def _open_table(data: Any, title: str) -> Table:
@@ -146,8 +150,7 @@ def _is_frame(item: Any) -> bool:
 
 def _pieces(chunks: Any, y: Any, weight: Any, groups: Any, targets: bool) -> Iterator[Source]:
     for title, value in (("y", y), ("sample_weight", weight), ("folds", groups)):
-        names = value if isinstance(value, list | tuple) and title == "y" else [value]
-        if value is not None and not all(isinstance(name, str) for name in names):
+        if not (value is None or isinstance(value, str) or (title == "y" and _are_names(value))):
             raise TypeError(
                 f"X is an iterable of chunks, so {title} can only name a column of theirs. "
                 f"Otherwise give (X, y) or (X, y, weight) chunks, or whole arrays."

@@ -111,11 +111,13 @@ def expand(value: Any, options: CSV | None = None) -> list[tuple[Path, CSV | Non
     else:
         found = _glob(text)
     if not found:
-        raise NoFiles(f"No data file matches {text!r}. Check the path and the working directory.")
+        raise NoFilesError(
+            f"No data file matches {text!r}. Check the path and the working directory."
+        )
     return [(Path(file), options) for file in sorted(found, key=_natural_order)]
 
 
-class NoFiles(FileNotFoundError, ValueError):
+class NoFilesError(FileNotFoundError, ValueError):
     """A path that leads nowhere, which is both a missing file and bad input."""
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from .chunk import Kind, Labels, Request, Schema, rows_per_chunk
 from .labels import as_labels, decoded
-from .values import BadValue, as_floats, is_plain, kind_of_array, kind_of_dtype
+from .values import BadValueError, as_floats, is_plain, kind_of_array, kind_of_dtype
 
 _SHORTEST_VIEW = 1024  # record batches that average fewer rows are cheaper joined than viewed
 
@@ -127,7 +127,7 @@ class ColumnTable:
             if raw.values.dtype == object:
                 return as_floats(np.append(raw.values, np.array([None]))[raw.codes])
             return decoded(raw)
-        except BadValue as error:
+        except BadValueError as error:
             raise ValueError(
                 f"In {self._title}, row {start + error.offset}, {self.schema.describe(position)}: "
                 f"{error}. Correct it, or replace it with None to mark it as missing."

@@ -31,7 +31,7 @@ _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _CACHED_ROWS = 1 << 15
 
 
-class BadValue(ValueError):
+class BadValueError(ValueError):
     """An element that cannot be converted. Whoever knows its column and row says where."""
 
     def __init__(self, offset: int, value: object, expected: str) -> None:
@@ -95,11 +95,10 @@ def as_floats(array: np.ndarray) -> np.ndarray:
 
 def to_seconds(value: object) -> tuple[np.ndarray, Kind]:
     """Numbers, dates or durations, alone or in sequences, as float64 of that shape and a kind."""
+    if isinstance(value, list | tuple) and any(map(np.iterable, value)):
+        return _stacked([to_seconds(item) for item in value])
     # As objects, so that NumPy does not take a number beside a duration for a duration.
     array = np.asarray(value, dtype=None if hasattr(value, "dtype") else object)
-    if array.dtype == object and isinstance(value, list | tuple):
-        if any(np.ndim(item) for item in value):  # nested datetime64 arrays would turn into ints
-            return _stacked([to_seconds(item) for item in value])
     kind = kind_of_array(array.ravel())
     if kind in ("label", "other"):
         raise TypeError(
@@ -146,7 +145,7 @@ def _objects_as_floats(column: np.ndarray) -> np.ndarray:
         if is_missing(value):
             continue
         if kind_of_type(type(value)) != kind or kind in ("label", "other"):
-            raise BadValue(offset, value, CONTENTS[kind if offset else "number"])
+            raise BadValueError(offset, value, CONTENTS[kind if offset else "number"])
         floats[offset] = float(value) if kind == "number" else scalar_seconds(value)
     return floats
 

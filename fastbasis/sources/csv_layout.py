@@ -1,0 +1,183 @@
+"""What the first lines of a text file say about the rest. Guesses are checked on every row."""
+
+from __future__ import annotations
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import dropwhile, islice
+from typing import NamedTuple
+
+from .chunk import Kind
+from .csv_cells import MISSING, date_formats, decimal_mark, looks_like_number, looks_like_value
+from .paths import CSV
+
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 1 << 16  # the sample reaches both
+
+
+class Field(NamedTuple):
+    place: int  # among the cells of a row
+    name: str
+    kind: Kind
+    date_formats: list[str]
+
+
+class Layout(NamedTuple):
+    separator: str
+    decimal: str
+    lines_above: int  # above the first row of data
+    width: int  # cells in a usual row
+    fields: list[Field]
+    empty: bool
+
+
+class Record(NamedTuple):
+    first_line: int  # counted from 1
+    last_line: int
+    cells: list[str]
+
+    def extent(self) -> int:
+        """The number of cells, without the empty ones at the end."""
+        return next((n for n in range(len(self.cells), 0, -1) if self.cells[n - 1]), 0)
+
+    def is_comment(self, width: int) -> bool:
+        return len(self.cells) != width and self.cells[0].partition(" ")[0] == "#"
+
+    def is_empty(self) -> bool:
+        return not any(self.cells)
+
+
+def records(lines: Iterable[str], separator: str, above: int, strict: bool) -> Iterator[Record]:
+    padding = " \t\n" if separator == " " else " \n"
+    lines = (line.strip(padding) + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    done = above
+    try:
+        for cells in reader:
+            yield Record(done + 1, above + reader.line_num, [cell.strip() for cell in cells])
+            done = above + reader.line_num
+    except csv.Error as error:
+        raise ValueError(
+            f"The row at line {done + 1} has a quote that is not closed properly, or an enormous "
+            f"cell ({error}). Correct that line."
+        ) from None
+
+
+def find_layout(file: Iterable[str], options: CSV, separators: str) -> Layout:
+    above, comment, lines, whole = _sample(file, options)
+    separator = options.separator or _separator(lines, separators)
+    rows = [row for row in records(lines, separator, above, False) if not row.is_empty()]
+    if not rows:
+        raise ValueError("It has no header and no rows. Leave it out, or check skip_rows.")
+    width = _usual(len(row.cells) for row in rows)
+    if options.skip_rows is None and options.header is not False:
+        extent = _usual(row.extent() for row in rows if len(row.cells) == width)
+        rows = list(dropwhile(lambda row: _is_title(row, extent, width), rows))
+    header, body = rows[0], [row for row in rows[1:] if not row.is_comment(width)]
+    if options.header is False:
+        header, body = Record(0, above, [str(n) for n in range(width)]), rows
+    elif options.header is None and _is_data(header, body):
+        header, body = _commented_header(comment, separator, above, header), rows
+    missing = {*MISSING, *options.missing_values}
+    columns = [
+        [cell for row in body for cell in row.cells[place : place + 1] if cell not in missing]
+        for place in range(len(header.cells))
+    ]
+    fields = [
+        _field(place, name, cells, options)
+        for place, (name, cells) in enumerate(zip(header.cells, columns, strict=True))
+        if name  # one without is a saved row index, or follows a trailing separator
+    ]
+    if options.skip_rows is None and body and _is_second_header(body[0], fields, missing):
+        raise ValueError(
+            f"Lines {header.first_line} and {body[0].first_line} both look like a header. If the "
+            f"first is a title, pass fb.CSV(path, skip_rows={body[0].first_line - 1}); if the "
+            f"second holds units, remove it."
+        )
+    numbers = (cell for f in fields if f.kind == "number" for cell in columns[f.place])
+    decimal = options.decimal or ("," if options.thousands == "." else decimal_mark(numbers))
+    extent = max((row.extent() for row in body), default=0)
+    if header.extent() < min(extent, width) and len(header.cells) < width:
+        raise ValueError(
+            f"The header in line {header.first_line} has {header.extent()} names for {width} "
+            f"columns. Name them all, or pass fb.CSV(path, separator=..., skip_rows=...)."
+        )
+    width = max(width, header.extent())
+    return Layout(separator, decimal, header.last_line, width, fields, whole and not body)
+
+
+def _sample(file: Iterable[str], options: CSV) -> tuple[int, str, list[str], bool]:
+    """How many lines are skipped, their last comment, the next lines, and whether that is all."""
+    above, comment, size = options.skip_rows or 0, "", 0
+    lines: list[str] = []
+    for line in islice(file, above, None):
+        if not lines and (line.isspace() or (line[0] == "#" and options.skip_rows is None)):
+            above, comment = above + 1, line.strip() or comment
+            continue
+        lines.append(line)
+        size += len(line)
+        if size > _SAMPLE_CHARACTERS and len(lines) > _SAMPLE_LINES:
+            return above, comment, lines, False
+    return above, comment, lines, True
+
+
+def _usual(counts: Iterable[int]) -> int:
+    """The commonest in the later half, since titles are at the top; the largest in a tie."""
+    listed = list(counts)
+    tally = Counter(listed[(len(listed) - 1) // 2 :])
+    return max(tally, key=lambda count: (tally[count], count), default=0)
+
+
+def _separator(lines: list[str], candidates: str) -> str:
+    """The first candidate that cuts the most rows into equally many cells."""
+
+    def even_rows(separator: str) -> int:
+        with suppress(ValueError):
+            rows = records(lines, separator, 0, False)
+            widths = [len(row.cells) for row in rows if not row.is_empty()]
+            return widths.count(_usual(widths)) if _usual(widths) > 1 else 0
+        return 0
+
+    text = "".join(lines)
+    best = max((c for c in candidates if c in text), key=even_rows, default=",")
+    return best if even_rows(best) else ","
+
+
+def _is_title(row: Record, extent: int, width: int) -> bool:
+    return not extent <= row.extent() <= width and sum(map(looks_like_number, row.cells)) < 2
+
+
+def _is_data(row: Record, body: list[Record]) -> bool:
+    """Whether a row has a number or a date above others."""
+    return any(
+        looks_like_value(cell) and (not body or looks_like_value(below))
+        for other in body[:20] or [row]
+        for cell, below in zip(row.cells, other.cells, strict=False)
+    )
+
+
+def _commented_header(comment: str, separator: str, above: int, first: Record) -> Record:
+    """The header as numpy.savetxt writes it."""
+    header = next(records([comment.lstrip("# ")], separator, above - 1, False))
+    if header.extent() != first.extent() or any(map(looks_like_value, header.cells)):
+        raise ValueError(
+            f"Line {first.first_line} should be the header, but it has numbers or dates: "
+            f"{first.cells[:5]}. Pass fb.CSV(path, header=False) if there is no header, "
+            f"header=True if these are the names, or else skip_rows= or separator=."
+        )
+    return header
+
+
+def _is_second_header(row: Record, fields: list[Field], missing: set[str]) -> bool:
+    cells = [c for f in fields if f.kind != "label" for c in row.cells[f.place : f.place + 1]]
+    return len(cells) > 1 and not any(c in missing or looks_like_value(c) for c in cells)
+
+
+def _field(place: int, name: str, cells: list[str], options: CSV) -> Field:
+    if formats := date_formats(cells, options.date_format):
+        return Field(place, name, "time", formats)
+    if options.thousands:
+        cells = [cell.replace(options.thousands, "") for cell in cells]
+    numeric = 2 * sum(map(looks_like_number, cells)) >= len(cells)
+    return Field(place, name, "number" if numeric else "label", [])
