@@ -33,41 +33,31 @@ class Outcome:
 @dataclass(frozen=True)
 class Target:
     figure: Callable[[Outcome, Outcome], float]  # of our outcome and the peer's
-    template: str
+    unit: str
     at_least: float | None = None
     at_most: float | None = None
 
-    def __str__(self):
-        if self.at_least is not None:
-            return "≥ " + self.template.format(self.at_least)
-        return "" if self.at_most is None else "≤ " + self.template.format(self.at_most)
-
-    def is_met(self, figure):
-        return figure >= self.at_least if self.at_most is None else figure <= self.at_most
-
 
 def faster(times=None):
-    return Target(lambda ours, peer: peer.seconds / ours.seconds, "{:,.2f}× as fast", times)
+    return Target(lambda ours, peer: peer.seconds / ours.seconds, "× as fast", at_least=times)
 
 
-def share(fraction):
-    return Target(lambda ours, peer: peer.seconds / ours.seconds, "{:.0%}", fraction)
+def percent(share):
+    return Target(lambda ours, peer: 100 * peer.seconds / ours.seconds, "%", at_least=share)
 
 
 def within(times):
-    return Target(lambda ours, peer: ours.seconds / peer.seconds, "{:.2f}× its time", at_most=times)
+    return Target(lambda ours, peer: ours.seconds / peer.seconds, "× its time", at_most=times)
 
 
 def seconds(limit):
-    return Target(lambda ours, peer: ours.seconds, "{:.1f} s", at_most=limit)
+    return Target(lambda ours, peer: ours.seconds, " s", at_most=limit)
 
 
 def flat_memory(n_functions):
     """100 MB and four M×M matrices a thread, above the input and what the peer takes."""
     limit = 100 + 4 * os.cpu_count() * 8e-6 * n_functions**2
-    return Target(
-        lambda ours, peer: ours.megabytes - (peer.megabytes or 0), "{:.0f} MB", at_most=limit
-    )
+    return Target(lambda ours, peer: ours.megabytes - (peer.megabytes or 0), " MB", at_most=limit)
 
 
 @dataclass(frozen=True)

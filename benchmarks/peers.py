@@ -28,8 +28,7 @@ def fitted(predict):
 
 def panels(family, X):
     """Yield each chunk's rows and [1, Φ, spare]ᵀ, in one reused buffer."""
-    # The padding keeps the buffer's rows from sharing cache sets.
-    buffer = np.ones((family.n_functions + 2, CHUNK + 8))
+    buffer = np.ones((family.n_functions + 2, CHUNK))
     for start in range(0, len(X), CHUNK):
         x = np.ascontiguousarray(X[start : start + CHUNK].T)
         F = buffer[:, : x.shape[1]]
@@ -77,7 +76,7 @@ def posterior(problem):
 
 def tuned_predict_std(model):
     mean, leverage = np.empty(len(model.X)), np.empty(len(model.X))
-    product = np.empty((len(model.coef), CHUNK + 8))
+    product = np.empty((len(model.coef), CHUNK))
     for rows, F in panels(model.family, model.X):
         np.matmul(model.coef, F[:-1], out=mean[rows])
         weighted = np.matmul(model.inverse, F[:-1], out=product[:, : F.shape[1]])

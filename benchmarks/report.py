@@ -52,19 +52,23 @@ def result_row(workload, result):
         f"{workload.title}, N={result.rows:,}",
         _cost(workload, result.rows, result.ours),
         peer,
-        result.target.template.format(result.figure),
-        str(result.target),
-        _verdict(result),
+        _figure(result.figure) + result.target.unit,
+        *_goal_and_verdict(result),
         result.ours.route,
     )
 
 
-def _verdict(result):
+def _goal_and_verdict(result):
+    target = result.target
     if not result.agrees:
-        return f"**answers differ by {result.difference:.0e}**"
-    if not str(result.target):
-        return ""
-    return "yes" if result.target.is_met(result.figure) else "**no**"
+        return "", f"**answers differ by {result.difference:.0e}**"
+    if target.at_least is not None:
+        goal, met = f"≥ {_figure(target.at_least)}", result.figure >= target.at_least
+    elif target.at_most is not None:
+        goal, met = f"≤ {_figure(target.at_most)}", result.figure <= target.at_most
+    else:
+        return "", ""
+    return goal + target.unit, "yes" if met else "**no**"
 
 
 def _cost(workload, rows, outcome):

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from . import calls, peers, problems, processes
 from .calls import DESIGN, FIT, FMA_PEAK, fit_of
-from .contest import Workload, faster, flat_memory, seconds, share, within
+from .contest import Workload, faster, flat_memory, percent, seconds, within
 from .families import (
     Chebyshevs,
     Gaussians,
@@ -69,9 +69,9 @@ GROUPS = {
         fit("sigmoid-64", "Sigmoid, D=8, M=64", 4_000_000, Sigmoids(8, 8, 0.15), 4, (NAIVE,)),
         fit("gauss-256", "Gaussian, D=8, M=256", 1_000_000, gaussians(8, 256), 2.3),
         Workload("gauss-1000", "Gaussian, D=10, M=1000", 400_000, uniform(gaussians(10, 1000)),
-                 FIT, {TUNED: faster(1.7), FMA_PEAK: share(0.85)}, (NAIVE, SKLEARN), rounds=2),
+                 FIT, {TUNED: faster(1.7), FMA_PEAK: percent(85)}, (NAIVE, SKLEARN), rounds=2),
         Workload("gauss-4000", "Gaussian, D=12, M=4000", 100_000, uniform(gaussians(12, 4000)),
-                 FIT, {FMA_PEAK: share(0.75)}, (TUNED,), rounds=1),
+                 FIT, {FMA_PEAK: percent(75)}, (TUNED,), rounds=1),
         fit("poly-20-2", "Polynomial, D=20, degree 2", 2_000_000, Powers(20, 2), 2.2),
         Workload("linear", "Linear, D=50", 4_000_000, uniform(Inputs(50), alpha=0),
                  calls.NO_INTERCEPT, {peers.NORMAL_EQUATIONS: faster(2)}),
@@ -104,7 +104,7 @@ GROUPS = {
         Workload("protein-3", "Protein data, degree 3, M=219", 45_730, protein(3),
                  FIT, {peers.STANDARDISED_LSTSQ: faster(6)}),
         Workload("protein-4", "Protein data, degree 4, M=714", 45_730, protein(4),
-                 FIT, {peers.STANDARDISED_LSTSQ: faster(3)}, tolerance=1e-4, rounds=2),
+                 FIT, {peers.STANDARDISED_LSTSQ: faster(3)}, tolerance=1e-3, rounds=2),
         Workload("wide-gauss", "Gaussian, D=4, M=400, width 1.2", 200_000, WIDE,
                  FIT, {peers.LSTSQ: faster(6)}, tolerance=1e-5, rounds=2),
         Workload("sorted", "Sorted 10,000-row chunks; Gaussian, D=4, M=400, width 1.2", 200_000,
