@@ -1,0 +1,98 @@
+"""How kernels are compiled: lazily, without the GIL, and cached wherever that is possible."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import cgutils
+from numba.core.caching import FunctionCache
+from numba.extending import intrinsic, register_jitable
+from numba.np.arrayobj import populate_array
+
+# No fastmath: it would delete the NaN checks. Kernels allocate nothing, so they need no
+# reference counts, which threads would fight over.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+
+
+@functools.cache
+def _sources_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+class _SourcesCache(FunctionCache):
+    """Numba stamps a kernel with its own file alone; this adds the code that it inlines."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return super()._index_key(signature, codegen), _sources_digest()
+
+
+def kernel(function: Callable[..., Any], *, parallel: bool = False) -> Any:
+    """A compiled function that is called from Python, or by its address."""
+    options = {"parallel": True} if parallel else _OPTIONS
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
+    with contextlib.suppress(RuntimeError):  # Nowhere is writable: compile in every process.
+        compiled._cache = _SourcesCache(function)
+    return compiled
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """A function that is compiled into the kernels that call it."""
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+@functools.cache
+def address_of(compiled: Any, argument_types: tuple[Any, ...]) -> int:
+    """Where the machine code of a kernel starts, for `call_at`."""
+    compiled.compile(argument_types)
+    result = compiled.overloads[argument_types]
+    return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+
+
+@intrinsic
+def call_at(_: Any, address: Any, arguments: Any) -> Any:
+    """Call the kernel at an address, so that the caller is compiled once for all callees."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        convention, nothing = context.call_conv, numba.types.none
+        kind = convention.get_function_type(nothing, arguments.types)
+        callee = builder.inttoptr(values[0], kind.as_pointer())
+        unpacked = [builder.extract_value(values[1], index) for index in range(len(arguments))]
+        convention.call_function(builder, callee, nothing, arguments.types, unpacked)
+
+    return numba.types.void(numba.types.intp, arguments), emit
+
+
+@intrinsic
+def array_at(_: Any, address: Any, shape: Any, element: Any) -> Any:
+    """The C-ordered array at an address. `shape` is a tuple, `element` a type like `np.float64`."""
+    kind = numba.types.Array(element.dtype, len(shape), "C")
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        array = context.make_array(kind)(context, builder)
+        lengths = cgutils.unpack_tuple(builder, values[1])
+        strides = [context.get_constant(numba.intp, kind.dtype.bitwidth // 8)]
+        for length in lengths[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], length))
+        data = builder.inttoptr(values[0], array.data.type)
+        populate_array(array, data, lengths, strides, strides[-1], meminfo=None)
+        return array._getvalue()
+
+    return kind(numba.intp, numba.types.UniTuple(numba.intp, len(shape)), element), emit
+
+
+@intrinsic
+def pointer_at(_: Any, address: Any, element: Any) -> Any:
+    """An address as a pointer, whose negative indices go backwards and do not wrap around."""
+    pointer = numba.types.CPointer(element.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(pointer))
+
+    return pointer(numba.intp, element), emit

@@ -1,0 +1,100 @@
+"""Polynomials in several inputs: products of one polynomial from each input's recurrence."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbasis.kernels.arithmetic import Recurrence, climb, multiply
+from fastbasis.kernels.program import ONE, UNWANTED, ZERO, Program
+
+Monomial = tuple[tuple[int, int], ...]
+"""The (input, exponent) pairs of a multi-index, without its zeros."""
+
+
+def as_monomials(exponents: np.ndarray) -> list[Monomial]:
+    pairs: list[list[tuple[int, int]]] = [[] for _ in exponents]
+    rows, axes = np.nonzero(exponents)
+    for row, axis, power in zip(rows.tolist(), axes.tolist(), exponents[rows, axes].tolist(), strict=True):
+        pairs[row].append((axis, power))
+    return [tuple(monomial) for monomial in pairs]
+
+
+class _Plan(NamedTuple):
+    """Values are numbered: the outputs, then 1, then whatever else they are built from."""
+
+    n_values: int
+    inputs: np.ndarray
+    ladders: np.ndarray  # For each of those inputs, its values of degree 1, 2, ...; -1 if unused.
+    products: np.ndarray  # Three rows: each result and its two factors.
+
+
+class Monomials:
+    """The polynomials with these exponents, a row each, at one operation for each."""
+
+    def __init__(self, exponents: np.ndarray) -> None:
+        self.exponents = exponents
+
+    def __len__(self) -> int:
+        return len(self.exponents)
+
+    @functools.cached_property
+    def _plan(self) -> _Plan:
+        wanted = as_monomials(self.exponents)
+        one = len(wanted)
+        numbers = {monomial: number for number, monomial in enumerate(wanted)} | {(): one}
+        inputs = np.flatnonzero(self.exponents.any(axis=0))
+        ladders = np.full((self.exponents.shape[1], self.exponents.max(initial=0)), -1)
+        products: list[tuple[int, int, int]] = []
+        built: set[Monomial] = {()}
+        extra = one + 1
+
+        def build(monomial: Monomial) -> int:
+            nonlocal extra
+            if monomial not in numbers:
+                numbers[monomial], extra = extra, extra + 1
+            number = numbers[monomial]
+            if monomial not in built:
+                built.add(monomial)
+                if len(monomial) == 1:
+                    ladders[monomial[0][0], monomial[0][1] - 1] = number
+                else:
+                    products.append((number, build(monomial[:-1]), build(monomial[-1:])))
+            return number
+
+        for number, monomial in enumerate(wanted):
+            if build(monomial) != number:  # The constant, or a repeat.
+                products.append((number, numbers[monomial], one))
+        return _Plan(extra, inputs, ladders[inputs], np.array(products, np.intp).reshape(-1, 3).T)
+
+    def fill(self, program: Program, inputs: np.ndarray, outputs: np.ndarray, rule: Recurrence) -> None:
+        """Add steps that put each polynomial in its output slot."""
+        plan = self._plan
+        spare = program.allocate(plan.n_values - len(self) - 1)
+        slots = np.concatenate([outputs, [ONE], spare, [UNWANTED]])
+        unwanted = np.flatnonzero(outputs == UNWANTED)  # Others may be built from them.
+        slots[unwanted] = program.allocate(len(unwanted))
+        if len(plan.inputs):
+            climb(program, inputs[plan.inputs], slots[plan.ladders], rule.of(plan.inputs))
+        if plan.products.size:
+            multiply(program, *slots[plan.products])
+
+    def fill_derivative(
+        self, program: Program, inputs: np.ndarray, outputs: np.ndarray, rule: Recurrence, wrt: int
+    ) -> None:
+        """Add steps that put each polynomial's derivative by one input in its output slot."""
+        degrees = self.exponents[:, wrt]
+        top = int(degrees.max())
+        values, slopes = np.append(ONE, program.allocate(top)), np.append(ZERO, program.allocate(top))
+        climb(program, inputs[[wrt]], values[None, 1:], rule.of([wrt]))
+        for degree in range(top):  # The product rule, on the recurrence.
+            lead, out = rule.lead[wrt, degree], slopes[[degree + 1]]
+            before = slopes[degree - 1] if degree else ZERO
+            multiply(program, out, values[degree], scale=lead, addend=before, share=rule.back[wrt, degree])
+            multiply(program, out, inputs[wrt], slopes[degree], shift=rule.shift[wrt], scale=lead, addend=out, share=1.0)
+        others, rest = self.exponents.copy(), program.allocate(len(self))
+        others[:, wrt] = 0
+        Monomials(others).fill(program, inputs, rest, rule)
+        multiply(program, outputs, rest, slopes[degrees])

@@ -1,0 +1,104 @@
+"""Programs: the steps that turn a tile of inputs into a tile of basis functions, and beyond.
+
+A *tile* holds `TILE_ROWS` rows of data and stays in cache. Each of its *slots*, `tile[slot]`, is
+one quantity for all those rows: an input, a basis function, a prediction. A *step* is a kernel
+that reads some slots and writes others, or adds to a matrix of sums. Steps are called by address,
+so each is compiled once, and a new program compiles nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
+
+import numba
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastbasis.kernels.jit import address_of, kernel
+
+ZERO = 0
+"""The slot that holds 0."""
+UNWANTED = 1
+"""The slot for results that nobody reads. A step may skip them."""
+ONE = 2
+"""The slot that holds 1 for each row, or NaN where one of the row's inputs is not finite."""
+
+Result = TypeVar("Result")
+
+
+class Step(NamedTuple):
+    """The argument of every step. A step may compute up to `WIDTH - 1` rows past `n_rows`."""
+
+    tile: np.ndarray
+    n_rows: int
+    inputs: np.ndarray
+    outputs: np.ndarray
+    table: np.ndarray
+    sums: np.ndarray
+
+
+_MATRIX, _INDICES = numba.float64[:, ::1], numba.intp[::1]
+_STEP = numba.types.NamedTuple((_MATRIX, numba.intp, _INDICES, _INDICES, _MATRIX, _MATRIX), Step)
+_NO_TABLE = np.empty((0, 0))
+
+
+def step_kernel(function: Callable[[Step], None]) -> Callable[[], int]:
+    """Declare a step. It is compiled when a program first uses it."""
+    return functools.cache(functools.partial(address_of, kernel(function), (_STEP,)))
+
+
+def address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+class Program:
+    """A list of steps, and the slots that they use. The first slots hold the rows' columns."""
+
+    def __init__(self, n_columns: int) -> None:
+        self.n_slots = ONE + 1
+        self.columns = self.allocate(n_columns)
+        self.cycles = 2.0 * n_columns  # For each row, roughly: enough to choose routes and threads.
+        self._scratch = self.allocate(0)
+        self._built: dict[Hashable, Any] = {}
+        self._steps: list[tuple[int, ...]] = []
+        self._arrays: list[np.ndarray] = []  # Alive as long as `_steps` holds their addresses.
+
+    def allocate(self, count: int) -> np.ndarray:
+        """Reserve consecutive slots."""
+        self.n_slots += count
+        return np.arange(self.n_slots - count, self.n_slots)
+
+    def scratch(self, count: int) -> np.ndarray:
+        """Consecutive slots that the next call of this method may hand out again."""
+        if len(self._scratch) < count:
+            self._scratch = self.allocate(count)
+        return self._scratch[:count]
+
+    def once(self, key: Hashable, build: Callable[[], Result]) -> Result:
+        """What `build` returned the first time for this key, so that its steps are not repeated."""
+        if key not in self._built:
+            self._built[key] = build()
+        return self._built[key]
+
+    def add(
+        self,
+        step: Callable[[], int],
+        inputs: ArrayLike,
+        outputs: ArrayLike,
+        table: ArrayLike = _NO_TABLE,
+        *,
+        cycles: float,
+    ) -> None:
+        """Append a step. `inputs` and `outputs` are integers, as a rule slots; `table` is 2-D."""
+        inputs, outputs = (np.ascontiguousarray(slots, np.intp) for slots in (inputs, outputs))
+        table = np.ascontiguousarray(table, np.float64)
+        self._arrays += [inputs, outputs, table]
+        lists = (address(inputs), inputs.size, address(outputs), outputs.size)
+        self._steps.append((step(), *lists, address(table), *table.shape))
+        self.cycles += cycles
+
+    def listing(self) -> np.ndarray:
+        """One row a step: its address, then the address and shape of each of its arrays."""
+        return np.array(self._steps, np.intp).reshape(-1, 8)
