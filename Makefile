@@ -32,5 +32,5 @@ check-versions: $(READY)  ## Run the tests on Python 3.13, then on the oldest de
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

@@ -26,10 +26,10 @@ fb.fit(fb.Polynomial(3), X, np.sin(3 * X[:, 0])).predict(X)
 
 
 def python(code, **variables):
+    # Installed libraries have bytecode. Without it, this would time Python's compiler.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | variables
     checkout = Path(__file__).parents[1]
-    subprocess.run(
-        [sys.executable, "-c", code], cwd=checkout, env=os.environ | variables, check=True
-    )
+    subprocess.run([sys.executable, "-c", code], cwd=checkout, env=environment, check=True)
 
 
 def cold_start(_):
