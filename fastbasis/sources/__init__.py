@@ -1,6 +1,7 @@
 """Whatever users bring (arrays, tables, files, streams) as chunks of floats and label codes."""
 
 from .chunk import Chunk, Kind, Labels, Missing, Request, Schema
+from .labels import find_labels, natural_labels
 from .matching import find_columns, match_columns
 from .opening import open_source
 from .paths import CSV
@@ -20,8 +21,10 @@ __all__ = [
     "Source",
     "check_missing",
     "find_columns",
+    "find_labels",
     "match_columns",
     "match_targets",
+    "natural_labels",
     "open_source",
     "reorder_targets",
     "screen",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime as dt
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 
@@ -22,7 +21,7 @@ _DAY_FORMATS = (
 )
 _CLOCK_FORMATS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 _DAY_AND_CLOCK = re.compile(r"(.*?)(?:[ T,]+(\d\d?:\d\d.*?)(?: UTC)?)?", re.DOTALL)
-_NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf(inity)?|true|false", re.I)
+_NUMBER = re.compile(r"[+−-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf(inity)?|true|false", re.I)
 _DATE = re.compile(
     r"(\d{4}-\d\d|\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}"
     r"|[a-z]{3,9} \d\d?,? \d{4})([ T,]+\d\d?:\d\d.*)?",
@@ -41,11 +40,18 @@ def looks_like_value(cell: str) -> bool:
     return looks_like_number(cell) or _DATE.fullmatch(cell) is not None
 
 
-def decimal_mark(cells: Iterable[str]) -> str:
+def decimal_mark(cells: list[str], separator: str) -> str:
     """A comma if more cells can only be read so than with a point. 1,234 alone tells nothing."""
     telling = [cell for cell in cells if not _MAYBE_THOUSANDS.fullmatch(cell)]
     commas = sum(_COMMA_DECIMAL.fullmatch(cell) is not None for cell in telling)
-    points = commas and sum(_POINT_DECIMAL.fullmatch(cell) is not None for cell in telling)
+    if not commas and separator != ";":
+        return "."
+    points = sum(_POINT_DECIMAL.fullmatch(cell) is not None for cell in telling)
+    if not commas and not points and (doubtful := next((c for c in cells if "." in c), None)):
+        raise ValueError(
+            f"Between semicolons, the point in {doubtful!r} may mark decimals or thousands. "
+            f'Pass fb.CSV(path, decimal=".") or thousands=".".'
+        )
     return "," if commas > points else "."
 
 

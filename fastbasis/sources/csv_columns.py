@@ -14,19 +14,21 @@ from . import from_arrow
 from .chunk import Labels
 from .csv_cells import ISO, MISSING, TRUTH, parse_date
 from .csv_layout import Field
-from .labels import as_labels
+from .labels import as_labels, from_dictionary
 from .paths import CSV
 from .values import BadValueError, as_floats
 
+_FLOAT = pa.float64()
 _TIMESTAMPS = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]
 
 
 def numbers(cells: Any, field: Field, decimal: str, options: CSV) -> np.ndarray:
-    if cells.type == pa.float64():
-        return cells.to_numpy(zero_copy_only=False)
-    cells = _without(cells, MISSING + tuple(options.missing_values))
+    if cells.type != pa.string():
+        return _floats(cells, cells.type)
+    missing = MISSING + tuple(options.missing_values)
     if field.kind == "time":
-        return _dates(cells, field.date_formats)
+        return _dates(cells, field.date_formats[0], missing)
+    cells = _without(cells, missing)
     plain = cells
     if options.thousands:
         mark = re.escape(options.thousands)
@@ -36,33 +38,39 @@ def numbers(cells: Any, field: Field, decimal: str, options: CSV) -> np.ndarray:
         plain = pc.replace_substring(pc.replace_substring(plain, ".", "?"), ",", ".")
     with suppress(pa.ArrowInvalid):
         return _floats(plain)
-    plain = pc.utf8_lower(plain)
+    plain = pc.replace_substring(pc.utf8_lower(plain), "\N{MINUS SIGN}", "-")
     for word, digit in TRUTH.items():
         plain = pc.if_else(pc.equal(plain, word), digit, plain)
     with suppress(pa.ArrowInvalid):
         return _floats(plain)
     offset = _first_failure(plain)
-    raise BadValueError(offset, cells[offset].as_py(), f"numbers with the decimal mark {decimal!r}")
+    raise BadValueError(offset, cells[offset].as_py(), f"numbers such as 1{decimal}5")
 
 
 def labels(cells: Any, field: Field, options: CSV) -> Labels:
     """Labels stay text, so 007 is not 7. Among words, NA is a label like any other."""
     if field.kind == "time":
         return as_labels(numbers(cells, field, ".", options))
-    missing = ("",) if field.kind == "label" else MISSING
-    encoded = from_arrow.convert(_without(cells, missing + tuple(options.missing_values)))
+    missing = {*(("",) if field.kind == "label" else MISSING), *options.missing_values}
+    codes, texts = _encoded(cells)
+    return from_dictionary(codes, np.array([None if t in missing else t for t in texts], object))
+
+
+def _encoded(cells: Any) -> tuple[np.ndarray, list[str]]:
+    encoded = from_arrow.convert(cells)
     assert isinstance(encoded, Labels)
-    return encoded
+    return encoded.codes, [text.strip() for text in encoded.values]
 
 
 def _without(cells: Any, missing: tuple[str, ...]) -> Any:
     cells = pc.utf8_trim_whitespace(cells)
-    absent = pc.is_in(cells, pa.array(missing))
-    return pc.if_else(absent, None, cells) if pc.any(absent).as_py() else cells
+    return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
 
 
-def _floats(cells: Any) -> np.ndarray:
-    return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+def _floats(cells: Any, dtype: Any = _FLOAT) -> np.ndarray:
+    values = from_arrow.convert(cells if cells.type == dtype else cells.cast(dtype))
+    assert isinstance(values, np.ndarray)
+    return as_floats(values)
 
 
 def _first_failure(cells: Any) -> int:
@@ -77,20 +85,19 @@ def _first_failure(cells: Any) -> int:
     return low
 
 
-def _dates(cells: Any, formats: list[str]) -> np.ndarray:
-    for dtype in _TIMESTAMPS if formats == [ISO] else ():
-        with suppress(pa.ArrowInvalid):
-            cells[:16].cast(dtype)  # a cast that fails is slow, so try a few cells first
-            return as_floats(cells.cast(dtype).to_numpy(zero_copy_only=False))
-    encoded = from_arrow.convert(cells)
-    assert isinstance(encoded, Labels)
-    seconds = np.full(len(encoded.values) + 1, np.nan)
-    for code, text in enumerate(encoded.values):
+def _dates(cells: Any, form: str, missing: tuple[str, ...]) -> np.ndarray:
+    if form == ISO:
+        dates = _without(cells, missing)
+        for dtype in _TIMESTAMPS:
+            with suppress(pa.ArrowInvalid):
+                dates[:16].cast(dtype)  # a cast that fails is slow, so try a few cells first
+                return _floats(dates, dtype)
+    codes, texts = _encoded(cells)
+    seconds = np.empty(len(texts))
+    for code, text in enumerate(texts):
         try:
-            seconds[code] = parse_date(text, formats[0])
+            seconds[code] = np.nan if text in missing else parse_date(text, form)
         except ValueError:
-            offset = int(np.argmax(encoded.codes == code))
-            raise BadValueError(
-                offset, text, f"dates written as {formats[0].rstrip('*')}"
-            ) from None
-    return seconds[encoded.codes]
+            offset = int(np.argmax(codes == code))
+            raise BadValueError(offset, text, f"dates written as {form.rstrip('*')}") from None
+    return seconds[codes]

@@ -9,38 +9,36 @@ from __future__ import annotations
 import codecs
 import gzip
 import io
-import re
 import zlib
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
-from . import csv_columns
 from .chunk import Request
-from .csv_cells import MISSING
-from .csv_layout import Field, Layout, Record, find_layout, records
+from .csv_blocks import BlockParser, IrregularError, count_lines
+from .csv_layout import Record, find_layout, records
 from .paths import CSV
 from .table import Batch, named_schema
 from .values import BadValueError
 
-BLOCK_CHARACTERS = 8 << 20
+BLOCK_BYTES = 8 << 20
 _CELLS_AS_OBJECTS = 1 << 18
 
 
 class CsvFile:
     def __init__(self, path: Path, options: CSV) -> None:
         self._path, self._options = path, options
+        self._is_utf8 = codecs.lookup(options.encoding).name == "utf-8"
         separators = "\t;|," if ".csv" in path.name.lower() else "\t;|, "
         with self._opened() as file:
             self._layout = find_layout(file, options, separators)
+            # Such bytes can go to Arrow as they are, without being decoded.
+            self._is_raw = self._is_utf8 and file.newlines in ("\n", "\r\n")
         fields = self._layout.fields
         schema = named_schema([f.name for f in fields], [f.kind for f in fields], repr(str(path)))
         names = None if options.header is False else schema.names
@@ -49,31 +47,49 @@ class CsvFile:
         self.flat = names is None and len(fields) == 1
 
     def read(self, request: Request) -> Iterator[Batch]:
-        numbers, labels = ([self._layout.fields[p] for p in part] for part in request)
-        with self._opened() as file:
-            for field in numbers + labels:
-                _check_dates(field)
+        with self._opened() as text:
+            parser = BlockParser(self._layout, self._options, request)
+            file = text.buffer if self._is_raw else text
             done = sum(1 for _ in islice(file, self._layout.lines_above))
-            while text := file.read(BLOCK_CHARACTERS) + file.readline():
-                try:
-                    batch, n_lines = self._regular(text, numbers, labels)
-                except (pa.ArrowInvalid, BadValueError, _IrregularError):
-                    done = yield from self._irregular(text, file, done, numbers, labels)
+            while block := _as_bytes(file.read(BLOCK_BYTES) + file.readline()):
+                block = block if done else block.removeprefix(codecs.BOM_UTF8)
+                batch, n_lines = None, count_lines(block)
+                with suppress(pa.ArrowInvalid, BadValueError, IrregularError):
+                    batch = parser.parse_block(block, n_lines)
+                if batch is None:
+                    done = yield from self._row_by_row(parser, block, file, done)
                 else:
                     done += n_lines
                     yield batch
 
+    def _row_by_row(
+        self, parser: BlockParser, block: bytes, file: Any, done: int
+    ) -> Generator[Batch, None, int]:
+        """Reads on into the file if the block ends within quotes. Returns the lines now done."""
+        layout, lines = self._layout, io.StringIO(block.decode(), newline=None).readlines()
+        beyond = (_as_bytes(line).decode().replace("\r\n", "\n") for line in file)
+        rows: list[Record] = []
+        for row in records(chain(lines, beyond), layout.separator, done, strict=True):
+            if not row.is_filler(layout.width):
+                rows.append(row)
+            last = row.last_line >= done + len(lines)
+            if rows and (last or len(rows) * layout.width > _CELLS_AS_OBJECTS):
+                yield parser.parse_rows(rows)
+                rows = []
+            if last:
+                break
+        return row.last_line
+
     @contextmanager
-    def _opened(self) -> Iterator[TextIO]:
+    def _opened(self) -> Iterator[Any]:
         title, encoding = repr(str(self._path)), self._options.encoding
         opener: Any = gzip.open if self._path.suffix.lower() == ".gz" else open
-        encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         try:
-            with opener(self._path, "rt", encoding=encoding) as file:
-                yield file
+            with opener(self._path, "rt", encoding="utf-8-sig" if self._is_utf8 else encoding) as f:
+                yield f
         except UnicodeError:
             raise ValueError(
-                f"{title} is not {self._options.encoding} text. Name its encoding, as in "
+                f"{title} is not {encoding} text. Name its encoding, as in "
                 f'fb.CSV(path, encoding="cp1252") or "utf-16".'
             ) from None
         except (gzip.BadGzipFile, zlib.error, EOFError) as error:
@@ -81,123 +97,6 @@ class CsvFile:
         except ValueError as error:
             raise ValueError(f"Cannot read {title}. {error}") from None
 
-    def _regular(self, text: str, numbers: list[Field], labels: list[Field]) -> tuple[Batch, int]:
-        separator, quoted = self._layout.separator, '"' in text
-        data = text.encode()
-        n_lines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
-        types = {
-            str(f.place): pa.float64() if self._is_plain(f, labels) else pa.string()
-            for f in numbers + labels
-        } or {"0": pa.string()}
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=[str(n) for n in range(self._layout.width)]),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=quoted),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False,
-                column_types=types,
-                include_columns=list(types),
-                null_values=[*MISSING, *self._options.missing_values],
-                decimal_point=self._layout.decimal,
-            ),
-        )
-        if not table.num_rows or (quoted and _has_odd_quoting(text, table, n_lines, separator)):
-            raise _IrregularError
-        if all(map(_has_gaps, table.columns)) and _has_empty_row(text, separator):
-            raise _IrregularError
-        columns = {int(name): table[name].combine_chunks() for name in types}
-        return self._converted(table.num_rows, columns, numbers, labels), n_lines
 
-    def _is_plain(self, field: Field, labels: list[Field]) -> bool:
-        return field.kind == "number" and field not in labels and not self._options.thousands
-
-    def _irregular(
-        self, text: str, file: TextIO, done: int, numbers: list[Field], labels: list[Field]
-    ) -> Generator[Batch, None, int]:
-        """Reads on into the file if the block ends within quotes. Returns the lines now done."""
-        layout, last = self._layout, done + text.count("\n") + (not text.endswith("\n"))
-        rows: list[Record] = []
-        for row in records(chain(io.StringIO(text), file), layout.separator, done, True):
-            if not _is_filler(row, layout.width):
-                rows.append(_checked(row, layout))
-            if rows and (row.last_line >= last or len(rows) * layout.width > _CELLS_AS_OBJECTS):
-                used = {f.place for f in numbers + labels}
-                columns = {n: pa.array([row.cells[n] for row in rows]) for n in used}
-                yield self._converted(len(rows), columns, numbers, labels, rows)
-                rows = []
-            if row.last_line >= last:
-                break
-        return row.last_line
-
-    def _converted(
-        self,
-        n_rows: int,
-        columns: dict[int, Any],
-        numbers: list[Field],
-        labels: list[Field],
-        rows: list[Record] | None = None,
-    ) -> Batch:
-        blocks, codes, decimal = [], [], self._layout.decimal
-        try:
-            for field in numbers:
-                cells = columns[field.place]
-                blocks.append(csv_columns.numbers(cells, field, decimal, self._options)[:, None])
-            for field in labels:
-                codes.append(csv_columns.labels(columns[field.place], field, self._options))
-        except BadValueError as error:
-            if rows is None:
-                raise
-            raise ValueError(
-                f"In line {rows[error.offset].first_line}, column {field.name!r}, {error}. Correct "
-                f"it, or say how it is written: fb.CSV(path, ...) takes decimal=, thousands=, "
-                f"date_format= and missing_values=. For a column of labels, use Categorical."
-            ) from None
-        return Batch(n_rows, tuple(blocks), tuple(codes))
-
-
-class _IrregularError(Exception):
-    """Arrow took the block, but may have taken it wrongly."""
-
-
-def _check_dates(field: Field) -> None:
-    if len(field.date_formats) > 1:
-        either, other = (form.rstrip("*") for form in field.date_formats)
-        raise ValueError(
-            f"The first dates in column {field.name!r} do not show whether the day or the month "
-            f"comes first. Pass fb.CSV(path, date_format={either!r}) or {other!r}."
-        )
-
-
-def _has_odd_quoting(text: str, table: Any, n_lines: int, separator: str) -> bool:
-    """Whether a quote may span lines, or follows a space. Arrow lets an open one swallow rows."""
-    last_line = text[text.rfind("\n", 0, -1) + 1 :]
-    if table.num_rows != n_lines + (not text.endswith("\n")) or last_line.count('"') % 2:
-        return True
-    return pa.string() in table.schema.types and f'{separator} "' in text
-
-
-def _has_gaps(column: Any) -> bool:
-    if column.type != pa.string():
-        return bool(column.null_count)
-    return bool(pc.any(pc.equal(pc.utf8_trim_whitespace(column), "")).as_py())
-
-
-def _has_empty_row(text: str, separator: str) -> bool:
-    return re.search(rf'\n[ \t"{re.escape(separator)}]+\n', f"\n{text}\n") is not None
-
-
-def _is_filler(row: Record, width: int) -> bool:
-    """Empty rows and comments. In a single column, though, "" is a missing value."""
-    if row.is_empty():
-        return width > 1 or not row.cells
-    return row.is_comment(width)
-
-
-def _checked(row: Record, layout: Layout) -> Record:
-    if len(row.cells) <= layout.fields[-1].place or row.extent() > layout.width:
-        raise ValueError(
-            f"Line {row.first_line} has {len(row.cells)} cells where {layout.width} were expected, "
-            f"with the separator {layout.separator!r}. Correct that line, or pass "
-            f"fb.CSV(path, separator=..., skip_rows=...)."
-        )
-    return row
+def _as_bytes(text: str | bytes) -> bytes:
+    return text.encode() if isinstance(text, str) else text

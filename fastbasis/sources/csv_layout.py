@@ -21,6 +21,7 @@ class Field(NamedTuple):
     name: str
     kind: Kind
     date_formats: list[str]
+    sample: list[str]
 
 
 class Layout(NamedTuple):
@@ -47,10 +48,16 @@ class Record(NamedTuple):
     def is_empty(self) -> bool:
         return not any(self.cells)
 
+    def is_filler(self, width: int) -> bool:
+        """An empty row or a comment. In a single column, though, "" is a missing value."""
+        return (width > 1 or not self.cells) if self.is_empty() else self.is_comment(width)
+
 
 def records(lines: Iterable[str], separator: str, above: int, strict: bool) -> Iterator[Record]:
-    padding = " \t\n" if separator == " " else " \n"
-    lines = (line.strip(padding) + "\n" for line in lines)
+    if separator == " ":
+        lines = (line.strip() + "\n" for line in lines)
+    else:  # so that a line of spaces has no cells
+        lines = (line if line.strip(" \n") else "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     done = above
     try:
@@ -89,14 +96,20 @@ def find_layout(file: Iterable[str], options: CSV, separators: str) -> Layout:
         for place, (name, cells) in enumerate(zip(header.cells, columns, strict=True))
         if name  # one without is a saved row index, or follows a trailing separator
     ]
-    if options.skip_rows is None and body and _is_second_header(body[0], fields, missing):
+    if (
+        options.skip_rows is None
+        and options.header is not False
+        and body
+        and _is_second_header(body[0], fields, missing)
+    ):
         raise ValueError(
             f"Lines {header.first_line} and {body[0].first_line} both look like a header. If the "
             f"first is a title, pass fb.CSV(path, skip_rows={body[0].first_line - 1}); if the "
             f"second holds units, remove it."
         )
-    numbers = (cell for f in fields if f.kind == "number" for cell in columns[f.place])
-    decimal = options.decimal or ("," if options.thousands == "." else decimal_mark(numbers))
+    numbers = [cell for f in fields if f.kind == "number" for cell in columns[f.place]]
+    decimal = options.decimal or {".": ",", ",": "."}.get(options.thousands or "")
+    decimal = decimal or decimal_mark(numbers, separator)
     extent = max((row.extent() for row in body), default=0)
     if header.extent() < min(extent, width) and len(header.cells) < width:
         raise ValueError(
@@ -171,13 +184,15 @@ def _commented_header(comment: str, separator: str, above: int, first: Record) -
 
 def _is_second_header(row: Record, fields: list[Field], missing: set[str]) -> bool:
     cells = [c for f in fields if f.kind != "label" for c in row.cells[f.place : f.place + 1]]
-    return len(cells) > 1 and not any(c in missing or looks_like_value(c) for c in cells)
+    return len(cells) >= min(2, len(fields) or 1) and not any(
+        c in missing or looks_like_value(c) for c in cells
+    )
 
 
 def _field(place: int, name: str, cells: list[str], options: CSV) -> Field:
     if formats := date_formats(cells, options.date_format):
-        return Field(place, name, "time", formats)
+        return Field(place, name, "time", formats, cells)
     if options.thousands:
         cells = [cell.replace(options.thousands, "") for cell in cells]
     numeric = 2 * sum(map(looks_like_number, cells)) >= len(cells)
-    return Field(place, name, "number" if numeric else "label", [])
+    return Field(place, name, "number" if numeric else "label", [], cells)

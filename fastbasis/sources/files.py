@@ -98,9 +98,11 @@ class NpyFile:
             yield from self._window(start, start + step, request)
 
     def _window(self, start: int, stop: int, request: Request) -> list[Batch]:
-        # Copying makes this thread, and not the consumer, wait for the disk.
+        # Copying the views (which are read-only) makes this thread wait for the disk.
         return [
-            batch._replace(numbers=tuple(np.require(b, requirements="O") for b in batch.numbers))
+            batch._replace(
+                numbers=tuple(b if b.flags.writeable else np.array(b) for b in batch.numbers)
+            )
             for batch in array_table(self._map()[start:stop], self._title).read(request)
         ]
 

@@ -58,23 +58,49 @@ def convert(array: Any) -> np.ndarray | Labels:
         array = array.dictionary_encode()
     if not types.is_dictionary(array.type):
         return _to_numpy(array)
-    codes = array.indices.cast(pa.int64())
-    codes = codes.fill_null(-1) if codes.null_count else codes
-    return from_dictionary(codes.to_numpy(), _to_numpy(array.dictionary))
+    codes = _elements(array.indices).astype(np.int64)
+    if array.indices.null_count:
+        codes[_nulls(array.indices)] = -1
+    return from_dictionary(codes, _to_numpy(array.dictionary))
+
+
+# Arrow's own to_numpy imports pandas, which takes longer than most fits. So these read buffers.
 
 
 def _to_numpy(array: Any) -> np.ndarray:
+    """Nulls are masked, because large integer labels would not survive as floats."""
     dtype = array.type
-    if types.is_null(dtype):
+    if types.is_null(dtype) or not len(array):
         return np.full(len(array), np.nan)
-    if types.is_decimal(
-        dtype
-    ):  # through text, which rounds correctly where the direct cast may not
+    if str(dtype) in _TEXT:
+        return np.array(array.to_pylist(), dtype=object)
+    if types.is_decimal(dtype):  # through text, which rounds correctly where a direct cast may not
         array = array.cast(pa.string()).cast(pa.float64())
     elif types.is_time(dtype):
         array = array.cast(pa.time64("ns")).view(pa.duration("ns"))
-    elif array.null_count and (types.is_integer(dtype) or types.is_boolean(dtype)):
-        # Masked, because large integer labels would not survive as floats.
-        filled = array.fill_null(False if types.is_boolean(dtype) else 0)
-        return np.ma.array(_to_numpy(filled), mask=_to_numpy(array.is_null()))
-    return array.to_numpy(zero_copy_only=False)
+    elif types.is_date(dtype):
+        array = array.cast(pa.timestamp("ms"))
+    elements = _elements(array)
+    return np.ma.array(elements, mask=_nulls(array)) if array.null_count else elements
+
+
+def _elements(array: Any) -> np.ndarray:
+    dtype = array.type
+    if types.is_boolean(dtype):
+        return _bits(array, 1)
+    if types.is_temporal(dtype):
+        code = f"{'M' if types.is_timestamp(dtype) else 'm'}8[{dtype.unit}]"
+    else:
+        letter = "f" if types.is_floating(dtype) else "i" if types.is_signed_integer(dtype) else "u"
+        code = f"{letter}{dtype.bit_width // 8}"
+    return np.frombuffer(array.buffers()[1], code, len(array), array.offset * dtype.bit_width // 8)
+
+
+def _nulls(array: Any) -> np.ndarray:
+    return ~_bits(array, 0)
+
+
+def _bits(array: Any, buffer: int) -> np.ndarray:
+    first, skipped = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8, offset=first)
+    return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:].view(bool)

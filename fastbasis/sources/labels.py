@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 
 from .chunk import Labels
@@ -37,6 +39,46 @@ def from_dictionary(codes: np.ndarray, values: np.ndarray) -> Labels:
 def decoded(labels: Labels) -> np.ndarray:
     """The value of each row, for labels that are numbers."""
     return np.append(labels.values.astype(np.float64), np.nan)[labels.codes]
+
+
+def natural_labels(values: np.ndarray) -> np.ndarray:
+    """Text as numbers if each is the plain spelling of one, so that 2 sorts before 10.
+
+    A CSV file's labels are all read as text, since 007 is not 7. Once every label of a column
+    has been seen, this gives the values that a table of the same data would have had.
+    """
+    if values.dtype == object and len(values):
+        for parse in (int, float):
+            with suppress(ValueError, OverflowError):
+                numbers = np.array([parse(text) for text in values], parse)
+                if list(map(str, numbers.tolist())) == list(values):
+                    return numbers
+    return values
+
+
+def find_labels(levels: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The position of each value among `levels`, or -1. Text matches the number that it spells."""
+    if levels.dtype.kind not in "OU" and values.dtype != object and len(levels):
+        order = np.argsort(levels)
+        nearest = order[np.searchsorted(levels, values, sorter=order).clip(max=len(levels) - 1)]
+        return np.where(levels[nearest] == values, nearest, -1)
+    position = {level: n for n, level in enumerate(levels.tolist())}
+    if levels.dtype.kind not in "OU":
+        keys = map(_spelled_number, values)
+    else:
+        keys = map(_spelling, values.tolist())
+    return np.fromiter((position.get(key, -1) for key in keys), np.int64, len(values))
+
+
+def _spelled_number(text: str) -> object:
+    for parse in (int, float):
+        with suppress(ValueError):
+            return parse(text)
+    return {"true": True, "false": False}.get(text.lower())
+
+
+def _spelling(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _of_some(column: np.ndarray, present: np.ndarray) -> Labels:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..extras import require
-from .chunk import Schema
+from .chunk import Request, Schema
 from .paths import CSV, format_of, names_files
-from .source import Role, Source, TableSource, role_beside, role_in
+from .source import PlainArrays, Role, Source, TableSource, role_beside, role_in
 from .stream import Stream
 from .table import ColumnTable, Table, array_column, array_table, named_schema
 from .values import is_masked, kind_of_array
@@ -30,6 +30,9 @@ def open_source(
     """
     if not targets:
         y = None
+    plain = sample_weight is None and groups is None and PlainArrays.accepts(X)
+    if plain and (not targets or (PlainArrays.accepts(y) and len(y) == len(X))):
+        return PlainArrays(X, y)
     if type(X) is not np.ndarray and _is_stream(X):
         return Stream(_pieces(X, y, sample_weight, groups, targets))
     if targets and y is None:
@@ -52,8 +55,10 @@ def _open_role(table: Table, value: Any, title: str) -> Role:
     if title == "y" and table.schema.names and _are_names(value) and not names_files(value):
         return role_in(table, tuple(value), title)
     if title == "sample_weight" and isinstance(value, int | float | np.number):
-        # Only CSV files have no known length, and they can hold the weights in a column.
-        value = np.broadcast_to(float(value), 1 if table.n_rows is None else table.n_rows)
+        n_rows = table.n_rows
+        if n_rows is None:
+            n_rows = sum(batch.n_rows for batch in table.read(Request((), ())))
+        value = np.broadcast_to(float(value), n_rows)
     role = role_beside(_open_table(value, title), title)
     if len(role.positions) != 1 and (title != "y" or not role.positions):
         raise ValueError(f"{title} has {len(role.positions)} columns. Give one value for each row.")

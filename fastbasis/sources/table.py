@@ -152,7 +152,7 @@ class Matrix:
         array = self._array
         if not len(array):
             return
-        runs = _runs(request.numbers)
+        runs = runs_of(request.numbers)
         if is_plain(array) and not request.labels:
             yield Batch(len(array), tuple([array[:, run] for run in runs]), ())
             return
@@ -164,7 +164,8 @@ class Matrix:
             yield Batch(len(rows), numbers, tuple(as_labels(rows[:, p]) for p in request.labels))
 
 
-def _runs(positions: tuple[int, ...]) -> list[slice]:
+def runs_of(positions: tuple[int, ...]) -> list[slice]:
+    """Column positions as slices, with neighbours joined."""
     if not positions:
         return []
     runs, start, stop = [], positions[0], positions[0]

@@ -35,7 +35,7 @@ class BadValueError(ValueError):
     """An element that cannot be converted. Whoever knows its column and row says where."""
 
     def __init__(self, offset: int, value: object, expected: str) -> None:
-        super().__init__(f"{value!r} stands among {expected}")
+        super().__init__(f"{value!r} stands where {expected} were expected")
         self.offset = offset
 
 

@@ -1,0 +1,160 @@
+import csv
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from fastbasis.sources import CSV
+
+CLEAN = "x,y\n1.5,2\n-3,0.25\n"
+SAME = {
+    "semicolons": '"x";"y"\n1.5;2\n-3;0.25',
+    "decimal commas": "x;y\n1,5;2\n-3;0,25\n",
+    "quoted decimal commas": 'x,y\n"1,5",2\n-3,"0,25"\n',
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "aligned": "   x     y\n 1.5     2\n  -3  0.25 \n",
+    "padded": 'x , "y"\n1.5 , 2\n\N{MINUS SIGN}3, "+0.25"\n',
+    "byte-order mark": "\ufeff" + CLEAN,
+    "windows": CLEAN.replace("\n", "\r\n"),
+    "carriage returns": CLEAN.replace("\n", "\r"),
+    "capitals": CLEAN.upper(),
+    "title": "Readings\n\n" + CLEAN,
+    "padded title": "Readings,\n,\n" + CLEAN,
+    "title with commas": "Readings, by day, in full\n" + CLEAN,
+    "comments": '# about, "this\n#\nx,y\n1.5,2\n# more\n-3,0.25\n',
+    "commented header": "# x y\n1.5 2\n-3 0.25\n",
+    "empty rows": "x,y\n\n1.5,2\n,\n  \n-3,0.25\n,\n\n",
+    "empty rows of separators": "x,y\r\n1.5,2\r\n,\r\n-3,0.25\r\n",
+    "trailing separators": "x,y\n1.5,2,\n-3,0.25,\n",
+    "row index": ",x,y\n0,1.5,2\n1,-3,0.25\n",
+    "notes": 'x,y,note\n1.5,2,"a;b,\n1,2,c"\n-3,0.25,5" wide\n',
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, **options):
+        path = tmp_path / "data.txt"
+        path.write_bytes(text.encode(options.get("encoding", "utf-8")))
+        return CSV(path, **options) if options else path
+
+    return save
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_a_file_as_people_save_it_gives_the_clean_result(read, saved, form):
+    got = read(saved(SAME[form]), "y", numbers=[0])
+    assert np.c_[got.X, got.y].tolist() == [[1.5, 2], [-3, 0.25]]
+
+
+@pytest.mark.parametrize(
+    ("text", "option", "expected"),
+    [
+        ("x;y\n1,234;2\n", {"decimal": ","}, [1.234, 2]),
+        ("x;y\n1.234;2\n", {"thousands": "."}, [1234, 2]),
+        ("x;y\n1.234,5;0,5\n", {"thousands": "."}, [1234.5, 0.5]),
+        ('x,y\n"1,234.5",2\n', {"thousands": ","}, [1234.5, 2]),
+        ("x\n1,5\n", {"separator": ";"}, [1.5]),
+        ("1,2\n3,4\n", {"header": False}, [1, 2]),
+        ("\ufeff1,2\n3,4\n", {"header": False}, [1, 2]),
+        ("450,500\n3,4\n", {"header": True}, [3, 4]),
+        ("Site,north\nx,y\n1,2\n3,4\n", {"skip_rows": 1}, [1, 2]),
+        ("Readings\nx\n1\n2\n", {"skip_rows": 1}, [1]),
+        ("t,y\n02/01/1970,2\n", {"date_format": "%d/%m/%Y"}, [86400, 2]),
+        ("t,y\n02/01/1970 0:01,2\n", {"date_format": "%d/%m/%Y"}, [86460, 2]),
+        ("t,y\n02.01.70,2\n", {"date_format": "%d.%m.%y"}, [86400, 2]),
+        ("x,y\n?,2\n1,2\n", {"missing_values": ["?"]}, [np.nan, 2]),
+        ("x,°C\n1,2\n", {"encoding": "cp1252"}, [1, 2]),
+        ("x,y\n1,2\n", {"encoding": "utf-16"}, [1, 2]),
+    ],
+)
+def test_a_doubtful_file_names_the_option_that_reads_it(read, saved, text, option, expected):
+    with_option = saved(text, **option)
+    with pytest.raises(ValueError, match=f"{next(iter(option))}="):
+        read(with_option.paths)
+    assert_array_equal(read(with_option).X[0], expected)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "1970-01-14T13:00:00",
+        "1970-01-14 14:00+01:00",
+        "1970-01-14T13:00:00.000000000Z",
+        "1970-01-14 13:00:00 UTC",
+        "1970/1/14 13:00",
+        "14.01.1970 13:00:00",
+        "14/01/1970 13:00",
+        "1/14/1970 1:00 PM",
+        "14-JAN-1970 13:00",
+        '"January 14, 1970 13:00"',
+    ],
+)
+def test_dates_in_any_clear_spelling(read, saved, cell):
+    got = read(saved(f"t,y\n{cell},1\nNA,2\n"), "y")
+    assert got.source.schema.kinds == ("time",)
+    assert_array_equal(got.X[:, 0], [13 * 86400 + 13 * 3600, np.nan])
+
+
+def test_late_rows_are_not_forced_into_the_type_of_early_ones(read, saved):
+    got = read(saved("x,id\n" + "1,7\n" * 30_000 + "1.5,007\n"), labels=[1])
+    assert got.X[-1] == 1.5 and got.labels[0][-2:] == ["7", "007"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("one,2024-01-31,a", "line 5002, column 'x', 'one'"),
+        ("1,2024-02-30,a", "line 5002, column 't', '2024-02-30'"),
+        ("1,2024-01-31", "Line 5002 has 2 cells"),
+        ("1,5,2024-01-31,a", "Line 5002 has 4 cells"),
+        ('1,2024-01-31,"a', "line 5002 has a quote"),
+    ],
+)
+def test_a_faulty_line_is_named_and_never_skipped(read, saved, monkeypatch, line, message):
+    monkeypatch.setattr("fastbasis.sources.csv_file.BLOCK_BYTES", 10_000)
+    row = "1,2024-01-31,a\n"
+    with pytest.raises(ValueError, match=message):
+        read(saved(f"x,t,note\n{row * 5000}{line}\n{row * 3}"), numbers=[0, 1])
+
+
+def test_rows_whose_used_cells_are_missing_remain_rows(read, saved):
+    got = read(saved("x,s,ok\n,NA,TRUE\n,,\nNA,,false\n1,a,\n"), numbers=[0, 2], labels=[1])
+    assert_array_equal(got.X.T, [[np.nan, np.nan, 1], [1, 0, np.nan]])
+    assert got.labels == [["NA", None, "a"]]
+    assert_array_equal(read(saved('x\n1\n""\n\n2\n')).X[:, 0], [1, np.nan, 2])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_whatever_the_csv_module_writes_is_read_back(read, saved, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr("fastbasis.sources.csv_file.BLOCK_BYTES", int(rng.integers(1, 300)))
+    words = ["a", "b c", 'say "x"', "1,2;3", "two\nlines", "é", "#1", '"', "a \n b"]
+    x, labels = rng.normal(size=40), rng.choice(words, 40).tolist()
+    text = io.StringIO()
+    dialect = {"delimiter": ",;\t|"[seed % 4], "lineterminator": ["\n", "\r\n"][seed % 3 == 0]}
+    csv.writer(text, **dialect).writerows([("s", "x"), *zip(labels, x.tolist(), strict=True)])
+    got = read(saved(text.getvalue()), labels=[0])
+    assert got.X[:, 0].tolist() == x.tolist() and got.labels == [labels]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("co2_mm_mlo.csv", {"comment": "#"}), ("winequality-red.csv", {"sep": ";"})],
+)
+def test_published_files_need_no_options(read, data_dir, name, options):
+    expected = pd.read_csv(data_dir / name, **options)
+    got = read(data_dir / name)
+    assert got.source.schema.names == tuple(expected.columns)
+    np.testing.assert_allclose(got.X, expected, rtol=1e-15)
+
+
+@pytest.mark.parametrize(
+    "option", [{"separator": "::"}, {"decimal": ";"}, {"skip_rows": -1}, {"encoding": "none"}]
+)
+def test_options_are_checked_at_once(option):
+    with pytest.raises(ValueError, match=next(iter(option))):
+        CSV("a.csv", **option)
