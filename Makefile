@@ -1,5 +1,6 @@
 # Each target sets up $(VENV) first. Choose the interpreter with `make PYTHON=python3.13 ...`.
 PYTHON ?= python3
+NEW_PYTHON ?= 3.13
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
@@ -26,8 +27,8 @@ bench: $(READY)  ## Print the table of speed ratios; try ARGS="dense --quick"
 check-package: $(READY)  ## Install a wheel, an sdist and a git URL, and fit with each
 	PATH="$(abspath $(BIN)):$$PATH" ci/check_package.sh
 
-check-versions: $(READY)  ## Run the tests on Python 3.13, then on the oldest dependencies
-	PATH="$(abspath $(BIN)):$$PATH" ci/check_versions.sh 3.13 highest
+check-versions: $(READY)  ## Run the tests on NEW_PYTHON (a version or path), then on the oldest dependencies
+	PATH="$(abspath $(BIN)):$$PATH" ci/check_versions.sh $(NEW_PYTHON) highest
 	PATH="$(abspath $(BIN)):$$PATH" ci/check_versions.sh 3.11 lowest-direct
 
 $(READY): pyproject.toml
