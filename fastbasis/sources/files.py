@@ -47,12 +47,25 @@ class Files:
             if table.n_rows == 0:
                 continue
             title, start = repr(str(path)), done
-            for batch in table.read(match_columns(self.schema, table.schema, request, title)):
+            own = match_columns(self.schema, table.schema, request, title)
+            for before, now in zip(request.numbers, own.numbers, strict=True):
+                if self.schema.kinds[before] == "time" and table.schema.kinds[now] == "number":
+                    _refuse_numbers(table, now, title)
+            for batch in table.read(own):
                 numbers = batch.numbers
                 if self.schema.names is not None and table.schema.names is None:
                     numbers = tuple(column[:, None] for block in numbers for column in block.T)
                 yield Batch(batch.n_rows, numbers, batch.labels, title, start)
                 done += batch.n_rows
+
+
+def _refuse_numbers(table: Table, position: int, title: str) -> None:
+    """Among files of dates, numbers are more likely a spreadsheet's day counts than seconds."""
+    if not all(np.isnan(b.numbers[0]).all() for b in table.read(Request((position,), ()))):
+        raise ValueError(
+            f"In {title}, {table.schema.describe(position)} holds plain numbers, but it holds "
+            f"dates in the first file. Save them as dates."
+        )
 
 
 def _open(path: Path, options: CSV | None) -> Table:

@@ -12,6 +12,8 @@ from .labels import as_labels, from_dictionary
 from .table import Column, ColumnTable, array_column, named_schema
 from .values import kind_of_array, kind_of_dtype
 
+_SMALL = 1 << 15
+
 
 def open_table(data: Any, title: str) -> ColumnTable:
     flat = not isinstance(data, pd.DataFrame)
@@ -34,6 +36,9 @@ def open_table(data: Any, title: str) -> ColumnTable:
         schema = Schema(None, kinds)
     else:
         schema = named_schema(map(str, names), kinds, title)
+    if not flat and data.size <= _SMALL and all(dtype == np.float64 for dtype in dtypes):
+        values = data.to_numpy()  # perhaps a copy, but cheaper than a Series for each column
+        return ColumnTable(schema, len(data), lambda p: array_column(values[:, p]), title)
     return ColumnTable(schema, len(data), lambda p: _column(series(p)), title, flat)
 
 

@@ -44,11 +44,7 @@ def _column(series: pl.Series) -> Column:
 def _convert(series: pl.Series) -> np.ndarray | Labels:
     dtype = series.dtype
     if _kind(dtype) == "label":
-        if dtype != pl.Enum:
-            series = series.cast(pl.Enum(series.unique().drop_nulls().cast(pl.String)))
-        assert isinstance(series.dtype, pl.Enum)
-        codes = series.to_physical().cast(pl.Int64).fill_null(-1)
-        return Labels(codes.to_numpy(), series.dtype.categories.to_numpy())
+        return _labels(series)
     if dtype == pl.Time:
         series = series.cast(pl.Duration("ns"))
     elif dtype in (pl.Decimal, pl.Null, pl.Int128):
@@ -58,3 +54,15 @@ def _convert(series: pl.Series) -> np.ndarray | Labels:
         filled = series.fill_null(strategy="zero")
         return np.ma.array(filled.to_numpy(), mask=series.is_null().to_numpy())
     return series.to_numpy()
+
+
+def _labels(series: pl.Series) -> Labels:
+    if series.dtype == pl.String:
+        series = series.cast(pl.Enum(series.unique().drop_nulls()))
+    # Categories may be shared with other columns, so number the ones that occur here.
+    present = series.unique().drop_nulls()
+    physical = present.to_physical().to_numpy()
+    renumbered = np.full(int(physical.max(initial=0)) + 2, -1, np.int64)
+    renumbered[physical] = np.arange(len(present))
+    codes = series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+    return Labels(renumbered[codes], present.cast(pl.String).to_numpy())

@@ -9,7 +9,7 @@ import numpy as np
 from .chunk import Labels
 from .values import as_floats, is_masked, is_missing, kind_of_type
 
-_SMALL_RANGE = 1 << 16
+_SMALL_RANGE = 1 << 12
 
 
 def as_labels(column: np.ndarray) -> Labels:
@@ -96,13 +96,26 @@ def _of_numbers(column: np.ndarray) -> Labels:
     low, high = column.min().item(), column.max().item()
     if not np.isfinite(float(low)) or not np.isfinite(float(high)):
         return _of_some(column, np.isfinite(column))
-    if high - low < min(_SMALL_RANGE, 256 + len(column)) and max(-low, high) < 2**53:
+    if high - low < 256 + 4 * len(column) and max(-low, high) < 2**53:
         codes = column.astype(np.int64)
         if column.dtype.kind != "f" or (codes == column).all():
             codes -= int(low)
-            return Labels(codes, np.arange(int(low), int(high) + 1).astype(wide))
+            codes, offsets = _without_gaps(codes, int(high - low) + 1)
+            return Labels(codes, (offsets + int(low)).astype(wide))
     values = np.unique(column)
     return Labels(np.searchsorted(values, column).astype(np.int64, copy=False), values.astype(wide))
+
+
+def _without_gaps(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Codes below `count` and the offsets that they stand for, renumbered if there are many."""
+    if count <= _SMALL_RANGE:
+        return codes, np.arange(count)
+    seen = np.zeros(count, bool)
+    seen[codes] = True
+    offsets = np.flatnonzero(seen)
+    renumbered = np.empty(count, np.int64)
+    renumbered[offsets] = np.arange(len(offsets))
+    return renumbered[codes], offsets
 
 
 def _of_objects(items: list[object]) -> Labels:

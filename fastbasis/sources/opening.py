@@ -12,7 +12,8 @@ import numpy as np
 from ..extras import require
 from .chunk import Request, Schema
 from .paths import CSV, format_of, names_files
-from .source import PlainArrays, Role, Source, TableSource, role_beside, role_in
+from .plain import PlainArrays
+from .source import Role, Source, TableSource, role_beside, role_in
 from .stream import Stream
 from .table import ColumnTable, Table, array_column, array_table, named_schema
 from .values import is_masked, kind_of_array
@@ -30,9 +31,6 @@ def open_source(
     """
     if not targets:
         y = None
-    plain = sample_weight is None and groups is None and PlainArrays.accepts(X)
-    if plain and (not targets or (PlainArrays.accepts(y) and len(y) == len(X))):
-        return PlainArrays(X, y)
     if type(X) is not np.ndarray and _is_stream(X):
         return Stream(_pieces(X, y, sample_weight, groups, targets))
     if targets and y is None:
@@ -40,6 +38,8 @@ def open_source(
             "y is missing. Pass the targets or the name of their column, or give an iterable of "
             "(X, y) chunks as X."
         )
+    if groups is None and PlainArrays.accepts(X, y, sample_weight):
+        return PlainArrays(X, y, sample_weight)
     table = _open_table(X, "X")
     return TableSource(
         table,

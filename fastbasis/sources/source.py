@@ -10,8 +10,7 @@ import numpy as np
 
 from .chunk import Chunk, Origin, Request, Schema
 from .matching import find_columns
-from .table import Batch, Matrix, Table, runs_of
-from .values import is_plain
+from .table import Batch, Table
 
 
 class Source(ABC):
@@ -127,35 +126,6 @@ class TableSource(Source):
                 origin,
             )
             first_row += own.n_rows
-
-
-class PlainArrays(Source):
-    """Float arrays and nothing else: what TableSource does for them, with less overhead a call."""
-
-    rereadable = True
-    target_names = None
-
-    def __init__(self, X: np.ndarray, y: np.ndarray | None) -> None:
-        self._inputs = X[:, None] if X.ndim == 1 else X
-        self._targets = () if y is None else (y[:, None] if y.ndim == 1 else y,)
-        self.schema = Schema(None, ("number",) * self._inputs.shape[1])
-        self.n_rows = len(X)
-        self.n_targets = self._targets[0].shape[1] if self._targets else 0
-        self.single_target = y is not None and y.ndim == 1
-
-    @staticmethod
-    def accepts(array: object) -> bool:
-        return (
-            type(array) is np.ndarray and 0 < array.ndim < 3 and is_plain(array) and array.size > 0
-        )
-
-    def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
-        X, y = self._inputs, self._targets if targets else ()
-        if request.labels:
-            role = role_beside(Matrix(y[0], "y", False), "y") if y else None
-            return TableSource(Matrix(X, "X", False), role, None, None).chunks(request)
-        blocks = tuple([X[:, run] for run in runs_of(request.numbers)])
-        return iter([Chunk(len(X), blocks, (), y, None, None, 0, Origin(self.schema, request))])
 
 
 def _name(role: Role | None) -> str | None:

@@ -69,6 +69,7 @@ def test_masked_values_are_missing_and_the_data_is_untouched(read):
     "column",
     [
         [5, -3, 5, 0],
+        np.arange(-9000, 9000, 3),
         [2**62 + 1, 2**62, 7],
         np.array([-128, 127, 0], np.int8),
         np.array([2**64 - 1, 2**64 - 2], np.uint64),

@@ -90,3 +90,12 @@ def test_the_reader_stops_with_its_consumer(small_chunks, tmp_path):
         (reader,) = set(readers()) - set(before)
         break
     assert not reader.is_alive()
+
+
+def test_day_counts_do_not_pass_for_dates_in_a_later_file(read, tmp_path):
+    (tmp_path / "a.csv").write_text("t,y\n1970-01-02,1\n")
+    (tmp_path / "b.csv").write_text("t,y\n,2\n")
+    assert_array_equal(read(tmp_path, "y").X[:, 0], [86400, np.nan])
+    (tmp_path / "c.csv").write_text("t,y\n45296,3\n")
+    with pytest.raises(ValueError, match=r"c\.csv', column 't' holds plain numbers"):
+        read(tmp_path, "y")

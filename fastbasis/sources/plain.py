@@ -1,0 +1,54 @@
+"""The commonest source, float arrays and nothing else, with the least overhead a call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .chunk import Chunk, Origin, Request, Schema
+from .source import Source, TableSource, role_beside
+from .table import array_table, runs_of
+from .values import is_plain
+
+
+class PlainArrays(Source):
+    rereadable = True
+    target_names = None
+
+    def __init__(self, X: np.ndarray, y: np.ndarray | None, weights: np.ndarray | None) -> None:
+        self._inputs = X[:, None] if X.ndim == 1 else X
+        self._targets = () if y is None else (y[:, None] if y.ndim == 1 else y,)
+        self._weights = weights
+        self.schema = Schema(None, ("number",) * self._inputs.shape[1])
+        self.n_rows = len(X)
+        self.n_targets = self._targets[0].shape[1] if self._targets else 0
+        self.single_target = y is not None and y.ndim == 1
+
+    @staticmethod
+    def accepts(X: Any, y: Any, weights: Any) -> bool:
+        return (
+            _is_block(X)
+            and (y is None or (_is_block(y) and len(y) == len(X)))
+            and (weights is None or (_is_block(weights) and weights.shape == (len(X),)))
+            and (weights is None or weights.dtype == np.float64)
+        )
+
+    def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
+        X, y, weights = self._inputs, self._targets if targets else (), self._weights
+        if request.labels:
+            return TableSource(
+                array_table(X, "X"),
+                role_beside(array_table(y[0], "y"), "y") if y else None,
+                None
+                if weights is None
+                else role_beside(array_table(weights, "weights"), "weights"),
+                None,
+            ).chunks(request)
+        blocks = tuple([X[:, run] for run in runs_of(request.numbers)])
+        return iter([Chunk(len(X), blocks, (), y, weights, None, 0, Origin(self.schema, request))])
+
+
+def _is_block(array: Any) -> bool:
+    return type(array) is np.ndarray and 0 < array.ndim < 3 and array.size > 0 and is_plain(array)
