@@ -80,7 +80,9 @@ def _count(worker: int, n_workers: int, located: np.ndarray, counts: np.ndarray)
 
 
 @kernel
-def _deal(worker: int, n_workers: int, located: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+def _deal(
+    worker: int, n_workers: int, located: np.ndarray, places: np.ndarray, out: np.ndarray
+) -> None:
     for row in range(len(located) * worker // n_workers, len(located) * (worker + 1) // n_workers):
         box = _box_of(located, row, places.shape[1] - 1)
         place = np.uintp(places[worker, box])
@@ -89,7 +91,9 @@ def _deal(worker: int, n_workers: int, located: np.ndarray, places: np.ndarray, 
             out[place, column] = located[row, column + 1]
 
 
-def sort_rows(grid: Grid, blocks: Blocks, *, local: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def sort_rows(
+    grid: Grid, blocks: Blocks, out: np.ndarray | None = None, *, local: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows in the order of their boxes, and the `size + 2` places where the boxes start."""
     located = locate(grid, blocks, local=local)
     n_workers = workers_for(20 * len(located))
@@ -97,6 +101,6 @@ def sort_rows(grid: Grid, blocks: Blocks, *, local: bool = False) -> tuple[np.nd
     run_workers(_count, n_workers, located, counts)
     places = (counts.T.cumsum().reshape(-1, n_workers).T - counts).copy()
     starts = np.append(places[0], len(located))
-    out = np.empty((len(located), located.shape[1] - 1))
+    out = np.empty((len(located), located.shape[1] - 1)) if out is None else out
     run_workers(_deal, n_workers, located, places, out)
     return out, starts

@@ -11,7 +11,13 @@ from fastbasis.kernels.jit import kernel
 
 @kernel
 def _enumerate(
-    degree: int, max_interaction: int, costs: np.ndarray, budget: float, current: np.ndarray, chosen: np.ndarray, out: np.ndarray
+    degree: int,
+    max_interaction: int,
+    costs: np.ndarray,
+    budget: float,
+    current: np.ndarray,
+    chosen: np.ndarray,
+    out: np.ndarray,
 ) -> int:
     """Walk the sorted lists of inputs of each length, pruning those over either limit.
 
@@ -50,7 +56,9 @@ def count_indices(n_inputs: int, degree: int, max_interaction: int | None, q: fl
     """Exactly how many multi-indices there are, without listing them."""
     most = min(n_inputs, degree, max_interaction or degree)
     if q == 1:
-        return sum(math.comb(n_inputs, size) * math.comb(degree, size) for size in range(1, most + 1))
+        return sum(
+            math.comb(n_inputs, size) * math.comb(degree, size) for size in range(1, most + 1)
+        )
     costs, budget = _costs(degree, q)
     count, ways = 0, {0.0: 1}  # By cost: the ways to give the inputs so far positive exponents.
     for size in range(1, most + 1):
@@ -64,7 +72,9 @@ def count_indices(n_inputs: int, degree: int, max_interaction: int | None, q: fl
     return count
 
 
-def list_indices(n_inputs: int, degree: int, max_interaction: int | None = None, q: float = 1.0) -> np.ndarray:
+def list_indices(
+    n_inputs: int, degree: int, max_interaction: int | None = None, q: float = 1.0
+) -> np.ndarray:
     """The multi-indices of total degree 1..degree: by degree, then with early inputs first."""
     out = np.zeros((count_indices(n_inputs, degree, max_interaction, q), n_inputs), np.intp)
     current, chosen = np.zeros(n_inputs, np.intp), np.zeros(degree, np.intp)

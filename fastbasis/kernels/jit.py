@@ -12,7 +12,7 @@ from typing import Any
 import numba
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
 from numba.np.arrayobj import populate_array
 
 # No fastmath: it would delete the NaN checks. Kernels allocate nothing, so they need no
@@ -45,6 +45,11 @@ def kernel(function: Callable[..., Any], *, parallel: bool = False) -> Any:
 def helper(function: Callable[..., Any]) -> Any:
     """A function that is compiled into the kernels that call it."""
     return register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+def intrinsic(definition: Callable[..., Any]) -> Any:
+    """A function that is written in LLVM IR. Callers leave out the definition's first argument."""
+    return numba.extending.intrinsic(definition)
 
 
 @functools.cache

@@ -23,7 +23,13 @@ def _squared_distances(points: np.ndarray, first: int, center: np.ndarray) -> Ve
 
 
 @kernel
-def _seed(points: np.ndarray, weights: np.ndarray, draws: np.ndarray, scratch: np.ndarray, centers: np.ndarray) -> None:
+def _seed(
+    points: np.ndarray,
+    weights: np.ndarray,
+    draws: np.ndarray,
+    scratch: np.ndarray,
+    centers: np.ndarray,
+) -> None:
     """k-means++: each centre is a point, drawn in proportion to its squared distance from the rest."""
     chosen = 0
     for count in range(len(centers)):
@@ -33,7 +39,10 @@ def _seed(points: np.ndarray, weights: np.ndarray, draws: np.ndarray, scratch: n
         # draws, and the winner does not depend on the vector width.
         offset, lead = count * 7919 % _SPARE_DRAWS, splat(0.0)
         for first in range(0, points.shape[1], WIDTH):
-            squares, so_far = _squared_distances(points, first, centers[count]), load(scratch, 0, first)
+            squares, so_far = (
+                _squared_distances(points, first, centers[count]),
+                load(scratch, 0, first),
+            )
             squares = where_less(squares, so_far, squares, so_far)
             pace = squares * load(weights, 0, first) * load(draws, 0, offset + first)
             store(scratch, 0, first, squares)
@@ -50,7 +59,14 @@ def _seed(points: np.ndarray, weights: np.ndarray, draws: np.ndarray, scratch: n
 
 
 @kernel
-def _assign(worker: int, n_workers: int, points: np.ndarray, centers: np.ndarray, floor: float, out: np.ndarray) -> None:
+def _assign(
+    worker: int,
+    n_workers: int,
+    points: np.ndarray,
+    centers: np.ndarray,
+    floor: float,
+    out: np.ndarray,
+) -> None:
     for first in range(worker * WIDTH, points.shape[1], n_workers * WIDTH):
         least, label = splat(np.inf), splat(0.0)
         for index in range(len(centers)):
@@ -69,7 +85,9 @@ def _padded(columns: np.ndarray) -> np.ndarray:
     return out
 
 
-def nearest(points: np.ndarray, centers: np.ndarray, *, apart: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def nearest(
+    points: np.ndarray, centers: np.ndarray, *, apart: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """For each row of `points`, the index of the nearest row of `centers`, and its distance.
 
     With `apart`, centres that coincide with the point are passed over.
@@ -77,7 +95,9 @@ def nearest(points: np.ndarray, centers: np.ndarray, *, apart: bool = False) -> 
     columns = _padded(points.T)
     out = np.empty((2, columns.shape[1]))
     n_workers = workers_for(len(points) * centers.size / 4)
-    run_workers(_assign, n_workers, columns, np.array(centers, order="C"), 0.0 if apart else -1.0, out)
+    run_workers(
+        _assign, n_workers, columns, np.array(centers, order="C"), 0.0 if apart else -1.0, out
+    )
     return out[0, : len(points)].astype(np.intp), np.sqrt(out[1, : len(points)])
 
 
@@ -91,5 +111,7 @@ def kmeans(points: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
         labels = nearest(points, centers)[0]
         mass = np.bincount(labels, weights, count)
         for axis, values in enumerate(points.T):
-            np.divide(np.bincount(labels, weights * values, count), mass, centers[:, axis], where=mass > 0)
+            np.divide(
+                np.bincount(labels, weights * values, count), mass, centers[:, axis], where=mass > 0
+            )
     return centers

@@ -79,7 +79,12 @@ def _combine_singly(step: Step) -> None:
 
 
 def combine(
-    program: Program, inputs: np.ndarray, matrix: np.ndarray, outputs: np.ndarray, *, upper: bool = False
+    program: Program,
+    inputs: np.ndarray,
+    matrix: np.ndarray,
+    outputs: np.ndarray,
+    *,
+    upper: bool = False,
 ) -> None:
     """Add a step: `outputs += matrix.T @ inputs`, for consecutive slots.
 
@@ -92,7 +97,9 @@ def combine(
     table = _in_groups(matrix)
     ends = GROUP * np.arange(1, len(table) + 1) if upper else np.full(len(table), len(inputs))
     depths = np.minimum(ends, len(inputs))
-    program.add(_combine_in_groups, [inputs[0], *depths], outputs, table, cycles=cycles / (1 + upper))
+    program.add(
+        _combine_in_groups, [inputs[0], *depths], outputs, table, cycles=cycles / (1 + upper)
+    )
 
 
 @step_kernel
@@ -106,7 +113,9 @@ def _substitute(step: Step) -> None:
             for row in range(0, step.n_rows, WIDTH):
                 rest = load(tile, slot, row)
                 for earlier in range(start, start + offset):
-                    rest = fma(load(tile, first + earlier, row), factors[GROUP * earlier + offset], rest)
+                    rest = fma(
+                        load(tile, first + earlier, row), factors[GROUP * earlier + offset], rest
+                    )
                 store(tile, slot, row, rest * factors[GROUP * (start + offset) + offset])
 
 
@@ -137,11 +146,9 @@ def _sum_squares(step: Step) -> None:
                 store(tile, slot, row, where_less(squares, limit, load(tile, slot, row), 0.0))
 
 
-def sum_squares(program: Program, slots: np.ndarray, limit: float = np.inf) -> int:
-    """Add a step that sums the squares of each row into a new slot.
+def sum_squares(program: Program, slots: np.ndarray, output: int, limit: float = np.inf) -> None:
+    """Add a step that puts the sum of the squares of each row in a slot.
 
     A row that reaches `limit`, or is not finite, is cleared, and its sum is `limit`.
     """
-    out = program.allocate(1)
-    program.add(_sum_squares, slots, out, [[limit]], cycles=len(slots) / LANES)
-    return int(out[0])
+    program.add(_sum_squares, slots, [output], [[limit]], cycles=len(slots) / LANES)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,14 @@ Monomial = tuple[tuple[int, int], ...]
 """The (input, exponent) pairs of a multi-index, without its zeros."""
 
 
-def as_monomials(exponents: np.ndarray) -> list[Monomial]:
+def as_monomials(exponents: np.ndarray, inputs: Sequence[int] | None = None) -> list[Monomial]:
+    """Rows of exponents as monomials. `inputs` renumbers the columns."""
     pairs: list[list[tuple[int, int]]] = [[] for _ in exponents]
     rows, axes = np.nonzero(exponents)
-    for row, axis, power in zip(rows.tolist(), axes.tolist(), exponents[rows, axes].tolist(), strict=True):
-        pairs[row].append((axis, power))
+    for row, axis, power in zip(
+        rows.tolist(), axes.tolist(), exponents[rows, axes].tolist(), strict=True
+    ):
+        pairs[row].append((axis if inputs is None else inputs[axis], power))
     return [tuple(monomial) for monomial in pairs]
 
 
@@ -69,8 +73,18 @@ class Monomials:
                 products.append((number, numbers[monomial], one))
         return _Plan(extra, inputs, ladders[inputs], np.array(products, np.intp).reshape(-1, 3).T)
 
-    def fill(self, program: Program, inputs: np.ndarray, outputs: np.ndarray, rule: Recurrence) -> None:
-        """Add steps that put each polynomial in its output slot."""
+    def fill(
+        self,
+        program: Program,
+        inputs: np.ndarray,
+        outputs: np.ndarray,
+        rule: Recurrence,
+        wrt: int | None = None,
+    ) -> None:
+        """Add steps that put each polynomial, or its derivative by one input, in its output slot."""
+        if wrt is not None:
+            self._fill_derivative(program, inputs, outputs, rule, wrt)
+            return
         plan = self._plan
         spare = program.allocate(plan.n_values - len(self) - 1)
         slots = np.concatenate([outputs, [ONE], spare, [UNWANTED]])
@@ -81,19 +95,37 @@ class Monomials:
         if plan.products.size:
             multiply(program, *slots[plan.products])
 
-    def fill_derivative(
+    def _fill_derivative(
         self, program: Program, inputs: np.ndarray, outputs: np.ndarray, rule: Recurrence, wrt: int
     ) -> None:
-        """Add steps that put each polynomial's derivative by one input in its output slot."""
         degrees = self.exponents[:, wrt]
-        top = int(degrees.max())
-        values, slopes = np.append(ONE, program.allocate(top)), np.append(ZERO, program.allocate(top))
+        top = int(degrees.max(initial=0))
+        values, slopes = (
+            np.append(ONE, program.allocate(top)),
+            np.append(ZERO, program.allocate(top)),
+        )
         climb(program, inputs[[wrt]], values[None, 1:], rule.of([wrt]))
         for degree in range(top):  # The product rule, on the recurrence.
             lead, out = rule.lead[wrt, degree], slopes[[degree + 1]]
             before = slopes[degree - 1] if degree else ZERO
-            multiply(program, out, values[degree], scale=lead, addend=before, share=rule.back[wrt, degree])
-            multiply(program, out, inputs[wrt], slopes[degree], shift=rule.shift[wrt], scale=lead, addend=out, share=1.0)
+            multiply(
+                program,
+                out,
+                values[degree],
+                scale=lead,
+                addend=before,
+                share=rule.back[wrt, degree],
+            )
+            multiply(
+                program,
+                out,
+                inputs[wrt],
+                slopes[degree],
+                shift=rule.shift[wrt],
+                scale=lead,
+                addend=out,
+                share=1.0,
+            )
         others, rest = self.exponents.copy(), program.allocate(len(self))
         others[:, wrt] = 0
         Monomials(others).fill(program, inputs, rest, rule)

@@ -8,15 +8,14 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from fastbasis.kernels.jit import helper, kernel
+from fastbasis.kernels.jit import helper, intrinsic, kernel
 from fastbasis.kernels.program import Program, Step, step_kernel
 from fastbasis.kernels.runner import Blocks, Output, Runner, aligned_zeros, slices, total
 from fastbasis.kernels.target import LANES, REGISTERS, SLOT_STRIDE, TILE_ROWS, WIDTH
 from fastbasis.kernels.threads import run_workers, workers_for
 from fastbasis.kernels.vector import (
-    Vector,
+    VectorType,
     call_llvm,
     doubles,
     element_pointer,
@@ -64,7 +63,7 @@ def _register_tile(_: Any, tile: Any, left: Any, right: Any, n_rows: Any, upcomi
 
     n is `n_rows` rounded up to `2 * LANES`. Meanwhile the slot `upcoming` is fetched into cache.
     """
-    result = types.UniTuple(Vector(4), LEFT)
+    result = types.UniTuple(VectorType(4), LEFT)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         array, left, right, n_rows, upcoming = values
@@ -79,7 +78,9 @@ def _register_tile(_: Any, tile: Any, left: Any, right: Any, n_rows: Any, upcomi
             return builder.load(builder.bitcast(pointer, vector.as_pointer()), align=8)
 
         zero = ir.Constant(vector, None)
-        sums = [[cgutils.alloca_once_value(builder, zero) for _ in range(RIGHT)] for _ in range(LEFT)]
+        sums = [
+            [cgutils.alloca_once_value(builder, zero) for _ in range(RIGHT)] for _ in range(LEFT)
+        ]
         with cgutils.for_range_slice(builder, index(0), n_rows, index(2 * LANES)) as (start, _):
             emit_prefetch(builder, builder.gep(upcoming, [start]))
             for row in (start, builder.add(start, index(LANES))):
@@ -88,7 +89,9 @@ def _register_tile(_: Any, tile: Any, left: Any, right: Any, n_rows: Any, upcomi
                     factor = read(right, column, row)
                     for other, line in zip(lefts, sums, strict=True):
                         so_far = builder.load(line[column])
-                        builder.store(call_llvm(builder, "fmuladd", other, factor, so_far), line[column])
+                        builder.store(
+                            call_llvm(builder, "fmuladd", other, factor, so_far), line[column]
+                        )
         quads = [_sum_lanes(builder, [builder.load(cell) for cell in line]) for line in sums]
         return context.make_tuple(builder, result, quads)
 
@@ -118,7 +121,9 @@ def _add_staircase(
                 if right < widths[left // LEFT]:
                     for offset in range(LEFT):
                         prefetch(sums, left + offset, right)
-                    dots = _register_tile(tile, firsts[0] + left, firsts[1] + right, n_rows, upcoming)
+                    dots = _register_tile(
+                        tile, firsts[0] + left, firsts[1] + right, n_rows, upcoming
+                    )
                     for offset in range(LEFT):
                         so_far = load_quad(sums, left + offset, right)
                         store(sums, left + offset, right, so_far + dots[offset])
@@ -142,7 +147,9 @@ def _tile_widths(widths: np.ndarray) -> np.ndarray:
 
 
 def staircase_cycles(widths: np.ndarray) -> float:
-    return 1.1 * LEFT * float(np.sum(-(-_tile_widths(widths) // RIGHT) * RIGHT)) / PRODUCTS_PER_CYCLE
+    return (
+        1.1 * LEFT * float(np.sum(-(-_tile_widths(widths) // RIGHT) * RIGHT)) / PRODUCTS_PER_CYCLE
+    )
 
 
 def add_products(program: Program, left: int, right: int, widths: np.ndarray, top: int = 0) -> None:
@@ -157,7 +164,13 @@ def add_products(program: Program, left: int, right: int, widths: np.ndarray, to
 
 @kernel
 def _add_squares(
-    worker: int, n_workers: int, tiles: np.ndarray, n_rows: int, first: int, widths: np.ndarray, sums: np.ndarray
+    worker: int,
+    n_workers: int,
+    tiles: np.ndarray,
+    n_rows: int,
+    first: int,
+    widths: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
     size = LEFT * len(widths)
     done = 0
@@ -175,7 +188,9 @@ def _add_squares(
                 _add_staircase(tiles[index], length, (first, first), widths, window, sums)
 
 
-def _shared_gram(program: Program, blocks: Blocks, slots: np.ndarray, output: Output | None) -> np.ndarray:
+def _shared_gram(
+    program: Program, blocks: Blocks, slots: np.ndarray, output: Output | None
+) -> np.ndarray:
     """Fill a panel of tiles, then divide the squares of the one Gram matrix among the workers."""
     n_rows, size = len(blocks[0]), len(slots)
     n_workers = workers_for(n_rows * size * size / (2 * PRODUCTS_PER_CYCLE))
@@ -190,11 +205,15 @@ def _shared_gram(program: Program, blocks: Blocks, slots: np.ndarray, output: Ou
             (index % n_workers, row, min(row + TILE_ROWS, stop), index, 0)
             for index, row in enumerate(range(start, stop, TILE_ROWS))
         ])  # fmt: skip
-        run_workers(_add_squares, n_workers, runner.tiles, stop - start, int(slots[0]), widths, sums)
+        run_workers(
+            _add_squares, n_workers, runner.tiles, stop - start, int(slots[0]), widths, sums
+        )
     return sums
 
 
-def gram(program: Program, blocks: Blocks, slots: np.ndarray, output: Output | None = None) -> np.ndarray:
+def gram(
+    program: Program, blocks: Blocks, slots: np.ndarray, output: Output | None = None
+) -> np.ndarray:
     """AᵀA, where the columns of A are consecutive slots that the program fills. Uses it up."""
     size = len(slots)
     if size > _LARGEST_PRIVATE_GRAM:

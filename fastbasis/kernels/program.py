@@ -25,6 +25,9 @@ UNWANTED = 1
 ONE = 2
 """The slot that holds 1 for each row, or NaN where one of the row's inputs is not finite."""
 
+FIRST_COLUMN = 3
+"""The slots from here on hold the columns of the data."""
+
 Result = TypeVar("Result")
 
 
@@ -57,7 +60,7 @@ class Program:
     """A list of steps, and the slots that they use. The first slots hold the rows' columns."""
 
     def __init__(self, n_columns: int) -> None:
-        self.n_slots = ONE + 1
+        self.n_slots = FIRST_COLUMN
         self.columns = self.allocate(n_columns)
         self.cycles = 2.0 * n_columns  # For each row, roughly: enough to choose routes and threads.
         self._scratch = self.allocate(0)

@@ -112,7 +112,9 @@ class Runner:
         output: Output | None = None,
     ) -> None:
         self.n_workers = n_workers
-        self.tiles = aligned_zeros(n_tiles or n_workers, program.n_slots + _SPARE_SLOTS, SLOT_STRIDE)
+        self.tiles = aligned_zeros(
+            n_tiles or n_workers, program.n_slots + _SPARE_SLOTS, SLOT_STRIDE
+        )
         recent = aligned_zeros(n_workers, *sums.shape[1:]) if sums.size else _NO_SUMS
         writes = (int(output[0]), describe([output[1]])) if output else (0, describe([]))
         self._arguments = (program.listing(), describe(blocks), *writes, self.tiles, recent, sums)
@@ -120,7 +122,9 @@ class Runner:
         self._borrowed = (program, blocks, output)  # The kernel has only their addresses.
 
     def run(self, jobs: np.ndarray | list[tuple[int, ...]]) -> None:
-        run_workers(_run_jobs, self.n_workers, np.ascontiguousarray(jobs, np.intp), *self._arguments)
+        run_workers(
+            _run_jobs, self.n_workers, np.ascontiguousarray(jobs, np.intp), *self._arguments
+        )
 
     def run_all(self) -> None:
         """Give each worker an equal share of every slice of the rows."""

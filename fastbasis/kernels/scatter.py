@@ -27,7 +27,9 @@ class _Run(NamedTuple):
 
 
 @helper
-def _interleave(tile: np.ndarray, n_rows: int, slot: int, length: int, scale: float, out: int) -> None:
+def _interleave(
+    tile: np.ndarray, n_rows: int, slot: int, length: int, scale: float, out: int
+) -> None:
     """Write a run as one quad a row, through the four slots from `out` on."""
     for row in range(0, n_rows, 4):
         quads = transpose((
@@ -42,7 +44,13 @@ def _interleave(tile: np.ndarray, n_rows: int, slot: int, length: int, scale: fl
 
 @helper
 def _add_runs(
-    tile: np.ndarray, n_rows: int, down: np.ndarray, across: np.ndarray, quads: int, length: int, sums: np.ndarray
+    tile: np.ndarray,
+    n_rows: int,
+    down: np.ndarray,
+    across: np.ndarray,
+    quads: int,
+    length: int,
+    sums: np.ndarray,
 ) -> None:
     tops, top_place, slot = tile[down[0]], down[1], down[2]
     lefts, left_place = tile[across[0]], across[1]
@@ -63,7 +71,9 @@ def _scatter(step: Step) -> None:
         for second in range(first, len(step.inputs) // 4):
             # The caller adds the transpose, so a run meets itself at half strength.
             if second <= first + 1:
-                _interleave(tile, n_rows, across[2], across[3], 0.5 if second == first else 1.0, quads)
+                _interleave(
+                    tile, n_rows, across[2], across[3], 0.5 if second == first else 1.0, quads
+                )
             down = step.inputs[4 * second : 4 * second + 4]
             if down[3] == 4:  # A constant length unrolls the loop.
                 _add_runs(tile, n_rows, down, across, quads, 4, sums)
@@ -77,7 +87,11 @@ def _runs(stencil: Stencil, place: int) -> list[_Run]:
     runs: list[_Run] = []
     for slot, offset in zip(stencil.values.tolist(), stencil.offsets.tolist(), strict=True):
         last = runs[-1] if runs else None
-        if last and last.length < 4 and (slot - last.slot, place + offset - last.place) == (last.length,) * 2:
+        if (
+            last
+            and last.length < 4
+            and (slot - last.slot, place + offset - last.place) == (last.length,) * 2
+        ):
             runs[-1] = last._replace(length=last.length + 1)
         else:
             runs.append(_Run(stencil.start, place + offset, slot, 1))
@@ -90,7 +104,11 @@ def _gather(sums: np.ndarray, columns: np.ndarray, n_dense: int, gram: np.ndarra
         # The dense corner is a lower triangle; the rest lacks its transpose.
         for left in range(len(columns)):
             value = sums[top, left]
-            if value == 0.0 or top < left < n_dense or min(columns[top], columns[left]) == NO_COLUMN:
+            if (
+                value == 0.0
+                or top < left < n_dense
+                or min(columns[top], columns[left]) == NO_COLUMN
+            ):
                 continue
             gram[columns[top], columns[left]] += value
             if not top == left < n_dense:

@@ -49,7 +49,12 @@ def _flatten_starts(step: Step) -> None:
 
 def outer(program: Program, slow: Stencil, fast: Stencil, out: np.ndarray) -> Stencil:
     """Add steps for all products of two stencils. The product's column is the sum of theirs."""
-    multiply(program, out, np.repeat(slow.values, len(fast.values)), np.tile(fast.values, len(slow.values)))
+    multiply(
+        program,
+        out,
+        np.repeat(slow.values, len(fast.values)),
+        np.tile(fast.values, len(slow.values)),
+    )
     span, start = len(fast.columns), fast.start
     if slow.start != ZERO:
         slot = program.allocate(1)
@@ -106,3 +111,39 @@ def add_dots(program: Program, stencil: Stencil, matrix: np.ndarray, outputs: np
     table = np.where(stencil.columns == NO_COLUMN, 0.0, matrix[stencil.columns].T)
     cycles = 2 * len(stencil.values) * len(outputs)
     program.add(_add_dots, stencil.packed(), outputs, table, cycles=cycles)
+
+
+@step_kernel
+def _add_quadratic_form(step: Step) -> None:
+    tile, entries, matrix = step.tile, step.inputs, step.table
+    out, columns = tile[step.outputs[0]], step.outputs[1:]
+    for first in range(0, len(entries), 3):
+        starts, values, own = (
+            tile[entries[first]],
+            tile[entries[first + 1]],
+            columns[entries[first + 2] :],
+        )
+        for second in range(0, first + 1, 3):
+            other_starts, other_values = tile[entries[second]], tile[entries[second + 1]]
+            others, times = columns[entries[second + 2] :], 1.0 if first == second else 2.0
+            for row in range(step.n_rows):
+                down = np.uintp(own[np.uintp(np.int32(starts[row]))])
+                across = np.uintp(others[np.uintp(np.int32(other_starts[row]))])
+                out[row] += times * values[row] * other_values[row] * matrix[down, across]
+
+
+def add_quadratic_form(
+    program: Program, stencils: list[Stencil], matrix: np.ndarray, output: int
+) -> None:
+    """Add a step: `output += functions @ matrix @ functions`, for a symmetric matrix."""
+    places = np.cumsum([0, *(len(stencil.columns) for stencil in stencils)])
+    entries = [
+        (stencil.start, slot, place + offset)
+        for stencil, place in zip(stencils, places, strict=False)
+        for slot, offset in zip(stencil.values, stencil.offsets, strict=True)
+    ]
+    columns = np.concatenate([stencil.columns for stencil in stencils]) % (len(matrix) + 1)
+    bordered = np.pad(matrix, (0, 1))  # `NO_COLUMN` lands on the zeros.
+    program.add(
+        _add_quadratic_form, entries, [output, *columns], bordered, cycles=2 * len(entries) ** 2
+    )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastbasis.kernels.jit import array_at, helper, pointer_at
-from fastbasis.kernels.program import ONE, address
+from fastbasis.kernels.program import FIRST_COLUMN, ONE, address
 from fastbasis.kernels.target import WIDTH
 from fastbasis.kernels.vector import fma, load, load_quad, splat, store, transpose
 
@@ -17,7 +17,12 @@ ADDRESS, N_COLUMNS, ROW_STEP, COLUMN_STEP, ITEM_SIZE = range(5)
 def describe(blocks: Sequence[np.ndarray]) -> np.ndarray:
     """2-D float64 or float32 arrays as rows of integers, so that one kernel serves all layouts."""
     fields = [
-        (address(block), block.shape[1], *(s // block.itemsize for s in block.strides), block.itemsize)
+        (
+            address(block),
+            block.shape[1],
+            *(s // block.itemsize for s in block.strides),
+            block.itemsize,
+        )
         for block in blocks
     ]
     return np.array(fields, np.intp).reshape(-1, 5)
@@ -72,16 +77,16 @@ def _read_block(block: np.ndarray, start: int, n_rows: int, tile: np.ndarray, sl
 @helper
 def read_tile(blocks: np.ndarray, start: int, n_rows: int, tile: np.ndarray) -> None:
     """Fill `ONE` and the slots after it. The last row is repeated up to a multiple of `WIDTH`."""
-    end = ONE + 1
+    end = FIRST_COLUMN
     for index in range(len(blocks)):
         _read_block(blocks[index], start, n_rows, tile, end)
         end += blocks[index, N_COLUMNS]
     for row in range(n_rows, (n_rows + WIDTH - 1) & -WIDTH):
-        for slot in range(ONE + 1, end):
+        for slot in range(FIRST_COLUMN, end):
             tile[slot, row] = tile[slot, n_rows - 1]
     for row in range(0, n_rows, WIDTH):
         one = splat(1.0)
-        for slot in range(ONE + 1, end):
+        for slot in range(FIRST_COLUMN, end):
             one = fma(load(tile, slot, row), 0.0, one)
         store(tile, ONE, row, one)
 
@@ -101,6 +106,10 @@ def write_tile(tile: np.ndarray, slot: int, block: np.ndarray, start: int, n_row
                 store(matrix, row + offset, column, square[offset] * ones[offset])
     for column in range(n_columns if done < n_rows else 0):
         first = _first_address(block, start + done) + column * block[COLUMN_STEP] * 8
-        out, values, marks = pointer_at(first, np.float64), tile[slot + column, done:], tile[ONE, done:]
+        out, values, marks = (
+            pointer_at(first, np.float64),
+            tile[slot + column, done:],
+            tile[ONE, done:],
+        )
         for row in range(n_rows - done):
             out[row * row_step] = values[row] * marks[row]

@@ -14,12 +14,17 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, typing
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
+from fastbasis.kernels.jit import intrinsic
 from fastbasis.kernels.target import LANES, WIDTH
 
 
-class Vector(types.Type):
+Vector = Any
+"""In annotations: a value of a `VectorType`, which exists only in compiled code."""
+
+
+class VectorType(types.Type):
     def __init__(self, width: int) -> None:
         self.width = width
         super().__init__(f"Vector{width}")
@@ -29,9 +34,9 @@ def doubles(width: int) -> Any:
     return ir.VectorType(ir.DoubleType(), width)
 
 
-@register_model(Vector)
+@register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    def __init__(self, manager: Any, vector: VectorType) -> None:
         super().__init__(manager, vector, doubles(vector.width))
 
 
@@ -64,15 +69,15 @@ def emit_prefetch(builder: Any, pointer: Any) -> None:
 
 
 def _widen(context: Any, builder: Any, value: Any, kind: Any, width: int) -> Any:
-    if isinstance(kind, Vector):
+    if isinstance(kind, VectorType):
         return value
     number = context.cast(builder, value, kind, types.float64)
     first = builder.insert_element(ir.Constant(doubles(width), None), number, ir.IntType(32)(0))
     return shuffle(builder, first, first, [0] * width)
 
 
-def _result_type(*operands: Any) -> Vector | None:
-    return next((operand for operand in operands if isinstance(operand, Vector)), None)
+def _result_type(*operands: Any) -> VectorType | None:
+    return next((operand for operand in operands if isinstance(operand, VectorType)), None)
 
 
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,7 +95,11 @@ def _define_operator(symbols: tuple[Any, ...], instruction: str) -> None:
     lower = _lanewise(lambda builder, left, right: getattr(builder, instruction)(left, right))
     for symbol in symbols:
         type_callable(symbol)(lambda _: lambda left, right: _result_type(left, right))
-        for pair in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        for pair in (
+            (VectorType, VectorType),
+            (VectorType, types.Number),
+            (types.Number, VectorType),
+        ):
             lower_builtin(symbol, *pair)(lower)
 
 
@@ -147,13 +156,13 @@ def _loader(width: int) -> Any:
         return builder.load(builder.bitcast(pointer, doubles(width).as_pointer()), align=8)
 
     return intrinsic(
-        lambda _, array, index, position: (Vector(width)(array, types.intp, types.intp), emit)
+        lambda _, array, index, position: (VectorType(width)(array, types.intp, types.intp), emit)
     )
 
 
 def _splatter(width: int) -> Any:
     same = _lanewise(lambda _, vector: vector)
-    return intrinsic(lambda _, number: (Vector(width)(types.float64), same))
+    return intrinsic(lambda _, number: (VectorType(width)(types.float64), same))
 
 
 load, splat = _loader(WIDTH), _splatter(WIDTH)

@@ -1,0 +1,120 @@
+"""The step for piecewise polynomials: find each row's interval, then evaluate its piece."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastbasis.kernels.jit import helper
+from fastbasis.kernels.program import Program, Step, step_kernel
+from fastbasis.kernels.target import WIDTH
+from fastbasis.kernels.vector import floor, fma, load, load_quad, store, transpose, where_less
+
+
+@step_kernel
+def _wrap(step: Step) -> None:
+    low, period = step.table[0, 0], step.table[0, 1]
+    for row in range(0, step.n_rows, WIDTH):
+        x = load(step.tile, step.inputs[0], row)
+        x = fma(floor((x - low) / period), -period, x)
+        x = where_less(x, low, x + period, x)
+        store(step.tile, step.outputs[0], row, where_less(x, low + period, x, low))
+
+
+@step_kernel
+def _find_evenly(step: Step) -> None:
+    tile, low, rate, n_gaps = step.tile, step.table[0, 0], step.table[0, 1], step.table[0, 2]
+    for row in range(0, step.n_rows, WIDTH):
+        position = (load(tile, step.inputs[0], row) - low) * rate
+        interval = floor(position)
+        interval = where_less(-1.0, interval, where_less(interval, n_gaps, interval, n_gaps), -1.0)
+        store(tile, step.outputs[0], row, interval + 1.0)
+        store(tile, step.outputs[1], row, position - where_less(interval, 0.0, 0.0, interval))
+        inside = where_less(interval, 0.0, 0.0, where_less(interval, n_gaps, interval, n_gaps - 1))
+        store(tile, step.outputs[2], row, inside)
+
+
+@step_kernel
+def _find_by_search(step: Step) -> None:
+    tile, knots, rates = step.tile, step.table[0], step.table[1]
+    inputs, pieces = tile[step.inputs[0]], tile[step.outputs[0]]
+    n_rows, n_knots = (step.n_rows + WIDTH - 1) & -WIDTH, len(knots)
+    for row in range(n_rows):
+        pieces[row] = 0.0
+    # Bisect all rows together, so that no row waits for its own loads.
+    length = n_knots
+    while length > 1:
+        half = length // 2
+        for row in range(n_rows):
+            pieces[row] += half * (knots[np.uintp(np.intp(pieces[row]) + half)] <= inputs[row])
+        length -= half
+    for row in range(n_rows):
+        knot = np.uintp(np.intp(pieces[row]))
+        pieces[row] += knots[knot] <= inputs[row]
+        tile[step.outputs[1], row] = (inputs[row] - knots[knot]) * rates[knot]
+        tile[step.outputs[2], row] = min(np.intp(knot), n_knots - 2)
+
+
+@helper
+def _evaluate_row(step: Step, row: int, column: int, degree: int) -> object:
+    """Four neighbouring functions, by Horner's rule."""
+    piece, u = np.intp(step.tile[step.inputs[0], row]), step.tile[step.inputs[1], row]
+    value = load_quad(step.table, piece, column + 4 * degree)
+    for power in range(degree - 1, -1, -1):
+        value = fma(value, u, load_quad(step.table, piece, column + 4 * power))
+    return value
+
+
+@helper
+def _evaluate_quad(step: Step, first: int, degree: int) -> None:
+    column, out = first * (degree + 1), step.outputs[0] + first
+    for row in range(0, (step.n_rows + WIDTH - 1) & -WIDTH, 4):
+        functions = transpose((
+            _evaluate_row(step, row, column, degree),
+            _evaluate_row(step, row + 1, column, degree),
+            _evaluate_row(step, row + 2, column, degree),
+            _evaluate_row(step, row + 3, column, degree),
+        ))  # fmt: skip
+        for offset in range(4):
+            store(step.tile, out + offset, row, functions[offset])
+
+
+@step_kernel
+def _evaluate(step: Step) -> None:
+    degree = len(step.outputs) - 1
+    if degree == 3:  # A constant degree unrolls the loop.
+        _evaluate_quad(step, 0, 3)
+    else:
+        for first in range(0, degree + 1, 4):
+            _evaluate_quad(step, first, degree)
+
+
+def add_pieces(
+    program: Program,
+    inputs: np.ndarray,
+    knots: np.ndarray,
+    pieces: np.ndarray,
+    period: float | None,
+) -> tuple[int, np.ndarray]:
+    """Add steps for the functions of each row's piece. Returns the interval's slot, and theirs.
+
+    `pieces[i, p, j]` multiplies uᵖ in function j. Piece 0 is before the first knot, and u counts
+    gaps from the knot at the start of the piece (from the first knot, in piece 0).
+    """
+    if period is not None:
+        wrapped = program.allocate(1)
+        program.add(_wrap, inputs, wrapped, [[knots[0], period]], cycles=3)
+        inputs = wrapped
+    found, gaps = program.allocate(3), np.diff(knots)
+    n_pieces, n_functions = len(pieces), pieces.shape[2]
+    evenness = abs(knots - knots[0] - gaps.mean() * np.arange(len(knots))).max() / gaps.mean()
+    if evenness < 1e-13 and n_functions > 1:  # Steps jump at a knot, so it must be the exact one.
+        program.add(_find_evenly, inputs, found, [[knots[0], 1 / gaps.mean(), len(gaps)]], cycles=2)
+    else:
+        table = [knots, 1 / np.append(gaps, gaps[-1])]
+        program.add(_find_by_search, inputs, found, table, cycles=3 * np.log2(n_pieces) + 4)
+    n_quads = -(-n_functions // 4)
+    padded = np.pad(pieces, ((0, 0), (0, 0), (0, 4 * n_quads - n_functions)))
+    by_quad = padded.reshape(n_pieces, n_functions, n_quads, 4).swapaxes(1, 2).reshape(n_pieces, -1)
+    values = program.allocate(4 * n_quads)[:n_functions]
+    program.add(_evaluate, found, values, by_quad, cycles=1.5 * n_quads * n_functions)
+    return int(found[2]), values
