@@ -3,7 +3,7 @@
 from .chunk import Chunk, Kind, Labels, Missing, Request, Schema
 from .labels import find_labels, natural_labels
 from .matching import find_columns, match_columns
-from .opening import open_source
+from .opening import is_dask, open_source
 from .paths import CSV
 from .screening import check_missing, screen, weights_are_positive
 from .source import Source
@@ -22,6 +22,7 @@ __all__ = [
     "check_missing",
     "find_columns",
     "find_labels",
+    "is_dask",
     "match_columns",
     "match_targets",
     "natural_labels",

@@ -49,6 +49,10 @@ def open_source(
     )
 
 
+def is_dask(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__")
+
+
 def _open_role(table: Table, value: Any, title: str) -> Role:
     if isinstance(value, str) and (not format_of(value) or value in (table.schema.names or ())):
         return role_in(table, value, title)

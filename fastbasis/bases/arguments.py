@@ -1,0 +1,128 @@
+"""Checks on the arguments of bases, so that a bad one fails where it is written."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from fastbasis.sources import Schema, to_seconds
+
+MAX_FUNCTIONS = 100_000
+"""The most functions in a basis."""
+MAX_FITTED = 20_000
+"""The most in a fit, which holds several M×M matrices: 3.2 GB each at this size."""
+
+Scale = float | np.ndarray
+"""A number, or one for each input."""
+
+
+class Duration(float):
+    """Seconds that were given as a timedelta."""
+
+    def __repr__(self) -> str:
+        days = self / 86400
+        return f"timedelta(days={days:.12g})" if days >= 1 else f"timedelta(seconds={self:.12g})"
+
+
+def is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool | np.timedelta64)
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    if not is_count(value):
+        raise TypeError(f"{name} must be an integer, not {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    return int(value)
+
+
+def choice(name: str, value: Any, allowed: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def numbers(name: str, value: Any, dimensions: Collection[int]) -> np.ndarray:
+    """A read-only copy, as finite floats. Dates and durations become seconds."""
+    try:
+        array = np.asarray(to_seconds(value)[0], order="C")
+    except (TypeError, ValueError) as error:
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(
+            f"{name}: {error}"
+        ) from None
+    if array.ndim not in dimensions or array.size == 0:
+        shapes = " or ".join(f"a {ndim}-D array" if ndim else "a number" for ndim in dimensions)
+        found = f"an array of shape {array.shape}" if array.ndim else repr(value)
+        raise ValueError(f"{name} must be {shapes} that is not empty, not {found}.")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, but holds NaN or infinity.")
+    array.setflags(write=False)
+    return array
+
+
+def per_input(name: str, value: Any) -> Scale:
+    array = numbers(name, value, (0, 1))
+    return array.item() if array.size == 1 else array
+
+
+def positive(name: str, value: Any) -> Scale:
+    scale = per_input(name, value)
+    if np.min(scale) < 1e-150:
+        raise ValueError(f"{name} must be positive (1e-150 at least), not {value!r}.")
+    return scale
+
+
+def bounds(value: Any) -> tuple[Scale, Scale]:
+    if isinstance(value, str) or not hasattr(value, "__len__") or len(value) != 2:
+        raise ValueError(
+            f"bounds must be (low, high), each a number or one per input, not {value!r}."
+        )
+    low, high = (per_input("bounds", end) for end in value)
+    if (np.ndim(low) and np.ndim(high) and np.size(low) != np.size(high)) or np.any(low >= high):
+        raise ValueError(f"bounds must have low < high for each input, not {value!r}.")
+    return low, high
+
+
+def period(value: Any) -> float:
+    if isinstance(value, Duration):
+        return value
+    seconds = float(positive("period", numbers("period", value, (0,))))
+    kind = to_seconds(value)[1]
+    if kind == "time":
+        raise TypeError(f"period must be a number or a timedelta, not the date {value!r}.")
+    return Duration(seconds) if kind == "duration" else seconds
+
+
+def check_period(value: float | None, schema: Schema) -> None:
+    for position, kind in enumerate(schema.kinds):
+        if kind in ("time", "duration") and value is not None and not isinstance(value, Duration):
+            raise ValueError(
+                f"The period {value:g} has no unit, but {schema.describe(position)} holds dates or "
+                f"durations. Give a timedelta, such as timedelta(days={value:g})."
+            )
+
+
+def inputs_implied_by(**scales: Any) -> int | None:
+    """The number of inputs that arguments with one entry an input agree on, if there are any."""
+    sizes = {name: np.shape(scale)[-1] for name, scale in scales.items() if np.ndim(scale)}
+    if len(set(sizes.values())) > 1:
+        listed = " and ".join(f"{size} for {name}" for name, size in sizes.items())
+        raise ValueError(f"The arguments disagree on the number of inputs: {listed}.")
+    return next(iter(sizes.values()), None)
+
+
+def check_size(what: object, size: int, limit: int = MAX_FUNCTIONS) -> None:
+    if size > limit:
+        raise ValueError(
+            f"{what} has {size:,} functions, and the limit is {limit:,}. Use a lower degree, "
+            f"max_interaction, fewer knots or a count of centres, or fewer inputs with .on(...)."
+        )

@@ -1,0 +1,157 @@
+"""Terms regrouped into blocks: polynomials times the same other factors, the *carriers*.
+
+Shifting an input mixes each polynomial with all those of lower degree, so a block holds them all,
+once. It spans its terms, and may span more.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbasis.bases.recurrences import recurrence
+from fastbasis.bases.terms import Factor, Term
+from fastbasis.kernels.arithmetic import Recurrence
+from fastbasis.kernels.monomials import Monomial, Monomials, as_monomials
+
+INTERCEPT = -1
+"""The place of the intercept, among those of the user's functions."""
+
+
+class Member(NamedTuple):
+    """A term's polynomials, over the inputs of its block."""
+
+    exponents: np.ndarray
+    rule: Recurrence
+    places: np.ndarray  # For each polynomial and each carried function.
+
+
+@dataclass(frozen=True)
+class Block:
+    """Every product of one of `monomials` and one function from each carrier, the last fastest."""
+
+    offset: int
+    columns: tuple[int, ...]  # The polynomials' inputs.
+    monomials: Monomials  # By rising degree, from the constant on.
+    numbers: dict[Monomial, int]  # The same by column, with the index of each.
+    carriers: tuple[Factor, ...]
+    members: list[Member]
+
+    @property
+    def n_carried(self) -> int:
+        return math.prod(carrier.functions.size for carrier in self.carriers)
+
+    @property
+    def size(self) -> int:
+        return len(self.monomials) * self.n_carried
+
+    @property
+    def support(self) -> int:
+        """How many of its functions may be non-zero at a row."""
+        return len(self.monomials) * math.prod(
+            carrier.functions.support for carrier in self.carriers
+        )
+
+    @property
+    def degree(self) -> int:
+        return int(self.monomials.exponents[-1].sum())
+
+    def indices(self) -> np.ndarray:
+        """Its working columns, with an axis for the polynomials and one for each carrier."""
+        shape = [len(self.monomials), *(carrier.functions.size for carrier in self.carriers)]
+        return np.arange(self.offset, self.offset + self.size).reshape(shape)
+
+
+class _Split(NamedTuple):
+    """A term as polynomials times carriers."""
+
+    columns: list[int]
+    exponents: np.ndarray
+    rules: dict[int, Recurrence]  # For the columns that are not in plain powers.
+    closure: set[Monomial]
+    carriers: tuple[Factor, ...]
+    places: np.ndarray
+
+
+def _closure(monomials: Iterable[Monomial], limit: int) -> set[Monomial] | None:
+    """Those monomials and all below them, or None if there are more than `limit`."""
+    found = {(), *monomials}
+    pending = list(found)
+    while pending and len(found) <= limit:
+        monomial = pending.pop()
+        for index, (column, power) in enumerate(monomial):
+            lower = monomial[:index] + ((column, power - 1),) * (power > 1) + monomial[index + 1 :]
+            if lower not in found:
+                found.add(lower)
+                pending.append(lower)
+    return None if pending else found
+
+
+def _split(term: Term, *, shift: bool = True) -> _Split:
+    polynomials: dict[int, np.ndarray] = {}
+    rules: dict[int, Recurrence] = {}
+    used: set[int] = set()
+    for axis, factor in enumerate(term.factors):
+        form = factor.functions.as_polynomial() if shift else None
+        # Only powers multiply within their family, so other overlapping factors are carriers.
+        if form and set(factor.columns).isdisjoint(rules if form.rule is None else used):
+            polynomials[axis] = form.exponents
+            used.update(factor.columns)
+            if form.rule is not None:
+                rules |= {
+                    column: form.rule.of(index) for index, column in enumerate(factor.columns)
+                }
+    columns = sorted(used)
+    exponents = np.zeros((1, len(columns)), np.int16)
+    for axis, own in polynomials.items():
+        spread = np.zeros((len(own), len(columns)), np.int16)
+        spread[:, np.searchsorted(columns, term.factors[axis].columns)] = own
+        exponents = (exponents[:, None] + spread).reshape(len(exponents) * len(own), len(columns))
+    closure = _closure(as_monomials(exponents, columns), 4 * len(exponents) + 256)
+    if closure is None:
+        return _split(term, shift=False)
+    others = [axis for axis in range(len(term.factors)) if axis not in polynomials]
+    others.sort(key=lambda axis: term.factors[axis].columns)
+    places = term.places.transpose([*polynomials, *others]).reshape(len(exponents), -1)
+    return _Split(
+        columns, exponents, rules, closure, tuple(term.factors[axis] for axis in others), places
+    )
+
+
+def _block(offset: int, splits: Sequence[_Split]) -> Block:
+    closure = set().union(*(split.closure for split in splits))
+    ordered = sorted(closure, key=lambda m: (sum(p for _, p in m), [(c, -p) for c, p in m]))
+    columns = sorted({column for split in splits for column in split.columns})
+    index = {column: position for position, column in enumerate(columns)}
+    exponents = np.zeros((len(ordered), len(columns)), np.int16)
+    for row, monomial in enumerate(ordered):
+        for column, power in monomial:
+            exponents[row, index[column]] = power
+    members = []
+    for split in splits:
+        own = np.zeros((len(split.exponents), len(columns)), np.int16)
+        own[:, [index[column] for column in split.columns]] = split.exponents
+        rule = recurrence("power", len(columns), own.max(initial=0))
+        for column, (shift, lead, back) in split.rules.items():
+            at, top = index[column], len(lead)
+            rule.shift[at], rule.lead[at, :top], rule.back[at, :top] = shift, lead, back
+        members.append(Member(own, rule, split.places))
+    numbers = {monomial: number for number, monomial in enumerate(ordered)}
+    return Block(offset, tuple(columns), Monomials(exponents), numbers, splits[0].carriers, members)
+
+
+def blocks_of(terms: Sequence[Term]) -> list[Block]:
+    """The blocks that span the terms and an intercept. The first has no carriers."""
+    groups: dict[tuple[Factor, ...], list[_Split]] = {(): [_split(Term((), np.array(INTERCEPT)))]}
+    for term in terms:
+        if term.places.size:
+            split = _split(term)
+            groups.setdefault(split.carriers, []).append(split)
+    blocks: list[Block] = []
+    for splits in groups.values():
+        blocks.append(_block(blocks[-1].offset + blocks[-1].size if blocks else 0, splits))
+    return blocks

@@ -1,0 +1,137 @@
+"""`Categorical`: one indicator a level."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from fastbasis.bases import arguments
+from fastbasis.bases.contract import Boxes, LocalFunctions
+from fastbasis.bases.family import Family
+from fastbasis.bases.summary import Facts, Needs
+from fastbasis.kernels.program import ONE, Program, Step, step_kernel
+from fastbasis.kernels.sparse import NO_COLUMN, Stencil
+from fastbasis.kernels.target import WIDTH
+from fastbasis.kernels.vector import load, store, where_less
+from fastbasis.sources import Labels, find_labels, to_seconds
+
+Levels = tuple[Any, ...]
+
+
+@step_kernel
+def _indicate(step: Step) -> None:
+    tile, unseen = step.tile, step.table[0, 0]
+    for row in range(0, step.n_rows, WIDTH):
+        code = load(tile, step.inputs[0], row)
+        store(tile, step.outputs[0], row, where_less(code, unseen, code, unseen))  # NaN too.
+        store(tile, step.outputs[1], row, load(tile, ONE, row))
+
+
+def _sorted_levels(labels: Iterable[Any]) -> Levels:
+    plain = [
+        label if isinstance(label, str | Real) else to_seconds(label)[0].item() for label in labels
+    ]
+    levels = [label.item() if isinstance(label, np.generic) else label for label in plain]
+    if len({isinstance(level, str) for level in levels}) > 1:
+        raise ValueError("The levels mix text and numbers. Convert the column to one type.")
+    if not levels or len(set(levels)) < len(levels) or any(level != level for level in levels):
+        raise ValueError("levels must list one or more labels, each once, and no missing value.")
+    return tuple(sorted(levels))
+
+
+class Categorical(Family, LocalFunctions):
+    """An indicator for each level, in sorted order, for each input.
+
+    Args:
+        levels: The labels, or a list of them for each input. None takes those in the data.
+        drop_first: Leave out the first level, so that the others are contrasts with it.
+        unseen: At a label that is not a level, "raise" an error or "ignore" it and give zeros.
+
+    >>> Categorical(["b", "a"])(["a", "b"])
+    array([[1., 0.],
+           [0., 1.]])
+    """
+
+    additive = True
+    reads = "labels"
+    levels: Levels | None
+    drop_first: bool
+    unseen: str
+
+    def __init__(
+        self, levels: Any = None, *, drop_first: bool = False, unseen: str = "raise"
+    ) -> None:
+        if levels is not None:
+            if isinstance(levels, str) or not np.iterable(levels):
+                raise TypeError(f"levels must be a list of labels, not {levels!r}.")
+            levels = list(levels)
+            nested = bool(levels) and all(
+                np.iterable(item) and not isinstance(item, str) for item in levels
+            )
+            lists = tuple(map(_sorted_levels, levels if nested else [levels]))
+            levels = lists if len(lists) > 1 else lists[0]
+        self._define(
+            levels=levels,
+            drop_first=arguments.flag("drop_first", drop_first),
+            unseen=arguments.choice("unseen", unseen, ["raise", "ignore"]),
+        )
+        vars(self)["sums_to_one"] = not drop_first
+
+    def _levels_of(self, index: int) -> Levels:
+        assert self.levels is not None
+        return self.levels[index] if self.implied_inputs() else self.levels
+
+    def implied_inputs(self) -> int | None:
+        return len(self.levels) if self.levels and isinstance(self.levels[0], tuple) else None
+
+    def count(self, n_inputs: int) -> int | None:
+        if self.levels is None:
+            return None
+        return sum(len(self._levels_of(index)) - self.drop_first for index in range(n_inputs))
+
+    def needs(self) -> Needs:
+        return Needs(levels=self.levels is None)
+
+    def learn(self, facts: Facts) -> Self:
+        return self.replace(levels=facts.levels)
+
+    def for_input(self, index: int) -> Self:
+        return self.replace(levels=self._levels_of(index))
+
+    @functools.cached_property
+    def _level_array(self) -> np.ndarray:
+        levels = self._levels_of(0)
+        return np.array(levels, object if isinstance(levels[0], str) else None)
+
+    def encode(self, data: Labels | np.ndarray, title: str) -> np.ndarray:
+        assert isinstance(data, Labels)
+        known, unseen = find_labels(self._level_array, data.values), len(self._level_array)
+        codes = np.append(np.where(known < 0, unseen, known), np.nan).take(data.codes)
+        if self.unseen == "raise" and (known < 0).any() and (strangers := codes == unseen).any():
+            label = data.values.item(data.codes[strangers.argmax()])
+            raise ValueError(
+                f"The label {label!r} in {title} is not among the levels of {self!r}. List it in "
+                f'levels, or pass unseen="ignore" to give it zeros.'
+            )
+        return codes[:, None]
+
+    @property
+    def support(self) -> int:
+        return 1
+
+    def stencil(self, program: Program, inputs: np.ndarray, wrt: int | None = None) -> Stencil:
+        slots, n_levels = program.allocate(2), len(self._levels_of(0))
+        program.add(_indicate, inputs, slots, [[n_levels]], cycles=1)
+        columns = np.append(np.arange(n_levels) - self.drop_first, NO_COLUMN)
+        return Stencil(int(slots[0]), slots[1:], np.zeros(1, np.intp), columns)
+
+    def labels(self, inputs: Sequence[str]) -> list[str]:
+        return [f"{inputs[0]}={level}" for level in self._levels_of(0)[self.drop_first :]]
+
+    def near(self, boxes: Boxes) -> np.ndarray:
+        codes = np.arange(self.size) + self.drop_first
+        return (boxes.low <= codes) & (codes <= boxes.high)

@@ -1,0 +1,76 @@
+"""The mathematics of B-splines on one input: their polynomial pieces and their roughness."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+
+class KnotVector:
+    """Knots, extended by `degree` more at each end: evenly, or around the period."""
+
+    def __init__(self, knots: np.ndarray, degree: int, period: float | None) -> None:
+        self.knots, self.degree, self.period = knots, degree, period
+        gaps = np.diff(knots)
+        # Gaps and not positions, which would lose digits far from the origin.
+        self._gaps = np.pad(gaps, degree, mode="edge" if period is None else "wrap")
+        self.columns = np.arange(len(gaps) + degree)
+        """The function that each B-spline adds to. Periodic ones wrap around."""
+        if period is not None:
+            self.columns %= len(gaps)
+
+    @functools.cached_property
+    def _coefficients(self) -> np.ndarray:
+        """`[i, p, j]` multiplies uᵖ in B-spline i + j, where u runs from 0 to 1 over interval i."""
+        degree = self.degree
+        around = np.lib.stride_tricks.sliding_window_view(self._gaps, 2 * degree + 1)
+        around = around / around[:, degree, None]
+        behind = np.cumsum(around[:, :degree][:, ::-1], axis=1)
+        behind = np.pad(behind, ((0, 0), (1, 0)))[:, None]  # From u = 0 back to each earlier knot.
+        ahead = np.cumsum(around[:, degree:], axis=1)[:, None]  # From u = 0 on to each later one.
+        values = np.zeros((len(around), degree + 1, degree + 1))
+        values[:, 0, 0] = 1.0
+        for order in range(1, degree + 1):  # Cox and de Boor's recursion, on polynomials.
+            back, front = behind[..., :order][..., ::-1], ahead[..., :order]
+            share = values[..., :order] / (back + front)
+            times_u = np.roll(share, 1, axis=1)
+            values[..., :order] = front * share - times_u
+            values[..., 1 : order + 1] += back * share + times_u
+        return values
+
+    def pieces(self, derivative: bool) -> np.ndarray:
+        """The coefficients for each interval, after and before those of a straight extension."""
+        inner = self._coefficients
+        before, after = np.zeros((2, 1, *inner.shape[1:]))
+        before[0, :2] = inner[0, :2]
+        after[0, 0] = inner[-1].sum(axis=0)
+        if self.degree:
+            after[0, 1] = np.arange(self.degree + 1) @ inner[-1]
+            after[0, : 1 + (self.degree > 1), 0] = 0.0  # It ends here: leave no rounding.
+        pieces = np.concatenate([before, inner, after])
+        if not derivative:
+            return pieces
+        gaps = np.pad(np.diff(self.knots), 1, mode="edge")[:, None, None]
+        return np.roll(pieces * np.arange(self.degree + 1)[:, None], -1, axis=1) / gaps
+
+    def bends(self) -> np.ndarray:
+        """E, with ‖E·coef‖² close to ∫f″² in units of the mean gap between knots.
+
+        These are second divided differences at the Greville points, so only straight lines go
+        free, and on even knots this is the penalty of P-splines.
+        """
+        size, degree = self.columns.max() + 1, self.degree
+        gaps = self._gaps / np.diff(self.knots).mean()
+        if size < 3 and self.period is None:
+            return np.empty((0, size))
+        if degree:
+            steps = np.convolve(gaps[1:], np.ones(degree) / degree, "valid")
+        else:
+            steps = (gaps + np.roll(gaps, -1)) / 2
+        steps = steps[: size - 1] if self.period is None else np.append(steps[:size], steps[0])
+        left, right = steps[:-1], steps[1:]
+        rows, root = np.arange(len(left)), np.zeros((len(left), size))
+        for offset, entries in enumerate([1 / left, -1 / left - 1 / right, 1 / right]):
+            root[rows, (rows + offset) % size] += entries * np.sqrt(2 / (left + right))
+        return root[root.any(axis=1)]

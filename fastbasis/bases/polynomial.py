@@ -1,0 +1,230 @@
+"""`Constant`, `Linear` and `Polynomial`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from fastbasis.bases import arguments
+from fastbasis.bases.contract import PolynomialForm
+from fastbasis.bases.family import Family
+from fastbasis.bases.recurrences import FAMILIES, recurrence
+from fastbasis.bases.scope import Scope
+from fastbasis.bases.summary import Facts, Needs
+from fastbasis.kernels.arithmetic import Recurrence
+from fastbasis.kernels.indices import count_indices, list_indices
+from fastbasis.kernels.monomials import Monomials, as_monomials
+from fastbasis.kernels.program import Program
+
+MAX_DEGREE = 1000
+_MAX_EXPONENTS = 400_000_000  # Entries in an array of multi-indices.
+
+
+def _truncation(degree: Any, max_interaction: Any, q: Any) -> tuple[int, int | None, float]:
+    degree = arguments.count("degree", degree, least=0)
+    if degree > MAX_DEGREE:
+        raise ValueError(f"degree must be at most {MAX_DEGREE}, not {degree}. Try a Spline.")
+    if not isinstance(q, Real) or not 0 < float(q) <= 1:
+        raise ValueError(f"q must be a number above 0 and at most 1, not {q!r}.")
+    most = None if max_interaction is None else arguments.count("max_interaction", max_interaction)
+    return degree, most, float(q)
+
+
+def multi_indices(
+    n_inputs: int, degree: int, *, max_interaction: int | None = None, q: float = 1.0
+) -> np.ndarray:
+    """The (M, D) exponents of `Polynomial`: every multi-index of total degree 1 to `degree`.
+
+    >>> multi_indices(2, 2).tolist()
+    [[1, 0], [0, 1], [2, 0], [1, 1], [0, 2]]
+    """
+    n_inputs, limits = (
+        arguments.count("n_inputs", n_inputs),
+        _truncation(degree, max_interaction, q),
+    )
+    what = f"A polynomial of degree {degree} in {n_inputs:,} inputs"
+    arguments.check_size(what, count_indices(n_inputs, *limits), _MAX_EXPONENTS // n_inputs)
+    return list_indices(n_inputs, *limits)
+
+
+@functools.lru_cache(maxsize=16)
+def _shared_monomials(
+    n_inputs: int, degree: int, max_interaction: int | None, q: float
+) -> Monomials:
+    exponents = multi_indices(n_inputs, degree, max_interaction=max_interaction, q=q)
+    exponents.setflags(write=False)
+    return Monomials(exponents)
+
+
+class _Polynomials(Family):
+    """Functions that are defined by their multi-indices and a recurrence."""
+
+    _symbol = ""  # Of the polynomials of one input. None for powers.
+
+    def _monomials(self) -> Monomials:
+        return _shared_monomials(self.n_inputs, 1, None, 1.0)
+
+    def _rule(self) -> Recurrence | None:
+        return None
+
+    @property
+    def exponents(self) -> np.ndarray:
+        """The multi-index of each function, a row each."""
+        self.n_functions  # noqa: B018 (It says so if the number of inputs is unknown.)
+        return self._monomials().exponents
+
+    def as_polynomial(self) -> PolynomialForm:
+        return PolynomialForm(self.exponents, self._rule())
+
+    def fill(
+        self, program: Program, inputs: np.ndarray, outputs: np.ndarray, wrt: int | None = None
+    ) -> None:
+        rule = self._rule() or recurrence("power", len(inputs), self.exponents.max(initial=0))
+        self._monomials().fill(program, inputs, outputs, rule, wrt)
+
+    def labels(self, inputs: Sequence[str]) -> list[str]:
+        def label(name: str, power: int) -> str:
+            if self._symbol:
+                return f"{self._symbol}{power}({name})"
+            return name if power == 1 else f"{name}^{power}"
+
+        return [
+            " ".join(label(inputs[axis], power) for axis, power in monomial) or "1"
+            for monomial in as_monomials(self.exponents)
+        ]
+
+
+class Constant(_Polynomials):
+    """The function 1. A model has an intercept already: this is for products and for penalties."""
+
+    def __init__(self) -> None:
+        self._define()
+
+    def count(self, n_inputs: int) -> int:
+        return 1
+
+    def _monomials(self) -> Monomials:
+        return Monomials(np.zeros((1, 0), np.intp))
+
+    def _mentioned(self) -> Iterator[int | str]:
+        return iter(())
+
+    def _inputs_in(self, scope: Scope) -> Scope:
+        return scope._replace(columns=())
+
+
+class Linear(_Polynomials):
+    """Each input itself."""
+
+    is_linear = True
+
+    def __init__(self) -> None:
+        self._define()
+
+    def count(self, n_inputs: int) -> int:
+        return n_inputs
+
+
+class Polynomial(_Polynomials):
+    """∏ pₖ(xᵢ) for every multi-index of total degree 1 to `degree`, in scikit-learn's order.
+
+    Args:
+        family: "power" (xᵏ), "chebyshev" or "legendre" (on `bounds`), or "hermite" (probabilists').
+        bounds: (low, high), each a number or one per input. None takes the range of the data.
+        max_interaction: The most inputs in one function.
+        q: Below 1, keep only multi-indices whose q-norm is at most `degree`.
+        orthonormal: Scale to unit variance under the family's weight, as a probability density.
+        exponents: Exactly these multi-indices, one a row, instead of a degree.
+
+    >>> Polynomial(2)([[2, 3]])
+    array([[2., 3., 4., 6., 9.]])
+    """
+
+    degree: int | None
+    family: str
+    bounds: tuple[arguments.Scale, arguments.Scale] | None
+    max_interaction: int | None
+    q: float
+    orthonormal: bool
+
+    def __init__(
+        self,
+        degree: int | None = None,
+        *,
+        family: str = "power",
+        bounds: Any = None,
+        max_interaction: int | None = None,
+        q: float = 1.0,
+        orthonormal: bool = False,
+        exponents: Any = None,
+    ) -> None:
+        if exponents is not None:
+            if (degree, max_interaction, q) != (None, None, 1.0):
+                raise ValueError(
+                    "exponents lists the functions: leave out degree, max_interaction and q."
+                )
+            exponents = _checked_exponents(exponents)
+        elif degree is None:
+            raise TypeError("Polynomial needs a degree, or exponents.")
+        else:
+            degree, max_interaction, q = _truncation(degree, max_interaction, q)
+        kind = FAMILIES[arguments.choice("family", family, FAMILIES)]
+        if bounds is not None and not kind.bounded:
+            raise ValueError(
+                f'bounds is for the families "chebyshev" and "legendre", not {family!r}.'
+            )
+        if arguments.flag("orthonormal", orthonormal) and family == "power":
+            raise ValueError('Powers cannot be orthonormal. Try family="legendre".')
+        self._define(
+            degree=degree,
+            family=family,
+            bounds=None if bounds is None else arguments.bounds(bounds),
+            max_interaction=max_interaction,
+            q=q,
+            orthonormal=bool(orthonormal),
+            exponents=exponents,
+        )
+        vars(self)["_symbol"] = kind.symbol
+        self.implied_inputs()
+
+    def implied_inputs(self) -> int | None:
+        low, high = self.bounds or (0.0, 0.0)
+        return arguments.inputs_implied_by(exponents=self.arguments["exponents"], bounds=low + high)
+
+    def count(self, n_inputs: int) -> int:
+        if self.degree is None:
+            return len(self.arguments["exponents"])
+        return count_indices(n_inputs, self.degree, self.max_interaction, self.q)
+
+    def needs(self) -> Needs:
+        return Needs(ranges=FAMILIES[self.family].bounded and self.bounds is None)
+
+    def learn(self, facts: Facts) -> Self:
+        return self.replace(bounds=facts.bounds())
+
+    def _monomials(self) -> Monomials:
+        if self.degree is None:
+            return Monomials(self.arguments["exponents"])
+        return _shared_monomials(self.n_inputs, self.degree, self.max_interaction, self.q)
+
+    def _rule(self) -> Recurrence | None:
+        if self.family == "power":
+            return None
+        low, high = self.bounds or (-1.0, 1.0)
+        top = self.exponents.max(initial=0)
+        return recurrence(
+            self.family, self.n_inputs, top, (low + high) / 2, (high - low) / 2, self.orthonormal
+        )
+
+
+def _checked_exponents(exponents: Any) -> np.ndarray:
+    values = arguments.numbers("exponents", exponents, (1, 2))
+    if (values != values.round()).any() or values.min() < 0 or values.max() > MAX_DEGREE:
+        raise ValueError(f"exponents must be integers from 0 to {MAX_DEGREE}.")
+    integers = values.astype(np.intp).reshape(len(values), -1)
+    integers.setflags(write=False)
+    return integers

@@ -1,0 +1,155 @@
+"""What `resolve` learns from the data: ranges, levels and a sample, in one mergeable pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbasis.kernels.scans import ranges
+from fastbasis.sources import (
+    Chunk,
+    Missing,
+    Request,
+    Schema,
+    natural_labels,
+    screen,
+    weights_are_positive,
+)
+
+
+class Needs(NamedTuple):
+    """What a family must know of its columns. A sample of about `sample` rows implies ranges."""
+
+    ranges: bool = False
+    levels: bool = False
+    sample: int = 0
+
+
+def _sampled_rows(start: int, stop: int, level: int) -> np.ndarray:
+    """The rows in a range that are sampled at a level: one from each run of 2^level.
+
+    Each level keeps half of the level below, so the sample can thin out as rows arrive, and ends
+    the same for any chunking.
+    """
+    rows = np.arange(start >> level, ((stop - 1) >> level) + 1, dtype=np.uint64)
+    for depth in range(level, 0, -1):
+        mixed = (rows * np.uint64(64) + np.uint64(depth)) * np.uint64(0x9E3779B97F4A7C15)
+        mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+        rows = np.uint64(2) * rows + (mixed >> np.uint64(63))
+    rows = rows.astype(np.intp)
+    return rows[(rows >= start) & (rows < stop)]
+
+
+def _level(n_rows: int, size: int) -> int:
+    return ((n_rows - 1) // size).bit_length()
+
+
+@dataclass
+class Summary:
+    """Facts about the usable rows of the requested columns. Dictionaries are by column position.
+
+    To summarise a source in parts, start each at the count of usable rows before it (`end`), and
+    merge them in order.
+    """
+
+    request: Request
+    sample_size: int
+    end: int = 0
+    low: dict[int, float] = field(default_factory=dict)
+    high: dict[int, float] = field(default_factory=dict)
+    levels: dict[int, set[object]] = field(default_factory=dict)
+    _sampled: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)  # Numbers, rows.
+
+    def read(self, chunks: Iterable[Chunk], missing: Missing) -> Summary:
+        """Take in chunks of the requested columns."""
+        for chunk in chunks:
+            for piece, low, high in _usable_pieces(chunk, missing):
+                self.merge(self._summarise(piece, low, high))
+        return self
+
+    def _summarise(self, piece: Chunk, low: np.ndarray, high: np.ndarray) -> Summary:
+        part = Summary(self.request, self.sample_size, self.end + piece.n_rows)
+        part.low = dict(zip(self.request.numbers, low.tolist(), strict=False))
+        part.high = dict(zip(self.request.numbers, high.tolist(), strict=False))
+        for position, labels in zip(self.request.labels, piece.labels, strict=True):
+            used = np.zeros(len(labels.values), bool)
+            used[labels.codes] = True
+            part.levels[position] = set(labels.values[used].tolist())
+        if self.sample_size and piece.numbers:
+            numbers = _sampled_rows(self.end, part.end, _level(part.end, self.sample_size))
+            rows = np.hstack([block[numbers - self.end] for block in piece.numbers], dtype=float)
+            part._sampled.append((numbers, rows))
+        return part
+
+    def merge(self, later: Summary) -> Summary:
+        """Take in the summary of the rows that follow."""
+        before, self.end = self.end, later.end
+        for position, low in later.low.items():
+            self.low[position] = min(low, self.low.get(position, low))
+            self.high[position] = max(later.high[position], self.high.get(position, low))
+        for position, levels in later.levels.items():
+            self.levels.setdefault(position, set()).update(levels)
+        self._sampled += later._sampled
+        if self._sampled and _level(before, self.sample_size) != _level(self.end, self.sample_size):
+            self._sampled = [self._thinned(self.sample_size)]
+        return self
+
+    def _thinned(self, size: int) -> tuple[np.ndarray, np.ndarray]:
+        numbers, rows = map(np.concatenate, zip(*self._sampled, strict=True))
+        kept = np.isin(numbers, _sampled_rows(0, self.end, _level(self.end, size)))
+        return numbers[kept], rows[kept]
+
+    def of(self, schema: Schema, columns: Sequence[int], needs: Needs) -> Facts:
+        """What one family asked for."""
+        low, high = (
+            np.array([ends.get(c, np.nan) for c in columns]) for ends in (self.low, self.high)
+        )
+        sample = np.empty((0, len(columns)))
+        if needs.sample and self._sampled:
+            sample = self._thinned(needs.sample)[1][
+                :, [self.request.numbers.index(c) for c in columns]
+            ]
+        levels = [list(self.levels.get(column, ())) for column in columns]
+        for index, column in enumerate(columns):  # A CSV file gives even numeric labels as text.
+            if schema.kinds[column] == "number" and all(isinstance(v, str) for v in levels[index]):
+                levels[index] = natural_labels(np.array(levels[index], object)).tolist()
+        return Facts(self.end, low, high, levels, sample)
+
+
+class Facts(NamedTuple):
+    """A summary as one family sees it: an entry or a column for each of its inputs."""
+
+    n_rows: int
+    low: np.ndarray
+    high: np.ndarray
+    levels: list[list[object]]
+    sample: np.ndarray  # All the rows, in order, if there are no more than were asked for.
+
+    def varies(self) -> np.ndarray:
+        """Which inputs differ by more than rounding."""
+        return self.high - self.low > 1e-15 * np.maximum(abs(self.low), abs(self.high))
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ranges, widened where an input is constant."""
+        pad = np.where(self.varies(), 0.0, np.maximum(0.5, 1e-6 * abs(self.low)))
+        return self.low - pad, self.high + pad
+
+
+def _usable_pieces(
+    chunk: Chunk, missing: Missing
+) -> Iterator[tuple[Chunk, np.ndarray, np.ndarray]]:
+    """The usable rows, with their ranges. Finding the ranges also shows if a value is missing."""
+
+    def measured(piece: Chunk) -> tuple[Chunk, np.ndarray, np.ndarray]:
+        blocks = piece.numbers + piece.targets
+        return (piece, *ranges(blocks)) if blocks else (piece, np.empty(0), np.empty(0))
+
+    if weights_are_positive(chunk) and all(labels.codes.min() >= 0 for labels in chunk.labels):
+        whole = measured(chunk)
+        if np.isfinite(whole[1:]).all():
+            yield whole
+            return
+    yield from (measured(piece) for piece, _ in screen(chunk, missing) if piece.n_rows)

@@ -1,0 +1,115 @@
+"""A basis, flattened: a list of terms, each a product of functions of some columns."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbasis.bases.contract import Functions, LocalFunctions
+from fastbasis.kernels.program import Program
+from fastbasis.kernels.sparse import Stencil, expand, outer
+from fastbasis.sources import Schema
+
+
+class Factor(NamedTuple):
+    """Functions, and the positions of their inputs in a schema."""
+
+    functions: Functions
+    columns: tuple[int, ...]
+
+    def input_names(self, schema: Schema) -> list[str]:
+        return [schema.names[column] if schema.names else f"x{column}" for column in self.columns]
+
+    def label(self, schema: Schema) -> str:
+        names = self.input_names(schema)
+        shown = names if len(names) <= 8 else [names[0], "...", names[-1]]
+        return f"{type(self.functions).__name__}({', '.join(shown)})"
+
+
+class Term(NamedTuple):
+    """`places[i, j, ...]` is where the product of functions i, j, ... stands in the basis."""
+
+    factors: tuple[Factor, ...]
+    places: np.ndarray
+
+    def names(self, schema: Schema) -> list[str]:
+        """In the order of `places.ravel()`."""
+        labels = (factor.functions.labels(factor.input_names(schema)) for factor in self.factors)
+        return functools.reduce(
+            lambda slow, fast: [f"{a} * {b}" for a in slow for b in fast], labels
+        )
+
+
+def term_labels(terms: Sequence[Term], schema: Schema) -> list[str]:
+    """A distinct name for each term, such as "Spline(lon) * Spline(lat)"."""
+    labels: list[str] = []
+    seen: dict[str, int] = {}
+    for term in terms:
+        label = " * ".join(factor.label(schema) for factor in term.factors)
+        seen[label] = seen.get(label, 0) + 1
+        labels.append(label if seen[label] == 1 else f"{label} #{seen[label]}")
+    return labels
+
+
+def split_linear(terms: Sequence[Term]) -> list[Term]:
+    """The same terms, with `Linear` as one for each input."""
+    split = []
+    for term in terms:
+        (functions, columns), *others = term.factors
+        if functions.is_linear and not others:
+            split += [
+                Term((Factor(functions, (c,)),), term.places[i : i + 1])
+                for i, c in enumerate(columns)
+            ]
+        else:
+            split.append(term)
+    return split
+
+
+class Wired(NamedTuple):
+    """Functions, the slots that they read, and the input to differentiate by, if any."""
+
+    functions: Functions
+    inputs: np.ndarray
+    wrt: int | None = None
+
+    def stencil(self, program: Program) -> Stencil:
+        key = (self.functions, self.inputs.tobytes(), self.wrt)
+        return program.once(key, lambda: self.functions.stencil(program, self.inputs, self.wrt))
+
+
+def is_sparse(factors: Sequence[Factor | Wired]) -> bool:
+    return any(isinstance(factor.functions, LocalFunctions) for factor in factors)
+
+
+def product_stencil(
+    program: Program, factors: Sequence[Wired], out: np.ndarray | None = None
+) -> Stencil:
+    """Add steps for the non-zeros of a product. Its functions are numbered with the last fastest."""
+    sizes = [factor.functions.size for factor in factors]
+    stencils = [
+        factor.stencil(program).renumbered(np.arange(sizes[index]) * math.prod(sizes[index + 1 :]))
+        for index, factor in enumerate(factors)
+    ]
+    if is_sparse(factors):  # The widest goes fastest, for long runs of neighbouring values.
+        stencils.sort(key=lambda stencil: len(stencil.values))
+    product = stencils[0]
+    for stencil in stencils[1:]:
+        given = out is not None and stencil is stencils[-1]
+        slots = out if given else program.allocate(len(product.values) * len(stencil.values))
+        product = outer(program, product, stencil, np.asarray(slots))
+    return product
+
+
+def fill_product(program: Program, factors: Sequence[Wired], outputs: np.ndarray) -> None:
+    """Add steps that put each function of a product in its output slot."""
+    if len(factors) == 1:
+        factors[0].functions.fill(program, factors[0].inputs, outputs, factors[0].wrt)
+    elif is_sparse(factors):
+        expand(program, product_stencil(program, factors), outputs)
+    else:
+        product_stencil(program, factors, outputs)

@@ -1,0 +1,85 @@
+"""Immutable objects that are defined by the arguments of their constructor."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+
+class Value:
+    """Compares, hashes and prints by its arguments."""
+
+    arguments: dict[str, Any]
+    """What to pass to the constructor for an equal object."""
+
+    def _define(self, **arguments: Any) -> None:
+        vars(self).update(arguments, arguments=arguments)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(
+            f"A {type(self).__name__} cannot be changed. Use .replace({name}=...) for a new one."
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Everything but what is cached."""
+        cached = functools.cached_property
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached)
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for value in self.arguments.values():
+            if isinstance(value, np.ndarray):
+                value.setflags(write=False)
+
+    @functools.cached_property
+    def _key(self) -> Hashable:
+        return self._content()
+
+    def _content(self) -> Hashable:
+        return type(self), _hashable(tuple(self.arguments.values()))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Value) and self._key == other._key)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        shown: list[str] = []
+        for position, (name, parameter) in enumerate(
+            inspect.signature(type(self)).parameters.items()
+        ):
+            value = self.arguments[name]
+            if isinstance(value, np.ndarray) or value != parameter.default:
+                bare = position == 0 or parameter.default is parameter.empty
+                shown.append(_brief(value) if bare else f"{name}={_brief(value)}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, tuple):
+        return tuple(map(_hashable, value))
+    if isinstance(value, np.ndarray):
+        return value.shape, (value + 0).tobytes()  # Adding 0 makes -0.0 and 0.0 alike.
+    return value if isinstance(value, Hashable) else id(value)
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return (
+            repr(value.tolist())
+            if value.size <= 8
+            else f"<{'×'.join(map(str, value.shape))} values>"
+        )
+    if isinstance(value, tuple):
+        inside = ", ".join(map(_brief, value)) + "," * (len(value) == 1)
+        return f"({inside})" if len(value) <= 8 else f"<{len(value)} values>"
+    return getattr(value, "__name__", None) or repr(value)
