@@ -1,0 +1,185 @@
+"""Everything that is kept of the rows, as an immutable value: adding rows gives a new one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastbasis import linalg
+from fastbasis.bases.frame import Frame, Spread
+from fastbasis.bases.working import WorkingForm
+from fastbasis.gram import routes
+from fastbasis.gram.cells import Cells
+from fastbasis.gram.rows import Design, Rows, require_finite
+from fastbasis.gram.triangle import Triangle
+from fastbasis.kernels.threads import thread_limit
+
+_MOST_WAITING_PARTS = 1024
+
+
+@dataclass(frozen=True)
+class Accumulation:
+    """A factor in a frame, and what is still on its way there: `waiting` rows and `cells`.
+
+    Both only save time, and `settled` folds them in.
+    """
+
+    form: WorkingForm
+    spread: Spread | None = None
+    frame: Frame | None = None
+    factor: Triangle | None = None
+    n_absorbed: int = 0
+    routes: tuple[str, ...] = ()
+    waiting: tuple[Rows, ...] = ()
+    n_waiting: int = 0
+    cells: Cells | None = None
+
+    def add(self, rows: Rows, *, more_to_come: bool) -> Accumulation:
+        """Raises `NotFiniteError` now, for these rows, or never."""
+        size = self.form.size
+        # Every batch costs a factorisation. Rows wait if copying them costs less than that.
+        worth_a_batch = min(rows.capacity, (300_000 + 20 * size**2) // rows.n_columns)
+        if len(rows) >= worth_a_batch or not (more_to_come or self.waiting):
+            return self._absorb(rows)
+        copy = Rows([rows.matrix()], rows.weighted)
+        if not self._is_tame(copy.blocks[0]):
+            return self._absorb(copy)
+        state = self._holding(copy)
+        return (
+            state
+            if state.n_waiting < rows.capacity
+            else state._without_waiting()._absorb(Rows.joined(state.waiting))
+        )
+
+    def _is_tame(self, matrix: np.ndarray) -> bool:
+        """Whether nothing can overflow later, when it is too late to say so."""
+        degree = max(block.degree + 2 * len(block.carriers) for block in self.form.blocks)
+        limit = 10 ** (100 / max(degree, 1))
+        return bool(-limit < matrix.min() and matrix.max() < limit)
+
+    def _holding(self, rows: Rows) -> Accumulation:
+        parts = (*self.waiting, rows)
+        waiting = parts if len(parts) < _MOST_WAITING_PARTS else (Rows.joined(parts),)
+        return replace(self, waiting=waiting, n_waiting=self.n_waiting + len(rows))
+
+    def _without_waiting(self) -> Accumulation:
+        return replace(self, waiting=(), n_waiting=0)
+
+    def _absorb(self, rows: Rows) -> Accumulation:
+        sample, n_inputs, n_columns = (
+            rows.sample,
+            len(self.form.degrees),
+            self.form.reader.n_columns,
+        )
+        located = np.hstack(
+            [sample[:, :n_inputs], sample[:, n_columns : rows.n_columns - rows.weighted]]
+        )
+        with (
+            linalg.blas_threads(self.form.size, thread_limit()),
+            np.errstate(over="ignore", invalid="ignore"),
+        ):
+            state = self._reframed(
+                Spread.of(located, sample[:, -1] if rows.weighted else None, len(rows))
+            )
+            cells = state.cells or routes.cells_for(state.design, rows, state.n_absorbed)
+            return (
+                state._through_factor(rows) if cells is None else state._through_cells(cells, rows)
+            )
+
+    @property
+    def design(self) -> Design:
+        assert self.frame is not None
+        return Design(self.form, self.frame)
+
+    def _through_factor(self, rows: Rows) -> Accumulation:
+        assert self.factor is not None
+        factor, route = routes.add_rows(self.factor, self.design, rows, self.n_absorbed)
+        return replace(self, factor=factor, n_absorbed=self.n_absorbed + len(rows))._via(route)
+
+    def _through_cells(self, cells: Cells, rows: Rows) -> Accumulation:
+        with linalg.blas_threads(self.form.size, 1):
+            fuller, refused = cells.add(rows)
+        n_taken = fuller.n_rows - cells.n_rows
+        state = replace(self, cells=fuller, n_absorbed=self.n_absorbed + n_taken)
+        for part in refused:
+            state = state._holding(part)
+            if state.n_waiting >= part.capacity or not state._is_tame(part.blocks[0]):
+                state = state._without_waiting()._through_factor(Rows.joined(state.waiting))
+        # When the rows have moved on, the next batch may lay a new grid.
+        return state if 2 * n_taken > len(rows) else state._without_cells()
+
+    def _without_cells(self) -> Accumulation:
+        if self.cells is None or self.factor is None or not self.cells.n_rows:
+            return replace(self, cells=None)
+        with linalg.blas_threads(self.form.size, thread_limit()):
+            return replace(
+                self, factor=self.factor.merged(self.cells.factor(self.design)), cells=None
+            )._via("cells")
+
+    def _via(self, *names: str) -> Accumulation:
+        return replace(self, routes=tuple(dict.fromkeys((*self.routes, *names))))
+
+    def _reframed(self, more: Spread) -> Accumulation:
+        """With the frame that suits its own rows and some more."""
+        spread = more if self.spread is None else self.spread.pooled(more)
+        return self.in_frame(Frame.fitting(spread, self.form.degrees), spread)
+
+    def in_frame(self, frame: Frame, spread: Spread) -> Accumulation:
+        """The same rows in another frame. Re-centring R, and not RᵀR, keeps all the digits."""
+        factor, old = self.factor, self.frame
+        if old is None or not frame.has_inputs_of(old):
+            self.form.check_powers(spread)
+        if factor is None or old is None:
+            factor = Triangle.zero(self.form.size + len(frame.target_shift))
+        elif not (frame.has_inputs_of(old) and (old.target_shift == frame.target_shift).all()):
+            root = factor.root().copy(order="F")
+            for columns, change in (
+                self.form.changes(old, frame) if not frame.has_inputs_of(old) else ()
+            ):
+                for carried in columns.T:
+                    root[:, carried] = linalg.product(root[:, carried], change)
+            root[:, self.form.size :] += np.outer(root[:, 0], old.target_shift - frame.target_shift)
+            factor = factor.with_root(require_finite(root))
+        return replace(self, spread=spread, frame=frame, factor=factor)
+
+    def settled(self) -> Accumulation:
+        """The same rows, all in the factor."""
+        state = self
+        if state.waiting:
+            state = state._without_waiting()._absorb(Rows.joined(state.waiting))
+        if state.waiting:  # The cells refused these.
+            with linalg.blas_threads(self.form.size, thread_limit()):
+                state = state._without_waiting()._through_factor(Rows.joined(state.waiting))
+        return state if state.cells is None else state._without_cells()
+
+    def check_shapes(self, n_targets: int) -> None:
+        """For what was read from a file: the kernels trust these sizes."""
+        n_inputs, size = len(self.form.degrees), self.form.size + n_targets
+        expected = [
+            (self.spread, [(), *[(n_inputs + n_targets,)] * 4]),
+            (self.frame, [*[(n_inputs,)] * 3, (n_targets,)]),
+            (self.factor, [(size, size), (size,)]),
+        ]
+        for part, shapes in expected:
+            if part is not None and (
+                [np.shape(array) for array in part] != shapes
+                or not all(np.isfinite(array).all() for array in part)
+            ):
+                raise ValueError("An array does not match the basis.")
+        if self.factor is not None and (np.sort(self.factor.order) != np.arange(size)).any():
+            raise ValueError("The order of the columns is not a permutation.")
+
+    def merged(self, other: Accumulation) -> Accumulation:
+        """The rows of both, which must be settled."""
+        if self.spread is None or other.spread is None:
+            return replace(other, form=self.form) if self.spread is None else self
+        with linalg.blas_threads(self.form.size, thread_limit()):
+            state = self._reframed(other.spread)
+            assert state.frame is not None and state.spread is not None
+            own, theirs = state.factor, other.in_frame(state.frame, state.spread).factor
+            assert own is not None and theirs is not None
+            factor = own.merged(theirs)
+        return replace(state, factor=factor, n_absorbed=self.n_absorbed + other.n_absorbed)._via(
+            *other.routes
+        )

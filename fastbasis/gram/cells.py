@@ -1,0 +1,194 @@
+"""The shortcut for smooth bases in one or two inputs, whose cost for a row does not depend on M.
+
+On a small cell each function is a polynomial, to rounding. So a cell keeps only polynomial moments,
+for as many rows as come. In the end the square root of its Gram matrix gives a few hundred
+*stand-in rows*, which have the same AᵀA as the real ones.
+
+A cell takes rows only while they cover it well enough for its own Gram matrix to be well
+conditioned. That bounds the error in every direction, whatever the basis makes of it and whatever
+rows come later. Other rows are handed back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.polynomial.chebyshev import chebpts1, chebvander
+
+from fastbasis import linalg
+from fastbasis.bases.contract import CELL_DEGREE
+from fastbasis.bases.recurrences import recurrence
+from fastbasis.bases.working import WorkingForm
+from fastbasis.gram.moments import Moments, all_exponents, moments_for
+from fastbasis.gram.patches import NEGLIGIBLE, functions_near
+from fastbasis.gram.plain import CONDITION_LIMIT, with_targets
+from fastbasis.gram.rows import Design, Rows, require_finite
+from fastbasis.gram.triangle import Triangle, factor_of_patches
+from fastbasis.kernels.binning import Grid, locate, sort_rows
+from fastbasis.kernels.program import Program
+from fastbasis.kernels.runner import Runner, aligned_zeros, reporting_to, slices
+from fastbasis.kernels.scans import ranges
+from fastbasis.kernels.threads import workers_for
+
+MOST_SUMS = 3 << 20
+"""In all cells together."""
+
+_SLICE_ROWS = 1 << 18
+
+
+def is_candidate(form: WorkingForm) -> bool:
+    """Whether there are one or two inputs, both plain numbers, and more than polynomials."""
+    return len(form.blocks) > 1 and form.reader.n_columns == len(form.degrees) <= 2
+
+
+def smooth_spans(form: WorkingForm, sample: np.ndarray) -> np.ndarray:
+    """The longest side of a cell along each input. Zero if the basis is not smooth."""
+    rates = np.zeros(len(form.degrees))
+    for block in form.blocks:
+        if block.degree > (1 if block.carriers else CELL_DEGREE):
+            return rates * 0
+        own = np.zeros_like(rates)
+        for carrier in block.carriers:  # A product varies as fast as its factors together.
+            inputs = form.reader.columns_of(carrier)
+            with np.errstate(divide="ignore"):
+                own[inputs] += (1 + block.degree / 4) / np.asarray(
+                    carrier.functions.smooth_span(sample[:, inputs])
+                )
+        rates = np.maximum(rates, own)
+    return 1 / np.maximum(rates, 1e-300)
+
+
+@dataclass(frozen=True)
+class Cells:
+    grid: Grid
+    design: Design  # Its frame fixes the shift of the targets in the sums.
+    sums: np.ndarray  # A matrix of moments a cell.
+    allowance: np.ndarray  # The weight up to which each cell is known to stay well conditioned.
+    n_rows: int = 0
+
+    @classmethod
+    def over(cls, design: Design, rows: Rows, spans: np.ndarray) -> Cells | None:
+        """Empty cells that cover the rows, unless there would be too many, or too small ones."""
+        low, high = require_finite(np.array(ranges(rows.blocks)))[:, : len(spans)]
+        counts = np.maximum(1, np.ceil((high - low) / spans - 0.01))
+        sides = (high - low) / counts
+        shape = moments_for(len(spans), CELL_DEGREE, design.n_targets).shape
+        if (
+            counts.prod() * np.prod(shape) > MOST_SUMS
+            or (sides <= 1e-11 * np.maximum(-low, high)).any()
+        ):
+            return None
+        grid = Grid(np.arange(len(spans)), low, sides, counts.astype(np.intp))
+        return cls(grid, design, np.zeros((grid.size, *shape)), np.zeros(grid.size))
+
+    @property
+    def _moments(self) -> Moments:
+        return moments_for(len(self.grid.axes), CELL_DEGREE, self.design.n_targets)
+
+    def _gram(self, sums: np.ndarray, exponents: np.ndarray) -> np.ndarray:
+        return self._moments.gram(sums, exponents, np.ones(exponents.shape[1], bool))
+
+    def add(self, rows: Rows) -> tuple[Cells, Iterator[Rows]]:
+        """The cells with the rows that they can take, and the other rows."""
+        sums, counts = self._sum(rows)
+        sums += self.sums
+        weights, allowance = sums[:, 0, self.design.n_targets], self.allowance.copy()
+        exponents = all_exponents(len(self.grid.axes), CELL_DEGREE)
+        size = len(exponents)
+        for cell in np.flatnonzero(
+            (weights > allowance) & ((counts[:-1] > 2 * size) | (allowance > 0))
+        ):
+            upper = linalg.cholesky(
+                self._gram(sums[cell], exponents)[:size, :size], CONDITION_LIMIT
+            )
+            if upper is not None:  # Moments err by eps·weight, and rows only raise this eigenvalue.
+                allowance[cell] = CONDITION_LIMIT * linalg.extreme_singular_values(upper)[0] ** 2
+        refused = np.append(~(weights <= allowance) | ~np.isfinite(sums).all(axis=(1, 2)), True)
+        sums[refused[:-1]] = self.sums[refused[:-1]]
+        allowance[refused[:-1]] = self.allowance[refused[:-1]]
+        taken = replace(
+            self, sums=sums, allowance=allowance, n_rows=self.n_rows + int(counts[~refused].sum())
+        )
+        return taken, self._rows_in(rows, refused) if counts[refused].any() else iter(())
+
+    def _sum(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The moments of the rows in each cell; and the count in each, then outside."""
+        program, n_inputs = Program(rows.n_columns), len(self.grid.axes)
+        rule = recurrence("chebyshev", n_inputs, 2 * CELL_DEGREE)
+        inputs, weight = program.columns[:n_inputs], self.design.weight_slot(program)
+        self._moments.add_steps(program, inputs, rule, self.design.fill_targets, weight)
+        n_workers = workers_for(min(len(rows), _SLICE_ROWS) * program.cycles)
+        # Workers get equal shares of the sorted rows. Each has a spare matrix for its first cell,
+        # which the worker before it may be adding to.
+        sums = aligned_zeros(self.grid.size + n_workers, *self._moments.shape)
+        counts = np.zeros(self.grid.size + 1, np.intp)
+        ordered = np.empty((min(len(rows), _SLICE_ROWS), rows.n_columns))
+        runner = Runner(program, [ordered], n_workers, sums=sums)
+        for start, stop in slices(len(rows), _SLICE_ROWS):
+            with reporting_to(None):
+                starts = sort_rows(self.grid, rows[start:stop].blocks, ordered, local=True)[1]
+            counts += np.diff(starts)
+            shares = np.arange(n_workers) * starts[-2] // n_workers
+            cuts = np.union1d(starts[:-1], shares)
+            workers, cells = (
+                np.searchsorted(edges, cuts[:-1], "right") - 1 for edges in (shares, starts)
+            )
+            first = cuts[:-1] == shares[workers]
+            spare = self.grid.size + workers
+            runner.run(
+                np.column_stack(
+                    [workers, cuts[:-1], cuts[1:], workers, np.where(first, spare, cells)]
+                )
+            )
+            np.add.at(sums, cells[first], sums[spare[first]])
+            sums[self.grid.size :] = 0.0
+        return sums[: self.grid.size], counts
+
+    def _rows_in(self, rows: Rows, cells: np.ndarray) -> Iterator[Rows]:
+        for start in range(0, len(rows), _SLICE_ROWS):
+            with reporting_to(None):
+                located = locate(self.grid, rows[start : start + _SLICE_ROWS].blocks)
+            chosen = cells[require_finite(located[:, 0]).astype(np.intp)]
+            if chosen.any():
+                yield Rows([located[chosen, 1:]], rows.weighted)
+
+    def factor(self, design: Design) -> Triangle:
+        """The factor of all the rows taken, in the frame of `design`."""
+        cells = np.flatnonzero(self.allowance)
+        if not len(cells):
+            return Triangle.zero(design.size)
+        weights = self.sums[cells, 0, design.n_targets]
+        negligible = NEGLIGIBLE * np.sqrt(weights.min() / weights.max())
+        near = functions_near(design.form, self.grid, cells, self.grid.corners(cells), negligible)
+        parts = [design.only(np.flatnonzero(mask)) for mask in near]
+        exponents = all_exponents(len(self.grid.axes), CELL_DEGREE)
+        stand_ins = (
+            self._stand_ins(cell, part, exponents) for cell, part in zip(cells, parts, strict=True)
+        )
+        with reporting_to(None):
+            return factor_of_patches(design.size, [part.columns() for part in parts], stand_ins)
+
+    def _stand_ins(self, cell: int, design: Design, exponents: np.ndarray) -> np.ndarray:
+        size, n_nodes, n_targets = len(exponents), CELL_DEGREE + 1, design.n_targets
+        upper = with_targets(self._gram(self.sums[cell], exponents), np.arange(size), size, np.inf)
+        assert upper is not None
+        starts = np.unravel_index(cell, tuple(self.grid.counts))
+        offsets = np.add.outer(starts, (chebpts1(n_nodes) + 1) / 2)
+        nodes = self.grid.low[:, None] + self.grid.sides[:, None] * offsets
+        points = np.stack(np.meshgrid(*nodes, indexing="ij"), axis=-1).reshape(-1, len(nodes))
+        values = design.matrix(Rows([points, np.zeros((len(points), n_targets))], False)).T
+        for axis in reversed(range(len(nodes))):  # From values at the nodes to coefficients.
+            # Where the nodes really are, since rounding moves them on inputs far from the origin.
+            positions = (
+                2 * ((nodes[axis] - self.grid.low[axis]) / self.grid.sides[axis] - starts[axis]) - 1
+            )
+            inverse = np.linalg.inv(chebvander(positions, CELL_DEGREE))
+            values = linalg.product(inverse, values.reshape(-1, n_nodes).T)
+            values = np.ascontiguousarray(values)
+        places = np.ravel_multi_index(tuple(exponents.T), (n_nodes,) * len(nodes))
+        rows = linalg.product(upper[:, :size], values.reshape(len(points), -1)[places])
+        moved = self.design.frame.target_shift - design.frame.target_shift
+        rows[:, -n_targets:] = upper[:, size:] + upper[:, :1] * moved
+        return rows

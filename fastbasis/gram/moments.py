@@ -1,0 +1,184 @@
+"""The shortcut for polynomials: their Gram matrix holds few distinct sums.
+
+A product of two polynomials of degree P is a short sum of polynomials of degree 2P, so the *moments*
+of degree 2P give the whole matrix. With the inputs split in two halves, each moment is the dot
+product of one polynomial from each half, and together they make a staircase of register tiles.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fastbasis.gram.rows import Design, Rows
+from fastbasis.kernels.arithmetic import Recurrence, multiply, weigh
+from fastbasis.kernels.indices import list_indices
+from fastbasis.kernels.jit import kernel
+from fastbasis.kernels.monomials import Monomials
+from fastbasis.kernels.products import LEFT, PRODUCTS_PER_CYCLE, add_products, padded
+from fastbasis.kernels.program import Program
+from fastbasis.kernels.runner import total
+from fastbasis.kernels.target import LANES
+
+_LARGEST_LOOKUP = 1 << 23
+
+
+def all_exponents(n_inputs: int, degree: int) -> np.ndarray:
+    """Every multi-index up to a total degree, from the constant on."""
+    return np.vstack([np.zeros((1, n_inputs), np.intp), list_indices(n_inputs, degree)])
+
+
+def moment_cycles(n_inputs: int, degree: int, n_targets: int) -> float:
+    """The cost of a row, or infinity if there is nothing to gain."""
+    if degree < 2 or (2 * degree + 1) ** -(-n_inputs // 2) > _LARGEST_LOOKUP:
+        return np.inf
+    left, right = (
+        math.comb(half + 2 * degree, half) for half in (n_inputs // 2, -(-n_inputs // 2))
+    )
+    left += n_targets * math.comb(n_inputs // 2 + degree, degree)
+    products = math.comb(n_inputs + 2 * degree, n_inputs) + n_targets * math.comb(
+        n_inputs + degree, degree
+    )
+    products += left * (n_targets + 2) + LEFT * right / 2  # The ragged edge of the staircase.
+    return 1.25 * products / PRODUCTS_PER_CYCLE + 3 * (left + right) / LANES + 2 * n_inputs
+
+
+@kernel
+def _assemble(
+    sums: np.ndarray,
+    exponents: np.ndarray,
+    steps: np.ndarray,
+    n_left: int,
+    lookup: np.ndarray,
+    shared: np.ndarray,
+    gram: np.ndarray,
+) -> None:
+    """Tᵢ·Tⱼ = (Tᵢ₊ⱼ + T|ᵢ₋ⱼ|) / 2 in each Chebyshev input, and zⁱ·zʲ = zⁱ⁺ʲ in the others.
+
+    A half of a multi-index has the code Σ exponent·step, by which `lookup` gives its row or its
+    column in `sums`. The second row of `steps` is zero for the inputs in powers.
+    """
+    for first in range(len(exponents)):
+        for second in range(first + 1):
+            left = right = n_shared = 0
+            for axis in range(exponents.shape[1]):
+                code = (exponents[first, axis] + exponents[second, axis]) * steps[0, axis]
+                drop = 2 * min(exponents[first, axis], exponents[second, axis]) * steps[1, axis]
+                on_left = axis < n_left
+                left, right = left + code * on_left, right + code * (not on_left)
+                shared[n_shared, 0], shared[n_shared, 1] = drop * on_left, drop * (not on_left)
+                n_shared += drop > 0
+            value = 0.0
+            for choice in range(1 << n_shared):
+                row, column = left, right
+                for bit in range(n_shared):
+                    row -= (choice >> bit & 1) * shared[bit, 0]
+                    column -= (choice >> bit & 1) * shared[bit, 1]
+                value += sums[lookup[0, row], lookup[1, column]]
+            gram[first, second] = gram[second, first] = value / (1 << n_shared)
+
+
+class Moments:
+    """The layout of the sums for polynomials up to `degree`, and for their products with targets.
+
+    Rows are the left half's polynomials, alone or times a target, with the longest rows first.
+    Columns are the targets, then the right half's polynomials.
+    """
+
+    def __init__(self, n_inputs: int, degree: int, n_targets: int) -> None:
+        self.n_left, self.n_targets = n_inputs // 2, n_targets
+        halves = [
+            all_exponents(count, 2 * degree) for count in (self.n_left, n_inputs - self.n_left)
+        ]
+        self._left, self._right = map(Monomials, halves)
+        left_degrees, right_degrees = (half.sum(axis=1) for half in halves)
+        n_low = np.count_nonzero(left_degrees <= degree)
+        room = np.concatenate(
+            [2 * degree - left_degrees, np.tile(degree - left_degrees[:n_low], n_targets)]
+        )
+        widths = n_targets + np.searchsorted(right_degrees, room, side="right")
+        order = np.argsort(-widths, kind="stable")
+        self._widths = widths[order]
+        self._own_rows, target_rows = np.split(np.argsort(order), [len(left_degrees)])
+        self._target_rows = target_rows.reshape(n_targets, n_low)
+        self.shape = (-(-len(widths) // LEFT) * LEFT, padded(self._widths[0]))
+
+        self._steps = np.concatenate(
+            [(2 * degree + 1) ** np.arange(half.shape[1]) for half in halves]
+        )
+        self._lookup = np.zeros((2, (2 * degree + 1) ** halves[1].shape[1]), np.int32)
+        self._lookup[0, halves[0] @ self._steps[: self.n_left]] = self._own_rows
+        self._lookup[1, halves[1] @ self._steps[self.n_left :]] = n_targets + np.arange(
+            len(halves[1])
+        )
+
+    def add_steps(
+        self,
+        program: Program,
+        inputs: np.ndarray,
+        rule: Recurrence,
+        fill_targets: Callable[[Program, np.ndarray], None],
+        weight: np.ndarray,
+    ) -> None:
+        """Add steps that add to a matrix of sums of `shape`. `rule` goes up to twice the degree."""
+        left, right = program.allocate(len(self._widths)), program.allocate(self._widths[0])
+        targets, own = right[: self.n_targets], left[self._own_rows]
+        halves = slice(self.n_left), slice(self.n_left, None)
+        fill_targets(program, targets)
+        self._left.fill(program, inputs[halves[0]], own, rule.of(halves[0]))
+        self._right.fill(program, inputs[halves[1]], right[self.n_targets :], rule.of(halves[1]))
+        if len(weight):
+            multiply(program, own, own, weight)
+        n_low = self._target_rows.shape[1]
+        multiply(
+            program,
+            left[self._target_rows.ravel()],
+            np.tile(own[:n_low], self.n_targets),
+            targets.repeat(n_low),
+        )
+        weigh(program, left, weight[:0])
+        add_products(program, left[0], right[0], self._widths)
+
+    def gram(self, sums: np.ndarray, exponents: np.ndarray, chebyshev: np.ndarray) -> np.ndarray:
+        """The Gram matrix of the polynomials with these exponents, and the targets."""
+        size, exponents = len(exponents), np.array(exponents, np.intp)
+        gram = np.empty((size + self.n_targets,) * 2)
+        steps, shared = (
+            np.array([self._steps, self._steps * chebyshev]),
+            np.empty((len(chebyshev) + 1, 2), np.intp),
+        )
+        _assemble(sums, exponents, steps, self.n_left, self._lookup, shared, gram)
+        codes = exponents * self._steps
+        rows, columns = (
+            self._lookup[side, half.sum(axis=1)]
+            for side, half in enumerate(np.hsplit(codes, [self.n_left]))
+        )
+        # The left polynomials keep their order among the rows, so this finds each one's number.
+        numbers = np.searchsorted(self._own_rows, rows)
+        gram[size:, :size] = sums[self._target_rows[:, numbers], columns]
+        gram[:size, size:] = gram[size:, :size].T
+        gram[size:, size:] = sums[self._target_rows[:, 0], : self.n_targets]
+        return gram
+
+
+moments_for = functools.lru_cache(maxsize=4)(Moments)
+
+
+def polynomial_cycles(design: Design) -> float:
+    block, *others = design.form.blocks
+    return np.inf if others else moment_cycles(len(block.columns), block.degree, design.n_targets)
+
+
+def polynomial_gram(design: Design, rows: Rows) -> np.ndarray:
+    [block], program = design.form.blocks, Program(rows.n_columns)
+    inputs = design.form.inputs_of(block)
+    moments = moments_for(len(inputs), block.degree, design.n_targets)
+    rule = design.frame.rule(inputs, 2 * block.degree)
+    moments.add_steps(
+        program, program.columns[inputs], rule, design.fill_targets, design.weight_slot(program)
+    )
+    sums = total(program, rows.blocks, moments.shape)
+    return moments.gram(sums, block.monomials.exponents, design.frame.chebyshev[inputs])

@@ -1,0 +1,130 @@
+"""The plain route: AᵀA and Cholesky, kept only where that is as good as QR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+
+from fastbasis import linalg
+from fastbasis.gram.rows import Design, Rows, require_finite
+from fastbasis.gram.triangle import Triangle
+from fastbasis.kernels.products import gram
+
+CONDITION_LIMIT = 4e6
+"""Of an equilibrated Gram matrix. Fitted values then err by about eps/2 times that: 5e-10."""
+
+_HOPELESS = 1e10  # For a sample of the rows, which is worse conditioned than the whole.
+_LEAST_RESIDUAL = 1e-8  # Below this share of the sums that it is the difference of, rss is vague.
+
+GramOf = Callable[[Design, Rows], np.ndarray]
+
+
+def dense_gram(design: Design, rows: Rows) -> np.ndarray:
+    program, slots = design.program(rows)
+    return gram(program, rows.blocks, slots)
+
+
+def looks_hopeless(before: Triangle, design: Design, sample: Rows) -> bool:
+    """Whether a few rows suggest that the plain route would be wasted work."""
+    return factorize(_total(before, dense_gram(design, sample)), design, _HOPELESS) is None
+
+
+def add_plainly(
+    before: Triangle, design: Design, rows: Rows, gram_of: GramOf, limit: float
+) -> Triangle | None:
+    """The factor with these rows in it, or None if the total is too ill-conditioned."""
+    after = factorize(_total(before, gram_of(design, rows)), design, limit)
+    if after is None:
+        return None
+    reference = _near_exact_fit(after, design.form.size)
+    if reference is None:
+        return after
+    # The residual has cancelled away. Go again on what a first fit leaves of the targets.
+    rest = gram_of(replace(design, reference=reference), rows)
+    after = factorize(_total(before.with_targets_plus(-reference), rest), design, np.inf)
+    return after and after.with_targets_plus(reference)
+
+
+def _total(before: Triangle, gram: np.ndarray) -> np.ndarray:
+    if np.isnan(gram[0, 0]):
+        require_finite(gram)
+    if not before.is_zero():
+        gram += linalg.cross(before.root()).T
+    return gram
+
+
+def factorize(gram: np.ndarray, design: Design, limit: float) -> Triangle | None:
+    """Cholesky, with the columns that are zero or redundant by construction set aside."""
+    size, diagonal = design.form.size, gram.diagonal()
+    if not np.isfinite(diagonal).all():
+        return None
+    dropped, relations = _redundant(gram[:size, :size], design.form.redundancy)
+    keep = diagonal[:size] > 0
+    keep[dropped] = False
+    kept, zero = np.flatnonzero(keep), np.flatnonzero(diagonal[:size] <= 0)
+    upper = with_targets(gram, kept, size, limit)
+    if upper is None:
+        return None
+    rank = len(kept)
+    upper[:rank, rank : rank + len(dropped)] = (
+        linalg.product(upper[:rank, :rank], relations[kept]) if len(dropped) else 0
+    )
+    return Triangle(upper, np.concatenate([kept, dropped, zero, np.arange(size, len(gram))]))
+
+
+def with_targets(gram: np.ndarray, kept: np.ndarray, size: int, limit: float) -> np.ndarray | None:
+    """The factor for the `kept` functions, zeros for the rest, then the targets, which may be exact."""
+    rank = len(kept)
+    leading = linalg.cholesky(
+        gram[:size, :size] if rank == size else gram[np.ix_(kept, kept)], limit
+    )
+    if leading is None:
+        return None
+    upper = np.zeros(gram.shape, order="F")
+    upper[:rank, :rank] = leading
+    explained = upper[:rank, size:] = linalg.solve_upper(
+        leading, gram[kept, size:], transposed=True
+    )
+    # Scaled, or a large target's rounding would swamp a small one.
+    norms = np.sqrt(np.maximum(gram.diagonal()[size:], 1e-300))
+    values, vectors = np.linalg.eigh(
+        (gram[size:, size:] - linalg.cross(explained)) / norms / norms[:, None]
+    )
+    upper[size:, size:] = linalg.triangular(np.sqrt(values.clip(0))[:, None] * vectors.T * norms)
+    return upper
+
+
+def _redundant(gram: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Columns that the others give exactly, and how: a column of coefficients for each."""
+    nothing = np.empty(0, np.intp), np.empty((len(gram), 0))
+    if not candidates.size:
+        return nothing
+    norms = np.sqrt(gram.diagonal().clip(0))
+    lengths = linalg.column_norms(candidates * norms[:, None])
+    values = np.einsum("ij,ij->j", candidates, linalg.product(gram, candidates))
+    true = (lengths > 0) & (abs(values) <= 1e-12 * lengths**2)  # Unseen labels can break one.
+    if not true.any():
+        return nothing
+    # Drop the columns that weigh most in the relations: the rest are then best conditioned.
+    relations = candidates[:, true].T * (norms > 0)
+    basis, upper, _ = scipy.linalg.qr(relations.T, mode="economic", pivoting=True)
+    relations = basis[:, abs(upper.diagonal()) > 1e-8].T
+    pivots = scipy.linalg.qr(relations * norms, mode="r", pivoting=True)[1][: len(relations)]
+    return pivots, -np.linalg.solve(relations[:, pivots], relations).T
+
+
+def _near_exact_fit(factor: Triangle, size: int) -> np.ndarray | None:
+    """The least-squares coefficients, if they leave too little of some target to measure."""
+    rank = np.count_nonzero(factor.upper.diagonal()[:size])
+    leading, targets = factor.upper[:rank, :rank], factor.upper[:, size:]
+    coef = np.zeros((size, targets.shape[1]))
+    solved = coef[factor.order[:rank]] = linalg.solve_upper(leading, targets[:rank])
+    sums = linalg.column_norms(np.vstack([targets, solved * linalg.column_norms(leading)[:, None]]))
+    return (
+        coef
+        if (linalg.column_norms(targets[size:]) ** 2 < _LEAST_RESIDUAL * sums**2).any()
+        else None
+    )

@@ -1,0 +1,168 @@
+"""The one place that chooses how a batch of rows gets into the factor.
+
+Costs are in cycles of one core. A *plain* route forms AᵀA and stands only if the total is well
+conditioned; otherwise a *careful* one does the batch again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbasis.bases.contract import CELL_DEGREE
+from fastbasis.gram.cells import Cells, is_candidate, smooth_spans
+from fastbasis.gram.moments import moment_cycles, polynomial_cycles, polynomial_gram
+from fastbasis.gram.patches import Patches, local_axes
+from fastbasis.gram.plain import CONDITION_LIMIT, add_plainly, dense_gram, looks_hopeless
+from fastbasis.gram.rows import Design, Rows
+from fastbasis.gram.sparse import sparse_cycles, sparse_gram
+from fastbasis.gram.triangle import Triangle
+from fastbasis.gram.whitened import add_by_qr, add_whitened, pilot_size
+from fastbasis.kernels.products import PRODUCTS_PER_CYCLE
+from fastbasis.kernels.runner import reporting_to
+
+NAMES = ("qr", "dense", "whitened", "sparse", "moments", "patches", "whitened patches", "cells")
+
+_CALL = 1.5e6  # To build and start one program from Python, while the other cores idle.
+_LAPACK = 4.0  # How much longer a product takes in QR than in our kernels.
+
+_forced: ContextVar[str | None] = ContextVar("forced_route", default=None)
+
+
+@contextlib.contextmanager
+def forced(name: str | None) -> Iterator[None]:
+    """For tests and benchmarks: take this route wherever it applies and is accurate enough."""
+    assert name is None or name in NAMES
+    token = _forced.set(name)
+    try:
+        yield
+    finally:
+        _forced.reset(token)
+
+
+class _Route(NamedTuple):
+    name: str
+    cycles: float
+    run: Callable[..., Any]
+
+
+def _cheapest(routes: list[_Route]) -> _Route:
+    possible = [route for route in routes if route.cycles < np.inf]
+    return min(possible, key=lambda route: (route.name != _forced.get(), route.cycles))
+
+
+def _gram_cycles(n_rows: float, size: float) -> float:
+    """To fill the rows and multiply them."""
+    return n_rows * size * (4 + 0.55 * size / PRODUCTS_PER_CYCLE)
+
+
+def _qr_cycles(n_rows: float, size: float) -> float:
+    return n_rows * size * (8 + _LAPACK * size / PRODUCTS_PER_CYCLE)
+
+
+def _whitened_cycles(n_rows: float, size: float) -> float:
+    pilot = pilot_size(int(size))
+    return 2 * _gram_cycles(n_rows + pilot, size) + _qr_cycles(pilot + size / 2, size) + 3 * _CALL
+
+
+def _plain_routes(design: Design, rows: Rows) -> list[_Route]:
+    n_rows, size = len(rows), design.size
+    return [
+        _Route("dense", _gram_cycles(n_rows, size), dense_gram),
+        _Route("sparse", n_rows * sparse_cycles(design) + 10 * size**2 + _CALL / 2, sparse_gram),
+        _Route(
+            "moments", n_rows * polynomial_cycles(design) + 40 * size**2 + _CALL, polynomial_gram
+        ),
+    ]
+
+
+def _patch_routes(design: Design, rows: Rows, to_beat: float) -> tuple[list[_Route], list[_Route]]:
+    """Plain and careful routes on a few grids, if there is enough to gain to pay for looking."""
+    asked = "patches" in (_forced.get() or "")
+    if not len(local_axes(design.form)) or (to_beat < 200 * _CALL and not asked):
+        return [], []
+    plain, careful = [], []
+    for patches in Patches.candidates(design, rows):
+        count, size = patches.n_occupied * -(-len(rows) // rows.capacity), patches.mean_size
+        sorting = 40 * len(rows) + count * (_CALL + 60 * size**2)
+        plain.append(_Route("patches", sorting + _gram_cycles(len(rows), size), patches.gram))
+        front = math.sqrt(size * design.size)
+        merging = _qr_cycles(min(len(rows), count * size), front)
+        cycles = sorting + count * _whitened_cycles(len(rows) / count, size) + merging
+        careful.append(_Route("whitened patches", cycles, patches.add_carefully))
+    return plain, careful
+
+
+def add_rows(before: Triangle, design: Design, rows: Rows, n_seen: int) -> tuple[Triangle, str]:
+    """The factor with these rows in it, and the name of the route. It has `n_seen` rows already."""
+    n_rows, size, asked = len(rows), design.size, _forced.get()
+    by_qr = _Route("qr", _qr_cycles(n_rows, size), add_by_qr)
+    if asked == "qr" or (asked is None and by_qr.cycles < 2 * _CALL):
+        return add_by_qr(before, design, rows), "qr"
+    careful = [by_qr, _Route("whitened", _whitened_cycles(n_rows, size), add_whitened)]
+    plain = _plain_routes(design, rows)
+    patches = functools.cache(functools.partial(_patch_routes, design, rows))
+    gain = _cheapest(plain).cycles
+    if "whitened" not in (asked or "") and (
+        asked or n_rows + n_seen > size or gain < by_qr.cycles / 20
+    ):
+        looked = asked == "patches" or _cheapest(plain).name == "dense"
+        route = _cheapest(plain + (patches(gain)[0] if looked else []))
+        # Each batch factors the total again, so a long stream needs a margin for the rounding.
+        limit = CONDITION_LIMIT * min(1, 10 * math.sqrt(n_rows / (n_rows + n_seen)))
+        if asked or not _probe_fails(before, design, rows, route, _cheapest(careful)):
+            if after := add_plainly(before, design, rows, route.run, limit):
+                return after, route.name
+    route = _cheapest(careful + patches(_cheapest(careful).cycles)[1])
+    return route.run(before, design, rows), route.name
+
+
+def _probe_fails(
+    before: Triangle, design: Design, rows: Rows, plain: _Route, careful: _Route
+) -> bool:
+    """Try a sample first, where that costs little and a wasted plain pass would cost much."""
+    count = 3 * design.size + 64
+    cycles = _gram_cycles(count + design.size, design.size) + _CALL
+    if plain.name not in ("dense", "moments") or plain.cycles < max(
+        careful.cycles / 15, 10 * cycles
+    ):
+        return False
+    with reporting_to(None):
+        return looks_hopeless(before, design, rows[rows.spaced(count)])
+
+
+def cells_for(design: Design, rows: Rows, n_seen: int) -> Cells | None:
+    """Empty cells, if they would pay for themselves on as many rows as there have been."""
+    asked = _forced.get()
+    if asked not in (None, "cells") or not is_candidate(design.form):
+        return None
+    n_inputs, size, n_rows = len(design.form.degrees), design.size, len(rows) + n_seen
+    gain = _gram_cycles(n_rows, size) - n_rows * (
+        50 + moment_cycles(n_inputs, CELL_DEGREE, design.n_targets)
+    )
+    if gain < 20 * _CALL and not asked:
+        return None
+    spans = smooth_spans(design.form, rows.sample)
+    with reporting_to(None):
+        cells = Cells.over(design, rows, spans) if spans.all() else None
+    if cells is None or asked:
+        return cells
+    n_stand_ins = math.comb(CELL_DEGREE + n_inputs, n_inputs)
+    reach = (
+        size * np.minimum(1, 11 / cells.grid.counts).prod()
+    )  # A Gaussian reaches 11 cells across.
+    each = 3 * _CALL + 400 * n_stand_ins**2 + _qr_cycles(n_stand_ins, math.sqrt(reach * size))
+    gain -= _gram_cycles(n_rows, size) - _gram_cycles(
+        n_rows, min(size, 1.5 * reach)
+    )  # Patches gain that too.
+    return (
+        cells
+        if len(rows) > 5 * n_stand_ins * cells.grid.size and gain > each * cells.grid.size
+        else None
+    )
