@@ -1,0 +1,103 @@
+"""`fit`, `accumulate` and `load`."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from fastbasis import storage
+from fastbasis.bases import Basis
+from fastbasis.bases.basis import check_basis
+from fastbasis.kernels.threads import limited_to
+from fastbasis.model import Model
+from fastbasis.progress import Progress
+from fastbasis.solve.penalties import check_alpha
+from fastbasis.sources import check_missing, is_dask, open_source
+from fastbasis.statistics import Statistics
+
+
+def accumulate(
+    basis: Basis,
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    missing: str = "raise",
+    threads: int | None = None,
+    progress: Progress = None,
+) -> Statistics:
+    """The statistics of some data, after resolving the basis on it. The arguments are `fit`'s."""
+    basis, policy = check_basis(basis), check_missing(missing)
+    if is_dask(X):
+        from fastbasis.distributed.accumulating import accumulate_partitions
+
+        return accumulate_partitions(basis, X, y, sample_weight, policy, threads, progress)
+    source = open_source(X, y, sample_weight)
+    with limited_to(threads):
+        statistics = Statistics(basis.resolved_on(source, policy) if source.rereadable else basis)
+        return statistics._take(source, policy, progress, final=True)
+
+
+def fit(
+    basis: Basis,
+    X: Any,
+    y: Any = None,
+    *,
+    alpha: Any = "auto",
+    penalty: Any = None,
+    intercept: bool = True,
+    sample_weight: Any = None,
+    missing: str = "raise",
+    threads: int | None = None,
+    progress: Progress = None,
+) -> Model:
+    """Minimise Σ wₙ (yₙ − intercept − basis(xₙ)·coef)² + penalty.
+
+    Args:
+        basis: The functions. What it leaves open is taken from the data, in a light first pass.
+        X: An array, a table, a path, glob or list of files, a Dask array or frame, or (with no `y`)
+            an iterable of `(X, y)` or `(X, y, weight)` chunks.
+        y: (N,), (N, K) for K targets, or the name or names of columns of `X`.
+        alpha: "auto" gives each flexible term its own strength by restricted marginal likelihood,
+            and leaves the rest alone; "gcv" does so by generalised cross-validation. A number λ is
+            ridge, λ‖coef‖², and 0 is least squares. A mapping is an earlier `model.alpha`.
+        penalty: "ridge", "smooth" or an (M, M) matrix, to override the kind that `alpha` implies.
+        intercept: Whether to add a constant, which is never penalised.
+        sample_weight: Relative precisions, or their column's name. Weight 0 leaves a row out.
+        missing: "raise" names the first row with NaN, NaT, null or infinity; "drop" skips them.
+        threads: The most threads to use. None is all.
+        progress: None shows a bar once work runs long, and False never. A function is called with
+            `(rows_done, rows_total or None)`.
+    """
+    check_alpha(alpha, penalty)
+    statistics = accumulate(
+        basis,
+        X,
+        y,
+        sample_weight=sample_weight,
+        missing=missing,
+        threads=threads,
+        progress=progress,
+    )
+    return statistics.solve(alpha, penalty=penalty, intercept=intercept, threads=threads)
+
+
+def load(path: str | os.PathLike[str]) -> Model | Statistics:
+    """What `Model.save` or `Statistics.save` wrote. Loading runs no code from the file."""
+    document = storage.read(path)
+    try:
+        kinds: dict[str, type[Model | Statistics]] = {"model": Model, "statistics": Statistics}
+        loaded = object.__new__(kinds[document["kind"]])
+        loaded.__setstate__(document)
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        AssertionError,
+    ) as error:
+        raise ValueError(
+            f"{os.fspath(path)!r} is damaged: it holds no whole model or statistics ({error!r})."
+        ) from error
+    return loaded

@@ -1,0 +1,85 @@
+"""Matrices that are sparse when they are large, and QR for rows of very different sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastbasis import linalg
+
+Matrix = Any
+"""A NumPy array or a SciPy sparse array: both take `@`, `.T` and column indexing."""
+
+_LARGEST_DENSE = 128 * 128  # Up to here, sparse arrays cost more in overhead than they save.
+
+
+def assemble(
+    shape: tuple[int, int], parts: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray | None]]
+) -> Matrix:
+    """A matrix from (rows, columns, block): block[i, j] goes to (rows[i, k], columns[j, k]), for all k.
+
+    No block means the identity.
+    """
+    entries = []
+    for rows, columns, block in parts:
+        down, across = (np.arange(len(rows)),) * 2 if block is None else np.nonzero(block)
+        values = np.ones(len(down)) if block is None else block[down, across]
+        entries.append((rows[down].ravel(), columns[across].ravel(), values.repeat(rows.shape[1])))
+    rows, columns, values = map(np.concatenate, zip(*entries, strict=True))
+    if shape[0] * shape[1] <= _LARGEST_DENSE:
+        matrix = np.zeros(shape)
+        matrix[rows, columns] = values
+        return matrix
+    from scipy.sparse import csr_array
+
+    return csr_array((values, (rows, columns)), shape)
+
+
+def dense(matrix: Matrix) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+class GradedQR:
+    """`matrix[:, pivots] = Q @ upper`, accurate in every row however small it is beside the others.
+
+    That takes the rows sorted by size, and column pivoting.
+    """
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self._rows = np.argsort(-abs(matrix).max(axis=1), kind="stable")
+        self._reflectors, pivots, self._scales = pivoted_qr(matrix[self._rows])
+        self.pivots, self.upper = pivots, np.triu(self._reflectors[: matrix.shape[1]])
+
+    def project(self, right: np.ndarray) -> np.ndarray:
+        """`Q.T @ right`, with all the rows of the square Q."""
+        return apply_reflectors(self._reflectors, self._scales, right[self._rows], "T")
+
+    def expand(self, leading: np.ndarray) -> np.ndarray:
+        """`Q @ leading`, where missing rows are zero."""
+        padded = np.zeros((len(self._rows), leading.shape[1]), order="F")
+        padded[: len(leading)] = leading
+        return apply_reflectors(self._reflectors, self._scales, padded, "N")[np.argsort(self._rows)]
+
+    def solve(self, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The least-squares solution, and its residual without any cancellation."""
+        projected, size = self.project(right), len(self.upper)
+        solution = linalg.solve_upper(self.upper, projected[:size])[np.argsort(self.pivots)]
+        projected[:size] = 0.0
+        return solution, self.expand(projected)
+
+
+def pivoted_qr(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """LAPACK's packed form: R above the reflectors, the column order, and the reflectors' scales."""
+    packed, pivots, scales, _, _ = lapack.dgeqp3(matrix, lwork=66 * (matrix.shape[1] + 1))
+    return packed, pivots - 1, scales
+
+
+def apply_reflectors(
+    packed: np.ndarray, scales: np.ndarray, right: np.ndarray, how: str
+) -> np.ndarray:
+    return lapack.dormqr(
+        "L", how, packed[:, : len(scales)], scales, right, 64 * right.shape[1] + 4160
+    )[0]

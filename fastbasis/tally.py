@@ -1,0 +1,213 @@
+"""The immutable contents of `Statistics`: a resolved basis, its accumulation, and counters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbasis.bases import Basis
+from fastbasis.bases.arguments import MAX_FITTED, check_size
+from fastbasis.bases.documents import basis_from_document, basis_to_document
+from fastbasis.bases.frame import Frame, Spread
+from fastbasis.bases.working import WorkingForm, working_form
+from fastbasis.gram.accumulation import Accumulation
+from fastbasis.gram.rows import NotFiniteError, Rows
+from fastbasis.gram.triangle import Triangle
+from fastbasis.kernels.runner import reporting_to
+from fastbasis.kernels.scans import sum_of_logs
+from fastbasis.sources import Chunk, Missing, Source, match_targets, reorder_targets, screen
+
+
+class Targets(NamedTuple):
+    n_columns: int
+    names: tuple[str, ...] | None
+    is_single: bool  # Whether y was 1-D.
+
+    @classmethod
+    def of(cls, source: Source) -> Targets:
+        return cls(source.n_targets, source.target_names, source.single_target)
+
+    def shaped(self, values: np.ndarray) -> Any:
+        """Values with a last axis of targets, in the shape that y had."""
+        if not self.is_single:
+            return values
+        return float(values[0]) if values.ndim == 1 else values[..., 0]
+
+    def matcher(self, source: Source) -> Callable[[Chunk], Chunk]:
+        """A function that puts the targets of the source's chunks in this order."""
+        order = match_targets(self.names, self.n_columns, source)
+        return lambda chunk: chunk if order is None else reorder_targets(chunk, order)
+
+
+@dataclass(frozen=True)
+class Tally:
+    basis: Basis
+    targets: Targets
+    accumulation: Accumulation
+    n_rows: int = 0
+    n_dropped: int = 0
+    log_weights: float = 0.0
+
+    @classmethod
+    def empty(cls, basis: Basis, targets: Targets) -> Tally:
+        check_size(basis, basis.n_functions, MAX_FITTED)
+        form = working_form(basis)
+        check_size(
+            f"{basis!r}, with its lower-order terms and targets,",
+            form.size + targets.n_columns,
+            2 * MAX_FITTED,
+        )
+        return cls(basis, targets, Accumulation(form))
+
+    @property
+    def form(self) -> WorkingForm:
+        return self.accumulation.form
+
+    def with_source(
+        self, source: Source, missing: Missing, advance: Callable[[int], None], *, final: bool
+    ) -> Tally:
+        """With all of a source's rows. `final` says that no others will follow."""
+        tally, in_order, done = self, self.targets.matcher(source), 0
+        for chunk in self.form.reader.chunks(source):
+            done += chunk.n_rows
+            with _Progress(advance, chunk.n_rows) as listener, reporting_to(listener):
+                tally = tally.with_chunk(
+                    in_order(chunk), missing, final=final and done == source.n_rows
+                )
+        return tally
+
+    def with_chunk(self, chunk: Chunk, missing: Missing, *, final: bool = False) -> Tally:
+        if missing == "raise":
+            try:  # The kernels notice a missing value for free, so look for it only if they do.
+                return self._with_clean(chunk, final)
+            except NotFiniteError:
+                pass
+        tally = self
+        for piece, n_dropped in screen(chunk, missing):
+            try:
+                tally = (
+                    tally._with_clean(piece, final and piece is chunk) if piece.n_rows else tally
+                )
+            except NotFiniteError:
+                raise ValueError(
+                    f"The data is finite, but {self.basis!r} or the targets overflow float64 or give "
+                    f"NaN on it. Rescale the inputs and targets, lower the degree, or correct the "
+                    f"Custom function."
+                ) from None
+            tally = tally.with_dropped(n_dropped)
+        return tally
+
+    def with_dropped(self, n_rows: int) -> Tally:
+        return replace(self, n_dropped=self.n_dropped + n_rows)
+
+    def _with_clean(self, chunk: Chunk, final: bool) -> Tally:
+        weights, log_weights = [] if chunk.weights is None else [chunk.weights[:, None]], 0.0
+        if chunk.weights is not None:
+            with reporting_to(None):
+                log_weights = sum_of_logs(chunk.weights)
+        if not np.isfinite(log_weights):
+            raise NotFiniteError
+        rows = Rows([*self.form.reader.blocks(chunk), *chunk.targets, *weights], bool(weights))
+        accumulation = self.accumulation.add(rows, more_to_come=not final)
+        n_rows, log_weights = self.n_rows + len(rows), self.log_weights + log_weights
+        return Tally(self.basis, self.targets, accumulation, n_rows, self.n_dropped, log_weights)
+
+    def settled(self) -> Tally:
+        accumulation = self.accumulation.settled()
+        return (
+            self if accumulation is self.accumulation else replace(self, accumulation=accumulation)
+        )
+
+    def merged(self, other: Tally) -> Tally:
+        """The rows of both, which must be settled."""
+        own, theirs = self.form.reader, other.form.reader
+        if self.basis != other.basis:
+            raise ValueError(
+                f"These statistics have different bases: {self.basis!r} and {other.basis!r}. Resolve "
+                f"one basis first, and give it to both."
+            )
+        if not own.reads_like(theirs):
+            raise ValueError(
+                f"These statistics read different columns, or read them in another order: "
+                f"{own.schema.names} and {theirs.schema.names}. Resolve the basis on one table "
+                f"first, and give it to both: columns are then matched by name."
+            )
+        names = {
+            targets.names for targets in (self.targets, other.targets) if targets.n_columns > 1
+        } - {None}
+        if self.targets.n_columns != other.targets.n_columns or len(names) > 1:
+            described = [
+                targets.names or targets.n_columns for targets in (self.targets, other.targets)
+            ]
+            raise ValueError(
+                f"These statistics have different targets: {described[0]} and {described[1]}."
+            )
+        first, second = (
+            (other, self) if theirs.schema.names and not own.schema.names else (self, other)
+        )
+        return Tally(
+            first.basis,
+            first.targets,
+            first.accumulation.merged(second.accumulation),
+            self.n_rows + other.n_rows,
+            self.n_dropped + other.n_dropped,
+            self.log_weights + other.log_weights,
+        )
+
+    def to_document(self, *, for_file: bool) -> dict[str, Any]:
+        """Plain data, once settled. For pickles the basis stays as it is, since it may be Custom."""
+        state = self.accumulation
+        parts = {"spread": state.spread, "frame": state.frame, "factor": state.factor}
+        return {
+            "basis": basis_to_document(self.basis) if for_file else self.basis,
+            "targets": self.targets._asdict(),
+            "n_rows": self.n_rows,
+            "n_dropped": self.n_dropped,
+            "log_weights": self.log_weights,
+            "routes": list(state.routes),
+            **{name: part and part._asdict() for name, part in parts.items()},
+        }
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> Tally:
+        basis, (n_targets, names, is_single) = document["basis"], Targets(**document["targets"])
+        targets = Targets(int(n_targets), names and tuple(map(str, names)), bool(is_single))
+        empty = cls.empty(
+            basis if isinstance(basis, Basis) else basis_from_document(basis), targets
+        )
+        parts = {"spread": Spread, "frame": Frame, "factor": Triangle}
+        state = replace(
+            empty.accumulation,
+            n_absorbed=int(document["n_rows"]),
+            routes=tuple(map(str, document["routes"])),
+            **{name: document[name] and kind(**document[name]) for name, kind in parts.items()},
+        )
+        state.check_shapes(targets.n_columns)
+        counters = (
+            int(document["n_rows"]),
+            int(document["n_dropped"]),
+            float(document["log_weights"]),
+        )
+        return cls(empty.basis, targets, state, *counters)
+
+
+class _Progress:
+    """Passes on the kernels' reports for a chunk, but never more than its rows: some are done twice."""
+
+    def __init__(self, advance: Callable[[int], None], n_rows: int) -> None:
+        self._advance, self._left = advance, n_rows
+
+    def _report(self, n_rows: int) -> None:
+        if (step := min(n_rows, self._left - 1)) > 0:
+            self._left -= step
+            self._advance(step)
+
+    def __enter__(self) -> Callable[[int], None]:
+        return self._report
+
+    def __exit__(self, error: object, *details: object) -> None:
+        if error is None:
+            self._advance(self._left)

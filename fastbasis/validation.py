@@ -1,0 +1,167 @@
+"""`cross_validate`: every fold and every alpha from one pass over the data."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastbasis import linalg
+from fastbasis.bases import Basis
+from fastbasis.bases.arguments import count, is_count
+from fastbasis.bases.basis import check_basis
+from fastbasis.estimation import Estimator, penalty_for
+from fastbasis.kernels.threads import limited_to
+from fastbasis.model import Model
+from fastbasis.progress import Progress, reporting
+from fastbasis.sources import Chunk, Missing, Source, check_missing, open_source, screen
+from fastbasis.tally import Tally, Targets
+
+_MOST_BYTES = 8 << 30  # For the factors of all the folds together.
+_ROWS_PER_SPLIT = 1 << 21
+_MOST_WAITING_ROWS = 1 << 20  # In all the folds together.
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidation:
+    """The held-out error of each alpha, and the model of all the rows at the best."""
+
+    alphas: np.ndarray
+    mse: np.ndarray
+    """Σ w·error² / Σ w over all held-out rows, averaged over the targets."""
+    best_alpha: Any
+    model: Model
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the error against alpha."""
+        from fastbasis.plotting import plot_cross_validation
+
+        return plot_cross_validation(self, ax=ax)
+
+
+def cross_validate(
+    basis: Basis,
+    X: Any,
+    y: Any = None,
+    *,
+    alphas: Sequence[Any],
+    folds: Any = 5,
+    penalty: Any = None,
+    intercept: bool = True,
+    sample_weight: Any = None,
+    missing: str = "raise",
+    threads: int | None = None,
+    progress: Progress = None,
+) -> CrossValidation:
+    """Compare strengths by held-out error. It equals refitting, with the basis resolved once.
+
+    Args:
+        alphas: Anything that `fit` takes as `alpha`, such as `np.logspace(-6, 2, 9)`.
+        folds: A count, so that row n is in fold `n % folds`; or a label for each row, or the name
+            of their column, for splits by time or group.
+
+    The other arguments are `fit`'s.
+    """
+    if isinstance(alphas, str) or not np.iterable(alphas) or not len(alphas := list(alphas)):
+        raise ValueError("alphas must list one or more strengths, such as [0.01, 0.1, 1].")
+    n_folds = (
+        count("folds", folds, least=2)
+        if is_count(folds) or isinstance(folds, float | None)
+        else None
+    )
+    source, policy = (
+        open_source(X, y, sample_weight, groups=None if n_folds else folds),
+        check_missing(missing),
+    )
+    with limited_to(threads):
+        basis = (
+            check_basis(basis).resolved_on(source, policy)
+            if source.rereadable
+            else basis.completed_for(source)
+        )
+        penalties = [penalty_for(basis, alpha, penalty) for alpha in alphas]
+        tallies, n_dropped = _tally_folds(
+            Tally.empty(basis, Targets.of(source)), source, n_folds, policy, progress
+        )
+        squares, weight = np.zeros(len(alphas)), 0.0
+        for held_out, training in _each_against_the_rest(tallies):
+            estimator, root = (
+                Estimator(training, intercept=intercept),
+                _root_in_frame_of(held_out, training),
+            )
+            functions, targets = np.hsplit(root, [training.form.size])
+            weight += root[:, 0] @ root[:, 0]
+            for index, terms in enumerate(penalties):
+                coef = estimator.solve(terms).working.copy()
+                coef[0] -= training.accumulation.design.frame.target_shift
+                squares[index] += ((linalg.product(functions, coef) - targets) ** 2).sum()
+        best, whole = int(np.argmin(squares)), held_out.merged(training).with_dropped(n_dropped)
+        model = Model(whole, Estimator(whole, intercept=intercept).solve(penalties[best]))
+    listed = np.array(
+        alphas, float if all(np.isreal(a) and np.isscalar(a) for a in alphas) else object
+    )
+    return CrossValidation(listed, squares / (weight * source.n_targets), listed.item(best), model)
+
+
+def _split(chunk: Chunk, n_folds: int | None) -> Iterator[tuple[object, Chunk]]:
+    """A chunk's rows by fold."""
+    if n_folds and chunk.selected is None:
+        for first in range(min(n_folds, chunk.n_rows)):
+            yield (chunk.first_row + first) % n_folds, chunk.take(slice(first, None, n_folds))
+        return
+    codes, labels = (chunk.positions() % n_folds, None) if n_folds else chunk.groups or ()
+    order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+        code = int(codes[rows[0]])
+        yield code if labels is None else labels.item(code), chunk.take(rows)
+
+
+def _tally_folds(
+    empty: Tally, source: Source, n_folds: int | None, missing: Missing, progress: Progress
+) -> tuple[list[Tally], int]:
+    """A tally for each fold that has rows, and the count of rows dropped."""
+    tallies: dict[object, Tally] = {}
+    n_dropped, most = 0, _MOST_BYTES // (8 * empty.form.size**2 + 10_000)
+    with reporting(progress, source.n_rows) as advance:
+        for chunk in empty.form.reader.chunks(source):
+            for start in range(0, chunk.n_rows, _ROWS_PER_SPLIT):
+                part = chunk.take(slice(start, start + _ROWS_PER_SPLIT))
+                for piece, dropped in screen(part, missing):
+                    n_dropped += dropped
+                    for fold, rows in _split(piece, n_folds) if piece.n_rows else ():
+                        if max(len(tallies), min(n_folds or 0, source.n_rows or 0)) > most:
+                            raise ValueError(
+                                f"With this basis the limit is {most:,} folds. Use fewer."
+                            )
+                        tallies[fold] = tallies.get(fold, empty).with_chunk(rows, "raise")
+                        if tallies[fold].accumulation.n_waiting * len(tallies) > _MOST_WAITING_ROWS:
+                            tallies[fold] = tallies[fold].settled()
+                advance(part.n_rows)
+    if len(tallies) < 2:
+        raise ValueError(
+            f"Cross-validation needs usable rows in two or more folds, not {len(tallies)}."
+        )
+    return [tally.settled() for tally in tallies.values()], n_dropped
+
+
+def _each_against_the_rest(
+    folds: list[Tally], rest: Sequence[Tally] = ()
+) -> Iterator[tuple[Tally, Tally]]:
+    """Each fold, and all the others merged. Halving keeps the merges to F·log F."""
+    if len(folds) == 1:
+        yield folds[0], rest[0]
+        return
+    first, second = folds[: len(folds) // 2], folds[len(folds) // 2 :]
+    for own, others in ((first, second), (second, first)):
+        yield from _each_against_the_rest(own, [functools.reduce(Tally.merged, [*rest, *others])])
+
+
+def _root_in_frame_of(tally: Tally, other: Tally) -> np.ndarray:
+    state = other.accumulation
+    assert state.frame is not None and state.spread is not None
+    factor = tally.accumulation.in_frame(state.frame, state.spread).factor
+    assert factor is not None
+    return factor.root()
