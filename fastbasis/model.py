@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,10 @@ from fastbasis.bases.terms import split_linear, term_labels
 from fastbasis.estimation import Estimates, without_factor
 from fastbasis.kernels.threads import limited_to
 from fastbasis.prediction import Outputs, Predictor
+from fastbasis.report import Summary, summarise
 from fastbasis.scoring import r_squared, score
 from fastbasis.sources import check_missing, is_dask, open_source
 from fastbasis.tally import Tally
-
-if TYPE_CHECKING:
-    from fastbasis.report import Summary
 
 
 class TermInfo(NamedTuple):
@@ -91,7 +89,7 @@ class Model:
 
     @property
     def condition(self) -> float:
-        """An estimate of the condition number of the equilibrated working design, within its rank."""
+        """Roughly the condition number of the equilibrated working design, within its rank."""
         return self._estimates.condition
 
     @property
@@ -116,7 +114,7 @@ class Model:
 
     @property
     def input_ranges(self) -> dict[int, tuple[float, float, float]]:
-        """Roughly the least, mean and greatest training value of each numeric column, by position."""
+        """Roughly the least, mean and greatest training value of each numeric column."""
         spread, columns = self._tally.accumulation.spread, self._tally.form.reader.request.numbers
         assert spread is not None
         return {c: (spread.low[i], spread.mean[i], spread.high[i]) for i, c in enumerate(columns)}
@@ -203,11 +201,12 @@ class Model:
     def intercept_stderr(self) -> Any:
         return self._shaped(self._stderrs[0])
 
-    def summary(self) -> Summary:
-        """The coefficients and the flexible terms as a table: text, or HTML in a notebook."""
-        from fastbasis.report import summarise
+    def summary(self, max_rows: int | None = 60) -> Summary:
+        """The coefficients and the flexible terms as tables: text, or HTML in a notebook.
 
-        return summarise(self)
+        A table with more than `max_rows` rows is abridged. None shows everything.
+        """
+        return summarise(self, max_rows)
 
     def plot(self, X: Any = None, y: Any = None, **options: Any) -> Any:
         """Draw the fit, with the data if it is given. See `fastbasis.plotting.plot_model`."""
@@ -255,7 +254,8 @@ class Model:
         variance, noise = both[:, -1], np.concatenate(weights) if len(weights) > 1 else 1.0
         if np.any(noise < 0):
             raise ValueError(
-                f"sample_weight is negative in row {np.argmax(noise < 0)}. It is a relative precision."
+                f"sample_weight is negative in row {np.argmax(noise < 0)}. Weights are relative "
+                f"precisions: give 0 or more."
             )
         with np.errstate(divide="ignore"):
             variance += 1 / noise if with_noise else 0.0
@@ -291,7 +291,7 @@ class Model:
         }
 
     def gradient(self, X: Any, *, threads: int | None = None) -> np.ndarray:
-        """The (N, D) derivatives of the mean: 0 for labels and unused columns, a second for dates."""
+        """The (N, D) slopes of the mean: per second for dates, 0 for labels and unused columns."""
         for family in self.basis.families():
             if family.reads == "rows":
                 raise ValueError(

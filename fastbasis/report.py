@@ -1,0 +1,197 @@
+"""`Model.summary`: the fit as tables, in text or HTML."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fastbasis.bases.arguments import count
+
+if TYPE_CHECKING:
+    from fastbasis.model import Model
+
+Row = tuple[str, ...]
+
+_MOST_TARGETS = 5
+_LAST_ROWS = 3  # Of an abridged table.
+
+
+class Table(NamedTuple):
+    header: Row
+    rows: list[Row]
+
+    def as_text(self) -> str:
+        lines = [tuple(map(_printable, row)) for row in (self.header, *self.rows)]
+        first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+        header, *body = (
+            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines
+        )
+        return "\n".join(line.rstrip() for line in [header, "-" * len(header), *body])
+
+    def as_html(self) -> str:
+        def line(row: Row, tag: str) -> str:
+            cells = (
+                f'<{tag} style="text-align:{"right" if place else "left"}">'
+                f"{html.escape(cell)}</{tag}>"
+                for place, cell in enumerate(row)
+            )
+            return f"<tr>{''.join(cells)}</tr>"
+
+        body = "".join(line(row, "td") for row in self.rows)
+        return f"<table><thead>{line(self.header, 'th')}</thead><tbody>{body}</tbody></table>"
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """Sentences and tables. Print it, or leave it as the last value of a notebook's cell."""
+
+    parts: tuple[str | Table, ...]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            part.as_text() if isinstance(part, Table) else _printable(part) for part in self.parts
+        )
+
+    def _repr_html_(self) -> str:
+        inside = "".join(
+            part.as_html() if isinstance(part, Table) else f"<p>{html.escape(part)}</p>"
+            for part in self.parts
+        )
+        # The classes keep MathJax, old and new, from reading "$" in a name as a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{inside}</div>'
+
+
+def summarise(model: Model, max_rows: int | None = 60) -> Summary:
+    """The summary, with at most `max_rows` rows to a table. None shows all, for every target."""
+    limit = None if max_rows is None else count("max_rows", max_rows, least=_LAST_ROWS + 2)
+    targets = target_labels(model)
+    shown = targets[: limit and _MOST_TARGETS]
+    dropped = f" ({model.n_dropped:,} more dropped)" if model.n_dropped else ""
+    parts = [
+        f"{_listed(targets, ', ')} ~ {_listed([term.label for term in model.terms], ' + ')}",
+        f"{model.n_rows:,} rows{dropped}, {model.basis.n_functions:,} functions, "
+        f"rank {model.rank:,}, effective dof {model.dof:.5g}, condition {model.condition:.2g}, "
+        f"route {model.route}",
+        _fit_table(model, targets, limit),
+        *_coefficient_tables(model, shown, len(targets) > 1, limit),
+        _flexible_table(model, limit),
+        *_notes(model, len(targets) - len(shown)),
+    ]
+    return Summary(tuple(part for part in parts if not isinstance(part, Table) or part.rows))
+
+
+def target_labels(model: Model) -> list[str]:
+    """The names of the targets, or y, or y0, y1 and so on."""
+    if model.target_names:
+        return list(model.target_names)
+    return ["y"] if model.coef.ndim == 1 else [f"y{k}" for k in range(model.coef.shape[1])]
+
+
+def _listed(names: list[str], joint: str) -> str:
+    return joint.join(names if len(names) <= 8 else [*names[:6], "...", names[-1]])
+
+
+def _fit_table(model: Model, targets: list[str], limit: int | None) -> Table:
+    columns = {
+        "R²" if model.has_intercept else "uncentred R²": model.r2,
+        "sigma": model.sigma,
+        "log likelihood": model.log_likelihood,
+        "AIC": model.aic,
+        "BIC": model.bic,
+        "GCV": model.gcv,
+    }
+    values, formats = np.vstack(list(columns.values())).T, (".6f", ".5g", *[".2f"] * 3, ".5g")
+    return _abridged(
+        ("target", *columns),
+        range(len(targets)),
+        lambda k: (targets[k], *map(format, values[k], formats)),
+        limit,
+    )
+
+
+def _coefficient_tables(
+    model: Model, targets: list[str], titled: bool, limit: int | None
+) -> Iterator[Table]:
+    from scipy.special import stdtr
+
+    listed = np.full(model.basis.n_functions + 1, model.has_intercept)
+    for term in model.terms:
+        listed[term.places + 1] = not term.is_flexible
+    names, shape = ["(intercept)", *model.basis.names], (len(listed), -1)
+    coef = np.append(model.intercept, model.coef).reshape(shape)
+    stderr = np.append(model.intercept_stderr, model.stderr).reshape(shape)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        t = coef / stderr
+    values = np.stack([coef, stderr, t, 2 * stdtr(model.n_rows - model.dof, -abs(t))], axis=-1)
+
+    def table(k: int) -> Table:
+        return _abridged(
+            (
+                f"coefficient of {targets[k]}" if titled else "coefficient",
+                "estimate",
+                "stderr",
+                "t",
+                "p",
+            ),
+            np.flatnonzero(listed).tolist(),
+            lambda j: (
+                names[j],
+                *map(format, values[j, k, :3], (".6g", ".3g", ".4g")),
+                _p_value(values[j, k, 3]),
+            ),
+            limit,
+        )
+
+    return map(table, range(len(targets)))
+
+
+def _p_value(p: float) -> str:
+    return "<1e-16" if p < 1e-16 else f"{p:.3g}"
+
+
+def _flexible_table(model: Model, limit: int | None) -> Table:
+    terms, dof = [term for term in model.terms if term.is_flexible], model.term_dof
+
+    def row(index: int) -> Row:
+        label, places = terms[index][:2]
+        return label, f"{len(places):,}", f"{dof[label]:.2f}", _strengths(model.alpha, label)
+
+    return _abridged(
+        ("flexible term", "functions", "effective dof", "alpha"), range(len(terms)), row, limit
+    )
+
+
+def _strengths(alpha: float | dict[str, float], label: str) -> str:
+    """A term's strength, or that of each margin of a product."""
+    if not isinstance(alpha, dict):
+        return f"{alpha:.3g}"
+    own = (value for key, value in alpha.items() if label in (key, key.rpartition(" [")[0]))
+    return ", ".join(f"{value:.3g}" for value in own)
+
+
+def _notes(model: Model, n_hidden_targets: int) -> Iterator[str]:
+    if isinstance(model.alpha, float) and model.alpha > 0:
+        yield f"Penalised with alpha = {model.alpha:.3g}. Standard errors are the posterior's."
+    if model.rank < model.basis.n_functions + model.has_intercept:
+        yield "Some functions are redundant, so the data alone does not fix every coefficient."
+    if n_hidden_targets:
+        yield f"summary(max_rows=None) shows the coefficients of {n_hidden_targets} more targets."
+
+
+def _abridged(
+    header: Row, keys: Sequence[int], row: Callable[[int], Row], limit: int | None
+) -> Table:
+    if limit is None or len(keys) <= limit:
+        return Table(header, list(map(row, keys)))
+    gap = (f"... {len(keys) - limit + 1:,} more", *[""] * (len(header) - 1))
+    first, last = keys[: limit - _LAST_ROWS - 1], keys[-_LAST_ROWS:]
+    return Table(header, [*map(row, first), gap, *map(row, last)])
+
+
+def _printable(text: str) -> str:
+    """With line breaks and terminal codes spelled out, as names may hold anything."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
