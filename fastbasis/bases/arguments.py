@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from numbers import Integral
 from typing import Any
@@ -56,9 +57,8 @@ def numbers(name: str, value: Any, dimensions: Collection[int]) -> np.ndarray:
     try:
         array = np.asarray(to_seconds(value)[0], order="C")
     except (TypeError, ValueError) as error:
-        raise (TypeError if isinstance(error, TypeError) else ValueError)(
-            f"{name}: {error}"
-        ) from None
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{name}: {error}") from None
     if array.ndim not in dimensions or array.size == 0:
         shapes = " or ".join(f"a {ndim}-D array" if ndim else "a number" for ndim in dimensions)
         found = f"an array of shape {array.shape}" if array.ndim else repr(value)
@@ -120,9 +120,15 @@ def inputs_implied_by(**scales: Any) -> int | None:
     return next(iter(sizes.values()), None)
 
 
-def check_size(what: object, size: int, limit: int = MAX_FUNCTIONS) -> None:
-    if size > limit:
-        raise ValueError(
-            f"{what} has {size:,} functions, and the limit is {limit:,}. Use a lower degree, "
-            f"max_interaction, fewer knots or a count of centres, or fewer inputs with .on(...)."
-        )
+def check_size(what: object, size: int | None, limit: int = MAX_FUNCTIONS) -> None:
+    """Refuse more functions than the limit. A size of None is not known yet."""
+    if size is not None and size > limit:
+        spelled = f"{size:,}" if size < 10**60 else f"over 1e{int(math.log10(size))}"
+        raise too_large(what, spelled, limit)
+
+
+def too_large(what: object, size: str, limit: int) -> ValueError:
+    return ValueError(
+        f"{what} has {size} functions, and the limit is {limit:,}. Use a lower degree, "
+        f"max_interaction, fewer knots or a count of centres, or fewer inputs with .on(...)."
+    )

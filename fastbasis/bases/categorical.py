@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -31,16 +30,40 @@ def _indicate(step: Step) -> None:
         store(tile, step.outputs[1], row, load(tile, ONE, row))
 
 
+def _is_list(value: Any) -> bool:
+    return np.iterable(value) and not isinstance(value, str | bytes)
+
+
+def _plain(label: Any) -> Any:
+    """A label as a source gives it: Python's own text or number, or seconds."""
+    if isinstance(label, bytes):
+        return label.decode()
+    if isinstance(label, np.generic) and label.dtype.kind in "biufU":
+        return label.item()
+    if isinstance(label, str | int | float):
+        return label
+    try:
+        return to_seconds(label)[0].item()
+    except (TypeError, ValueError):
+        raise TypeError(f"levels must hold text, numbers or dates, not {label!r}.") from None
+
+
 def _sorted_levels(labels: Iterable[Any]) -> Levels:
-    plain = [
-        label if isinstance(label, str | Real) else to_seconds(label)[0].item() for label in labels
-    ]
-    levels = [label.item() if isinstance(label, np.generic) else label for label in plain]
-    if len({isinstance(level, str) for level in levels}) > 1:
-        raise ValueError("The levels mix text and numbers. Convert the column to one type.")
+    levels = [_plain(label) for label in labels]
     if not levels or len(set(levels)) < len(levels) or any(level != level for level in levels):
         raise ValueError("levels must list one or more labels, each once, and no missing value.")
+    if len({isinstance(level, str) for level in levels}) > 1:
+        raise ValueError("The levels mix text and numbers. Convert the column to one type.")
     return tuple(sorted(levels))
+
+
+def _checked_levels(levels: Any) -> Levels:
+    """The sorted labels or, for several inputs, a tuple of those."""
+    if not _is_list(levels):
+        raise TypeError(f"levels must be a list of labels, not {levels!r}.")
+    items = list(levels)
+    lists = tuple(map(_sorted_levels, items if items and all(map(_is_list, items)) else [items]))
+    return lists if len(lists) > 1 else lists[0]
 
 
 class Categorical(Family, LocalFunctions):
@@ -65,21 +88,13 @@ class Categorical(Family, LocalFunctions):
     def __init__(
         self, levels: Any = None, *, drop_first: bool = False, unseen: str = "raise"
     ) -> None:
-        if levels is not None:
-            if isinstance(levels, str) or not np.iterable(levels):
-                raise TypeError(f"levels must be a list of labels, not {levels!r}.")
-            levels = list(levels)
-            nested = bool(levels) and all(
-                np.iterable(item) and not isinstance(item, str) for item in levels
-            )
-            lists = tuple(map(_sorted_levels, levels if nested else [levels]))
-            levels = lists if len(lists) > 1 else lists[0]
         self._define(
-            levels=levels,
+            levels=None if levels is None else _checked_levels(levels),
             drop_first=arguments.flag("drop_first", drop_first),
             unseen=arguments.choice("unseen", unseen, ["raise", "ignore"]),
         )
         vars(self)["sums_to_one"] = not drop_first
+        arguments.check_size(self, self.count(self.n_inputs))
 
     def _levels_of(self, index: int) -> Levels:
         assert self.levels is not None
@@ -92,6 +107,11 @@ class Categorical(Family, LocalFunctions):
         if self.levels is None:
             return None
         return sum(len(self._levels_of(index)) - self.drop_first for index in range(n_inputs))
+
+    def planned_count(self, n_inputs: int, facts: Facts | None) -> int | None:
+        if facts is None:
+            return self.count(n_inputs)
+        return sum(len(levels) - self.drop_first for levels in facts.levels)
 
     def needs(self) -> Needs:
         return Needs(levels=self.levels is None)
@@ -130,7 +150,11 @@ class Categorical(Family, LocalFunctions):
         return Stencil(int(slots[0]), slots[1:], np.zeros(1, np.intp), columns)
 
     def labels(self, inputs: Sequence[str]) -> list[str]:
-        return [f"{inputs[0]}={level}" for level in self._levels_of(0)[self.drop_first :]]
+        levels: Iterable[Any] = self._levels_of(0)[self.drop_first :]
+        if self.schema is not None and self.schema.kinds == ("time",):
+            microseconds = np.round(1e6 * np.array(levels)).astype("datetime64[us]")
+            levels = np.datetime_as_string(microseconds, unit="auto")
+        return [f"{inputs[0]}={level}" for level in levels]
 
     def near(self, boxes: Boxes) -> np.ndarray:
         codes = np.arange(self.size) + self.drop_first

@@ -98,7 +98,7 @@ class Functions(ABC):
         return None
 
     def smooth_span(self, sample: np.ndarray) -> float | np.ndarray:
-        """The sides of a box on which each function is a polynomial of `CELL_DEGREE`, to rounding."""
+        """The sides of a box on which polynomials of `CELL_DEGREE` match them, to rounding."""
         return 0.0
 
 

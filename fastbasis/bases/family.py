@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from typing import Self
 
 import numpy as np
 
-from fastbasis.bases import arguments
-from fastbasis.bases.basis import Basis, Learn
+from fastbasis.bases.basis import Basis
 from fastbasis.bases.contract import Functions
+from fastbasis.bases.expression import Leaf, Learn
 from fastbasis.bases.scope import Scope
 from fastbasis.bases.summary import Facts, Needs
 from fastbasis.bases.terms import Factor, Term
@@ -29,6 +29,10 @@ class Family(Basis, Functions):
     @abstractmethod
     def count(self, n_inputs: int) -> int | None:
         """The number of functions of so many inputs. None if that depends on the data."""
+
+    def planned_count(self, n_inputs: int, facts: Facts | None) -> int | None:
+        """The number that it asks for, before any work. Repeated values may leave it fewer."""
+        return self.count(n_inputs)
 
     def implied_inputs(self) -> int | None:
         """The number of inputs, if the arguments fix it."""
@@ -54,21 +58,25 @@ class Family(Basis, Functions):
         return self
 
     @property
+    def _fixed_inputs(self) -> int | None:
+        return self.implied_inputs() if self.schema is None else len(self.schema)
+
+    @property
     def n_inputs(self) -> int:
-        return len(self.schema) if self.schema is not None else self.implied_inputs() or 1
+        return 1 if self._fixed_inputs is None else self._fixed_inputs
 
     @property
     def size(self) -> int:
         return self.n_functions
 
     def _content(self) -> Hashable:
-        return super()._content(), self.implied_inputs() if self.schema is None else len(
-            self.schema
-        )
+        return super()._content(), self._fixed_inputs
 
     def _size(self, n_inputs: int | None = None) -> int | None:
         if self.schema is not None:
             return self._own_count
+        if n_inputs is not None:
+            self._check_inputs(n_inputs)
         known = self.implied_inputs() or n_inputs
         if known is None:
             return self.count(1) if self.count(1) == self.count(2) else None
@@ -78,43 +86,51 @@ class Family(Basis, Functions):
     def _own_count(self) -> int | None:
         return self.count(self.n_inputs)
 
+    def _planned_size(self, scope: Scope, learn: Learn | None, limit: int) -> int | None:
+        columns, needs = self._inputs_in(scope).positions(), self.needs()
+        facts = learn(columns, needs) if learn and needs != Needs() else None
+        return self.planned_count(len(columns), facts)
+
     def families(self) -> Iterator[Family]:
         yield self
 
     def _mentioned(self) -> Iterator[int | str]:
-        return iter(range(self.n_inputs))
+        names = self.schema.names if self.schema is not None else None
+        return iter(names or range(self.n_inputs))
+
+    def _check_inputs(self, n_inputs: int) -> None:
+        if n_inputs == 0 or self._fixed_inputs not in (None, n_inputs):
+            raise ValueError(
+                f"The number of inputs is {n_inputs}, but {self!r} takes "
+                f"{self._fixed_inputs or 'at least 1'}. Pass as many columns, or pick them with "
+                f".on(...)."
+            )
 
     def _inputs_in(self, scope: Scope) -> Scope:
         scope = scope.like(self.schema)
-        expected = self.implied_inputs() if self.schema is None else len(self.schema)
-        if len(scope.columns) != (expected or len(scope.columns)) or not scope.columns:
-            raise ValueError(
-                f"The number of inputs is {len(scope.columns)}, but {self!r} takes "
-                f"{expected or 'at least 1'}. Pass as many columns, or pick them with .on(...)."
-            )
+        self._check_inputs(len(scope.columns))
+        self.check(scope.schema())
         return scope
 
-    def _leaves(self, scope: Scope) -> Iterator[tuple[tuple[int, ...], Needs, bool]]:
-        scope = self._inputs_in(scope)
-        self.check(scope.schema())
-        if (size := self._size(len(scope.columns))) is not None:
-            arguments.check_size(self, size)
-        yield scope.positions(), self.needs(), self.reads == "labels"
+    def _leaves(self, scope: Scope) -> Iterator[Leaf]:
+        yield Leaf(self._inputs_in(scope).positions(), self.needs(), self.reads == "labels")
 
-    def _resolve(self, scope: Scope, learn: Learn | None) -> Basis:
-        [(columns, needs, _)] = self._leaves(scope)
+    def _resolve(self, scope: Scope, learn: Learn | None) -> Self:
+        scope = self._inputs_in(scope)
+        columns, needs = scope.positions(), self.needs()
         complete = (
-            self.settled()
-            if learn is None or needs == Needs()
-            else self.learn(learn(columns, needs))
+            self.learn(learn(columns, needs)) if learn and needs != Needs() else self.settled()
         )
-        return complete.stamped(self._inputs_in(scope).schema())
+        return complete.stamped(scope.schema())
 
     def _terms(self, scope: Scope) -> list[Term]:
-        columns = self._inputs_in(scope).positions()
-        factors: Sequence[Factor] = [Factor(self, columns)]
-        if self.additive and len(columns) > 1:
-            one = Schema(None, ("number",))
-            factors = [Factor(self.for_input(i).stamped(one), (c,)) for i, c in enumerate(columns)]
-        ends = np.cumsum([0] + [factor.functions.size for factor in factors])
-        return [Term((factor,), np.arange(*ends[i : i + 2])) for i, factor in enumerate(factors)]
+        scope = self._inputs_in(scope)
+        columns, kinds = scope.positions(), scope.schema().kinds
+        if not self.additive or len(columns) == 1:
+            return [Term((Factor(self, columns),), np.arange(self.size))]
+        terms, start = [], 0
+        for index, column in enumerate(columns):
+            share = self.for_input(index).stamped(Schema(None, (kinds[index],)))
+            terms.append(Term((Factor(share, (column,)),), start + np.arange(share.size)))
+            start += share.size
+        return terms

@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fastbasis.bases.reader import Reader
+from fastbasis.bases.terms import Term, fill_product
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.runner import Output, evaluate
-from fastbasis.sources import Source
+from fastbasis.sources import Schema, Source
+
+
+def design_program(terms: Sequence[Term], schema: Schema) -> tuple[Program, np.ndarray, Reader]:
+    """The program for the design matrix, the slots that it fills, and the reader of its columns."""
+    reader = Reader(terms, schema)
+    program = Program(reader.n_columns)
+    slots = program.allocate(sum(term.places.size for term in terms))
+    for term in terms:
+        if term.places.size:
+            factors = [reader.wire(factor) for factor in term.factors]
+            fill_product(program, factors, slots[term.places.ravel()])
+    return program, slots, reader
 
 
 def map_rows(
@@ -22,7 +37,8 @@ def map_rows(
 
     If the source has weights, they are appended to `weights` a chunk at a time.
     """
-    if out is not None:
+    is_borrowed = out is not None
+    if is_borrowed:
         _check_out(out, source.n_rows, len(slots))
     elif source.n_rows is not None:
         out = np.empty((source.n_rows, len(slots)))
@@ -33,9 +49,10 @@ def map_rows(
         elif len(part := out[done : done + chunk.n_rows]) < chunk.n_rows:
             raise ValueError(f"out has {len(out)} rows, but X has more.")
         blocks = reader.blocks(chunk)
-        if any(np.may_share_memory(part, block) for block in blocks):
+        if is_borrowed and any(np.shares_memory(out, block) for block in blocks):
             raise ValueError("out overlaps X. Give it memory of its own.")
-        evaluate(program, blocks, Output(slots[0], part))
+        if part.size:
+            evaluate(program, blocks, Output(slots[0], part))
         done += chunk.n_rows
         if weights is not None and chunk.weights is not None:
             weights.append(chunk.weights)
@@ -51,5 +68,6 @@ def _check_out(out: object, n_rows: int | None, n_columns: int) -> None:
         raise TypeError("out must be a NumPy array of float64.")
     if not out.flags.writeable:
         raise ValueError("out is read-only. Pass an array that can be written.")
-    if out.ndim != 2 or out.shape != (len(out) if n_rows is None else n_rows, n_columns):
-        raise ValueError(f"out must have shape ({n_rows}, {n_columns}), not {out.shape}.")
+    if out.shape[1:] != (n_columns,) or n_rows not in (None, len(out)):
+        rows = "N" if n_rows is None else n_rows
+        raise ValueError(f"out must have shape ({rows}, {n_columns}), not {out.shape}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from numbers import Real
 from typing import Any, Self
@@ -11,6 +12,7 @@ import numpy as np
 
 from fastbasis.bases import arguments
 from fastbasis.bases.contract import PolynomialForm
+from fastbasis.bases.expression import Learn
 from fastbasis.bases.family import Family
 from fastbasis.bases.recurrences import FAMILIES, recurrence
 from fastbasis.bases.scope import Scope
@@ -22,6 +24,7 @@ from fastbasis.kernels.program import Program
 
 MAX_DEGREE = 1000
 _MAX_EXPONENTS = 400_000_000  # Entries in an array of multi-indices.
+_QUICKLY_COUNTED = 30  # Up to this degree, for any q and any number of inputs.
 
 
 def _truncation(degree: Any, max_interaction: Any, q: Any) -> tuple[int, int | None, float]:
@@ -34,6 +37,24 @@ def _truncation(degree: Any, max_interaction: Any, q: Any) -> tuple[int, int | N
     return degree, most, float(q)
 
 
+def _describe(n_inputs: int, degree: int) -> str:
+    return f"A polynomial of degree {degree} in {n_inputs:,} inputs"
+
+
+@functools.lru_cache(maxsize=256)
+def _count(n_inputs: int, degree: int, max_interaction: int | None, q: float) -> int:
+    """The number of multi-indices. It refuses a set so large that even counting would be slow."""
+    most = min(n_inputs, max_interaction or degree, math.ceil(degree**q))
+    if q < 1 and degree > _QUICKLY_COUNTED:
+        for fewer in range(2, most):  # The work of counting grows with each input in a term.
+            if count_indices(fewer, degree, None, q) > arguments.MAX_FUNCTIONS:
+                least = f"at least {count_indices(n_inputs, degree, fewer, q):,}"
+                raise arguments.too_large(
+                    _describe(n_inputs, degree), least, arguments.MAX_FUNCTIONS
+                )
+    return count_indices(n_inputs, degree, most, q)
+
+
 def multi_indices(
     n_inputs: int, degree: int, *, max_interaction: int | None = None, q: float = 1.0
 ) -> np.ndarray:
@@ -42,12 +63,10 @@ def multi_indices(
     >>> multi_indices(2, 2).tolist()
     [[1, 0], [0, 1], [2, 0], [1, 1], [0, 2]]
     """
-    n_inputs, limits = (
-        arguments.count("n_inputs", n_inputs),
-        _truncation(degree, max_interaction, q),
-    )
-    what = f"A polynomial of degree {degree} in {n_inputs:,} inputs"
-    arguments.check_size(what, count_indices(n_inputs, *limits), _MAX_EXPONENTS // n_inputs)
+    n_inputs = arguments.count("n_inputs", n_inputs)
+    limits = _truncation(degree, max_interaction, q)
+    size = _count(n_inputs, *limits)
+    arguments.check_size(_describe(n_inputs, degree), size, _MAX_EXPONENTS // n_inputs)
     return list_indices(n_inputs, *limits)
 
 
@@ -63,7 +82,10 @@ def _shared_monomials(
 class _Polynomials(Family):
     """Functions that are defined by their multi-indices and a recurrence."""
 
-    _symbol = ""  # Of the polynomials of one input. None for powers.
+    @property
+    def _symbol(self) -> str:
+        """Of the polynomials of one input, such as "T". Powers have none."""
+        return ""
 
     def _monomials(self) -> Monomials:
         return _shared_monomials(self.n_inputs, 1, None, 1.0)
@@ -74,7 +96,11 @@ class _Polynomials(Family):
     @property
     def exponents(self) -> np.ndarray:
         """The multi-index of each function, a row each."""
-        self.n_functions  # noqa: B018 (It says so if the number of inputs is unknown.)
+        if self._size() is None:
+            raise ValueError(
+                f"The exponents of {self!r} depend on the number of inputs. Call .resolve(X) "
+                f"first, or use multi_indices."
+            )
         return self._monomials().exponents
 
     def as_polynomial(self) -> PolynomialForm:
@@ -110,11 +136,21 @@ class Constant(_Polynomials):
     def _monomials(self) -> Monomials:
         return Monomials(np.zeros((1, 0), np.intp))
 
+    @property
+    def _fixed_inputs(self) -> int:
+        return 0
+
+    def _size(self, n_inputs: int | None = None) -> int:
+        return 1
+
     def _mentioned(self) -> Iterator[int | str]:
         return iter(())
 
     def _inputs_in(self, scope: Scope) -> Scope:
         return scope._replace(columns=())
+
+    def _resolve(self, scope: Scope, learn: Learn | None) -> Self:
+        return self.stamped(scope.schema())  # It reads none of the columns, but accepts them.
 
 
 class Linear(_Polynomials):
@@ -133,7 +169,7 @@ class Polynomial(_Polynomials):
     """∏ pₖ(xᵢ) for every multi-index of total degree 1 to `degree`, in scikit-learn's order.
 
     Args:
-        family: "power" (xᵏ), "chebyshev" or "legendre" (on `bounds`), or "hermite" (probabilists').
+        family: "power" (xᵏ); "chebyshev" or "legendre", on `bounds`; "hermite", probabilists'.
         bounds: (low, high), each a number or one per input. None takes the range of the data.
         max_interaction: The most inputs in one function.
         q: Below 1, keep only multi-indices whose q-norm is at most `degree`.
@@ -188,8 +224,11 @@ class Polynomial(_Polynomials):
             orthonormal=bool(orthonormal),
             exponents=exponents,
         )
-        vars(self)["_symbol"] = kind.symbol
-        self.implied_inputs()
+        arguments.check_size(self, self.count(self.n_inputs))
+
+    @property
+    def _symbol(self) -> str:
+        return FAMILIES[self.family].symbol
 
     def implied_inputs(self) -> int | None:
         low, high = self.bounds or (0.0, 0.0)
@@ -198,7 +237,7 @@ class Polynomial(_Polynomials):
     def count(self, n_inputs: int) -> int:
         if self.degree is None:
             return len(self.arguments["exponents"])
-        return count_indices(n_inputs, self.degree, self.max_interaction, self.q)
+        return _count(n_inputs, self.degree, self.max_interaction, self.q)
 
     def needs(self) -> Needs:
         return Needs(ranges=FAMILIES[self.family].bounded and self.bounds is None)

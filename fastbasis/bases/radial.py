@@ -10,7 +10,7 @@ import numpy as np
 from fastbasis.bases import arguments
 from fastbasis.bases.contract import Boxes, Roughness
 from fastbasis.bases.family import Family
-from fastbasis.bases.summary import Facts, Needs
+from fastbasis.bases.summary import Facts, Needs, evenly
 from fastbasis.kernels.arithmetic import multiply
 from fastbasis.kernels.elementary import SMALLEST_EXPONENT
 from fastbasis.kernels.kmeans import kmeans, nearest
@@ -39,14 +39,19 @@ class _Radial(Family):
             centers=centers,
             width=None if width is None else arguments.positive("width", width),
         )
-        self.implied_inputs()
-        arguments.check_size(self, centers if isinstance(centers, int) else 0, arguments.MAX_FITTED)
+        limit = arguments.MAX_FITTED if isinstance(centers, int) else arguments.MAX_FUNCTIONS
+        arguments.check_size(self, self.planned_count(self.n_inputs, None), limit)
 
     def implied_inputs(self) -> int | None:
         return arguments.inputs_implied_by(centers=self.centers, width=self.width)
 
     def count(self, n_inputs: int) -> int | None:
         return len(self.centers) if isinstance(self.centers, np.ndarray) else None
+
+    def planned_count(self, n_inputs: int, facts: Facts | None) -> int | None:
+        if isinstance(self.centers, str):
+            return None if facts is None else facts.n_rows
+        return self.centers if isinstance(self.centers, int) else len(self.centers)
 
     def needs(self) -> Needs:
         if isinstance(self.centers, str):
@@ -56,21 +61,15 @@ class _Radial(Family):
         return Needs(sample=8192 if self.width is None else 0)
 
     def learn(self, facts: Facts) -> Self:
-        span = np.where(facts.varies(), facts.high - facts.low, 1.0)
-        spread = ((facts.sample - facts.low) / span).std(axis=0)
-        unit = span * np.where(facts.varies() & (spread > 1e-9), spread, 1.0)
-        if isinstance(self.centers, str):
+        unit, centers = _units(facts), self.centers
+        if isinstance(centers, str):
             arguments.check_size(self, facts.n_rows, arguments.MAX_FITTED)
             centers = facts.sample
-        else:
-            centers = (
-                _choose_centers(self.centers, facts, unit)
-                if isinstance(self.centers, int)
-                else self.centers
-            )
+        elif isinstance(centers, int):
+            centers = _choose_centers(centers, facts, unit)
         if self.width is not None:
             return self.replace(centers=centers)
-        standard = (centers - facts.low) / unit
+        standard = np.unique((centers - facts.low) / unit, axis=0)
         gaps = nearest(standard, standard, apart=True)[1]
         spacing = np.median(gaps) if np.isfinite(gaps).all() else 1.0
         return self.replace(centers=centers, width=_WIDTH_IN_SPACINGS * spacing * unit)
@@ -105,6 +104,13 @@ class _Radial(Family):
         return Roughness()
 
 
+def _units(facts: Facts) -> np.ndarray:
+    """Each input's standard deviation or, if the sample shows none, its range."""
+    low, high = facts.bounds()
+    spread = ((facts.sample - low) / (high - low)).std(axis=0)
+    return (high - low) * np.where(facts.varies() & (spread > 1e-9), spread, 1.0)
+
+
 def _choose_centers(count: int, facts: Facts, unit: np.ndarray) -> np.ndarray:
     varies = facts.varies()
     # Rounded, so that a change of unit or origin does not break ties another way.
@@ -115,11 +121,7 @@ def _choose_centers(count: int, facts: Facts, unit: np.ndarray) -> np.ndarray:
     if len(distinct) < count or (len(distinct) == count and varies.sum() != 1):
         return facts.sample[distinct]
     if varies.sum() == 1:
-        return (
-            np.linspace(facts.low, facts.high, count)
-            if count > 1
-            else (facts.low + facts.high)[None] / 2
-        )
+        return evenly(facts.low, facts.high, count)
     return facts.low + unit * kmeans(standard[distinct], repeats.astype(float), count)
 
 

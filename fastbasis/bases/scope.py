@@ -13,6 +13,7 @@ class Scope(NamedTuple):
 
     source: Schema
     columns: tuple[int | str, ...]
+    picked: tuple[int, ...] | None = None  # By the nearest `.on`, if there is one.
 
     @classmethod
     def whole(cls, source: Schema) -> Scope:
@@ -28,30 +29,40 @@ class Scope(NamedTuple):
 
     def positions(self) -> tuple[int, ...]:
         """The columns, which must all be there."""
-        return tuple(
-            find_columns(self.source, [c])[0] if isinstance(c, str) else c for c in self.columns
-        )
+        return tuple(self._find(c) if isinstance(c, str) else c for c in self.columns)
+
+    def _find(self, name: str) -> int:
+        [position] = find_columns(self.source, [name])
+        if self.picked is not None and position not in self.picked:
+            raise ValueError(
+                f"The basis was resolved on the column {name!r}, which .on(...) leaves out. Pick "
+                f"that column too, or resolve the basis after .on(...)."
+            )
+        return position
 
     def select(self, wanted: Sequence[int | str]) -> Scope:
         """The columns that `.on(*wanted)` picks."""
-        schema, picked = self.schema(), []
+        schema, chosen = self.schema(), []
         for column in wanted:
-            index = (
-                find_columns(schema, [column], "the inputs")[0]
-                if isinstance(column, str)
-                else column
-            )
-            if not -len(schema) <= index < len(schema):
+            if isinstance(column, str):
+                [column] = find_columns(schema, [column], "the inputs")
+            if not -len(schema) <= column < len(schema):
                 raise ValueError(
                     f".on({column}) asks for a column that is not there: the number of inputs is "
                     f"{len(schema)}, and positions count from 0."
                 )
-            picked.append(self.columns[index])
-        return Scope(self.source, tuple(picked))
+            chosen.append(self.columns[column])
+        picked = self._replace(columns=tuple(chosen)).positions()
+        return Scope(self.source, picked, picked)
 
     def like(self, before: Schema | None) -> Scope:
-        """The columns that stand for those that a basis was resolved on."""
+        """The columns that stand for those that a basis was resolved on.
+
+        They go by name, unless `.on` has moved the basis to as many other columns.
+        """
         if before is None or before.names is None or self.source.names is None:
             return self
         found = dict(zip(self.schema().names or (), self.columns, strict=True))
-        return Scope(self.source, tuple(found.get(name, name) for name in before.names))
+        if self.picked and len(before) == len(self.columns) and found.keys() != set(before.names):
+            return self
+        return self._replace(columns=tuple(found.get(name, name) for name in before.names))

@@ -9,7 +9,7 @@ import numpy as np
 from fastbasis.bases import arguments
 from fastbasis.bases.contract import Roughness
 from fastbasis.bases.family import Family
-from fastbasis.bases.summary import Facts, Needs
+from fastbasis.bases.summary import Facts, Needs, evenly
 from fastbasis.kernels.elementary import exp
 from fastbasis.kernels.program import Program, Step, step_kernel
 from fastbasis.kernels.target import LANES, WIDTH
@@ -69,7 +69,7 @@ class Sigmoid(Family):
         low, high = facts.bounds()
         centers = self.centers
         if isinstance(centers, int):
-            even = np.linspace(low, high, centers) if centers > 1 else (low + high)[None] / 2
+            even = evenly(low, high, centers)
             centers = even[:, 0] if len(low) == 1 else even
         if self.scale is not None:
             return self.replace(centers=centers)
@@ -87,11 +87,8 @@ class Sigmoid(Family):
     def fill(
         self, program: Program, inputs: np.ndarray, outputs: np.ndarray, wrt: int | None = None
     ) -> None:
-        table = np.empty((len(outputs), 3))
-        table[:, 0], table[:, 1:] = (
-            np.ravel(self.centers),
-            (1 / np.asarray(self.scale), wrt is not None),
-        )
+        columns = np.ravel(self.centers), 1 / np.asarray(self.scale), float(wrt is not None)
+        table = np.column_stack(np.broadcast_arrays(*columns))
         program.add(_fill_sigmoids, inputs, outputs, table, cycles=16 * len(outputs) / LANES)
 
     def roughness(self) -> Roughness:

@@ -23,8 +23,10 @@ _QUANTILE_SAMPLE = 1 << 17
 Knots = np.ndarray | tuple[np.ndarray, ...]
 
 
-def _checked_knots(knots: Any) -> Knots:
-    """A 1-D array, a column for each input, or (if their lengths differ) a tuple of arrays."""
+def _checked_knots(knots: Any) -> Knots | int:
+    """A count, a 1-D array, a column for each input, or (if they differ in length) a tuple."""
+    if arguments.is_count(knots):
+        return arguments.count("knots", knots, least=2)
     if isinstance(knots, tuple) and knots and all(isinstance(item, np.ndarray) for item in knots):
         lists = [arguments.numbers("knots", item, (1,)) for item in knots]
     else:
@@ -46,7 +48,8 @@ class Spline(Family, LocalFunctions):
     They go on in a straight line beyond the outer knots, unless they are periodic.
 
     Args:
-        knots: A count, with both ends; a 1-D array; or an array with a column for each input.
+        knots: A count, with both ends; a 1-D array; an array with a column for each input; or a
+            tuple with an array for each input.
         bounds: The outer knots, each a number or one per input. None takes the range of the data,
             or (0, period).
         spacing: "even", or "quantile" to follow the data. Quantiles that coincide count once.
@@ -74,9 +77,7 @@ class Spline(Family, LocalFunctions):
         period: Any = None,
     ) -> None:
         self._define(
-            knots=arguments.count("knots", knots, least=2)
-            if arguments.is_count(knots)
-            else _checked_knots(knots),
+            knots=_checked_knots(knots),
             degree=arguments.count("degree", degree, least=0),
             bounds=None if bounds is None else arguments.bounds(bounds),
             spacing=arguments.choice("spacing", spacing, ["even", "quantile"]),
@@ -86,7 +87,7 @@ class Spline(Family, LocalFunctions):
             raise ValueError(
                 f"degree must be at most {MAX_DEGREE}, not {degree}. Add knots instead."
             )
-        arguments.check_size(self, self.count(self.n_inputs) or 0)
+        arguments.check_size(self, self.planned_count(self.n_inputs, None))
         for index in range(self.n_inputs):
             self._check_ends(index)
 
@@ -123,16 +124,20 @@ class Spline(Family, LocalFunctions):
 
     def implied_inputs(self) -> int | None:
         low, high = self.bounds or (0.0, 0.0)
-        if isinstance(self.knots, tuple):
-            return len(self.knots)
-        return arguments.inputs_implied_by(
-            knots=self.knots if np.ndim(self.knots) == 2 else None, bounds=low + high
-        )
+        knots = self.knots
+        if isinstance(knots, tuple):
+            knots = np.empty((0, len(knots)))
+        columns = knots if np.ndim(knots) == 2 else None
+        return arguments.inputs_implied_by(knots=columns, bounds=low + high)
 
     def count(self, n_inputs: int) -> int | None:
+        may_coincide = isinstance(self.knots, int) and self.spacing == "quantile"
+        return None if may_coincide else self.planned_count(n_inputs, None)
+
+    def planned_count(self, n_inputs: int, facts: Facts | None) -> int:
         extra = self.degree - 1 if self.period is None else -1
         if isinstance(self.knots, int):
-            return n_inputs * (self.knots + extra) if self.spacing == "even" else None
+            return n_inputs * (self.knots + extra)
         return sum(len(self._knots_of(index)) + extra for index in range(n_inputs))
 
     def check(self, schema: Schema) -> None:

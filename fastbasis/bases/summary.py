@@ -109,9 +109,8 @@ class Summary:
         )
         sample = np.empty((0, len(columns)))
         if needs.sample and self._sampled:
-            sample = self._thinned(needs.sample)[1][
-                :, [self.request.numbers.index(c) for c in columns]
-            ]
+            places = [self.request.numbers.index(column) for column in columns]
+            sample = self._thinned(needs.sample)[1][:, places]
         levels = [list(self.levels.get(column, ())) for column in columns]
         for index, column in enumerate(columns):  # A CSV file gives even numeric labels as text.
             if schema.kinds[column] == "number" and all(isinstance(v, str) for v in levels[index]):
@@ -136,6 +135,11 @@ class Facts(NamedTuple):
         """The ranges, widened where an input is constant."""
         pad = np.where(self.varies(), 0.0, np.maximum(0.5, 1e-6 * abs(self.low)))
         return self.low - pad, self.high + pad
+
+
+def evenly(low: np.ndarray, high: np.ndarray, count: int) -> np.ndarray:
+    """Rows spread evenly from `low` to `high`. A single one stands in the middle."""
+    return np.linspace(low, high, count) if count > 1 else (low + high)[None] / 2
 
 
 def _usable_pieces(

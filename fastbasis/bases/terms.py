@@ -89,7 +89,7 @@ def is_sparse(factors: Sequence[Factor | Wired]) -> bool:
 def product_stencil(
     program: Program, factors: Sequence[Wired], out: np.ndarray | None = None
 ) -> Stencil:
-    """Add steps for the non-zeros of a product. Its functions are numbered with the last fastest."""
+    """Add steps for the non-zeros of a product. The last factor's index runs fastest."""
     sizes = [factor.functions.size for factor in factors]
     stencils = [
         factor.stencil(program).renumbered(np.arange(sizes[index]) * math.prod(sizes[index + 1 :]))

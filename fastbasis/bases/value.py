@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +18,13 @@ class Value:
 
     def _define(self, **arguments: Any) -> None:
         vars(self).update(arguments, arguments=arguments)
+
+    def replace(self, **changes: Any) -> Self:
+        """A new one, with some arguments changed."""
+        return type(self)(**{**self.arguments, **changes})
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(
@@ -35,16 +42,14 @@ class Value:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        for value in self.arguments.values():
-            if isinstance(value, np.ndarray):
-                value.setflags(write=False)
+        _freeze(tuple(self.arguments.values()))
 
     @functools.cached_property
     def _key(self) -> Hashable:
         return self._content()
 
     def _content(self) -> Hashable:
-        return type(self), _hashable(tuple(self.arguments.values()))
+        return _hashable((type(self), *self.arguments.values()))
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Value) and self._key == other._key)
@@ -54,14 +59,21 @@ class Value:
 
     def __repr__(self) -> str:
         shown: list[str] = []
-        for position, (name, parameter) in enumerate(
-            inspect.signature(type(self)).parameters.items()
-        ):
-            value = self.arguments[name]
-            if isinstance(value, np.ndarray) or value != parameter.default:
-                bare = position == 0 or parameter.default is parameter.empty
-                shown.append(_brief(value) if bare else f"{name}={_brief(value)}")
+        for name, parameter in inspect.signature(type(self)).parameters.items():
+            value, is_first = self.arguments[name], name == next(iter(self.arguments))
+            if value is not None and (is_first or parameter.default is parameter.empty):
+                shown.append(_brief(value))
+            elif isinstance(value, np.ndarray) or value != parameter.default:
+                shown.append(f"{name}={_brief(value)}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _freeze(value: Any) -> None:
+    if isinstance(value, np.ndarray):
+        value.setflags(write=False)
+    elif isinstance(value, tuple):
+        for item in value:
+            _freeze(item)
 
 
 def _hashable(value: Any) -> Hashable:
@@ -74,11 +86,8 @@ def _hashable(value: Any) -> Hashable:
 
 def _brief(value: Any) -> str:
     if isinstance(value, np.ndarray):
-        return (
-            repr(value.tolist())
-            if value.size <= 8
-            else f"<{'×'.join(map(str, value.shape))} values>"
-        )
+        shape = "×".join(map(str, value.shape))
+        return repr(value.tolist()) if value.size <= 8 else f"<{shape} values>"
     if isinstance(value, tuple):
         inside = ", ".join(map(_brief, value)) + "," * (len(value) == 1)
         return f"({inside})" if len(value) <= 8 else f"<{len(value)} values>"

@@ -1,0 +1,77 @@
+"""Gram matrices, dense and sparse. Small integers make every sum exact."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastbasis.kernels import products
+from fastbasis.kernels.arithmetic import weigh
+from fastbasis.kernels.program import Program
+from fastbasis.kernels.scatter import scatter_gram
+from fastbasis.kernels.sparse import NO_COLUMN, Stencil
+from fastbasis.kernels.target import TILE_ROWS
+from tests.kernels.edges import ROW_COUNTS, around
+
+
+def integers(rng, *shape):
+    return rng.integers(-8, 9, shape).astype(float)
+
+
+def gram(A, weights=None):
+    blocks = [A] if weights is None else [A, weights[:, None]]
+    program = Program(sum(block.shape[1] for block in blocks))
+    slots, weight = np.split(program.columns, [A.shape[1]])
+    weigh(program, slots, weight)
+    return products.gram(program, blocks, slots)
+
+
+@pytest.fixture(params=["private sums", "shared sums"])
+def either_path(request, monkeypatch):
+    largest = 10**9 if request.param == "private sums" else 0
+    monkeypatch.setattr(products, "_LARGEST_PRIVATE_GRAM", largest)
+
+
+def test_gram_at_every_edge_of_the_rows(either_path, n_workers, rng):
+    for n_rows in ROW_COUNTS:
+        A, weights = integers(rng, n_rows, 14), integers(rng, n_rows) ** 2
+        assert_array_equal(gram(A), A.T @ A)
+        assert_array_equal(gram(A, weights), A.T * weights @ A)
+
+
+def test_gram_at_every_edge_of_the_columns(either_path, n_workers, rng):
+    for size in [*range(1, 27), *around(48, 64, 96, 192), 301]:
+        A = integers(rng, 2 * TILE_ROWS + 5, size)
+        assert np.array_equal(gram(A), A.T @ A), size
+
+
+def test_a_wide_gram_over_several_panels(n_workers, rng):
+    A = integers(rng, 3001, 701)
+    assert np.array_equal(gram(A), A.T @ A)
+
+
+def test_rounding_does_not_grow_with_the_rows():
+    A = np.broadcast_to([0.1, 1 / 3], (10**7, 2))
+    assert_allclose(gram(A), len(A) * np.outer(A[0], A[0]), rtol=1e-13)
+
+
+@pytest.mark.parametrize("n_dense", [1, 4, 5, 13])
+def test_scattered_gram_equals_the_dense_one(n_dense, n_workers, rng):
+    size = n_dense + 20
+    for n_rows in ROW_COUNTS:
+        supports = rng.integers(1, 10, size=rng.integers(1, 4))
+        program = Program(n_dense + len(supports) + supports.sum())
+        X, A = integers(rng, n_rows, len(program.columns)), np.zeros((n_rows, size + 1))
+        dense = Stencil.dense(program.columns[:n_dense], rng.permutation(size)[:n_dense])
+        A[:, dense.columns], sparse, at = X[:, :n_dense], [], n_dense
+        for support in supports:
+            start, *values = range(at, at := at + 1 + support)
+            offsets = np.sort(rng.permutation(support + 2)[:support])
+            columns = rng.integers(NO_COLUMN, size, 25)  # With repeats, as periodic splines have.
+            X[:, start] = starts = rng.integers(len(columns) - offsets[-1], size=n_rows)
+            places = np.arange(n_rows)[:, None], columns[starts[:, None] + offsets]
+            np.add.at(A, places, X[:, values])
+            sparse.append(
+                Stencil(program.columns[start], program.columns[values], offsets, columns)
+            )
+        weigh(program, np.concatenate([stencil.values for stencil in (dense, *sparse)]), ())
+        assert_array_equal(scatter_gram(program, [X], dense, sparse, size), (A.T @ A)[:-1, :-1])
