@@ -8,6 +8,7 @@ import fastbasis as fb
 
 from .contest import Contender, Outcome
 from .harness import PAUSE, timed
+from .peak import fma_burst
 from .peers import TRAINING_ROWS
 from .problems import sorted_by_first_input
 
@@ -62,8 +63,6 @@ def slower_of_reading_and_fitting(convert, read):
 
 def at_fma_peak(problem):
     """The time that N·M² operations take at the peak rate, as measured now."""
-    from fastbasis.kernels.products import fma_burst
-
     fma_burst(1)
     repeats, elapsed = 1, 0.0
     while elapsed < 0.15:

@@ -123,7 +123,7 @@ def _start_vector(size: int) -> np.ndarray:
 
 
 def extreme_singular_values(upper: np.ndarray) -> tuple[float, float]:
-    """Estimates of the least and the greatest, by power iteration: good to a few tens of percent."""
+    """The least and the greatest, by power iteration: good to a few tens of percent."""
     if not upper.size:
         return 1.0, 1.0
     if len(upper) <= 24:

@@ -1,1 +1,1 @@
-"""From rows to a triangular factor: the general routes, the shortcuts, and the choice among them."""
+"""From rows to a triangular factor: the general routes, the shortcuts and the choice of one."""

@@ -82,6 +82,8 @@ class Accumulation:
             state = self._reframed(
                 Spread.of(located, sample[:, -1] if rows.weighted else None, len(rows))
             )
+            if state.cells and not state.cells.suit(rows):  # The stream has moved on.
+                state = state._without_cells()
             cells = state.cells or routes.cells_for(state.design, rows, state.n_absorbed)
             return (
                 state._through_factor(rows) if cells is None else state._through_cells(cells, rows)
@@ -106,8 +108,7 @@ class Accumulation:
             state = state._holding(part)
             if state.n_waiting >= part.capacity or not state._is_tame(part.blocks[0]):
                 state = state._without_waiting()._through_factor(Rows.joined(state.waiting))
-        # When the rows have moved on, the next batch may lay a new grid.
-        return state if 2 * n_taken > len(rows) else state._without_cells()
+        return state if fuller.n_rows else state._without_cells()
 
     def _without_cells(self) -> Accumulation:
         if self.cells is None or self.factor is None or not self.cells.n_rows:

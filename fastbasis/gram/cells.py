@@ -90,11 +90,16 @@ class Cells:
     def _gram(self, sums: np.ndarray, exponents: np.ndarray) -> np.ndarray:
         return self._moments.gram(sums, exponents, np.ones(exponents.shape[1], bool))
 
+    def suit(self, rows: Rows) -> bool:
+        """Whether most of the rows lie within the grid."""
+        position = (rows.sample[:, self.grid.axes] - self.grid.low) / self.grid.sides
+        return bool(((position >= 0) & (position <= self.grid.counts)).all(axis=1).mean() > 0.5)
+
     def add(self, rows: Rows) -> tuple[Cells, Iterator[Rows]]:
         """The cells with the rows that they can take, and the other rows."""
         sums, counts = self._sum(rows)
         sums += self.sums
-        weights, allowance = sums[:, 0, self.design.n_targets], self.allowance.copy()
+        weights, allowance = self._moments.weight(sums), self.allowance.copy()
         exponents = all_exponents(len(self.grid.axes), CELL_DEGREE)
         size = len(exponents)
         for cell in np.flatnonzero(
@@ -159,7 +164,7 @@ class Cells:
         cells = np.flatnonzero(self.allowance)
         if not len(cells):
             return Triangle.zero(design.size)
-        weights = self.sums[cells, 0, design.n_targets]
+        weights = self._moments.weight(self.sums)[cells]
         negligible = NEGLIGIBLE * np.sqrt(weights.min() / weights.max())
         near = functions_near(design.form, self.grid, cells, self.grid.corners(cells), negligible)
         parts = [design.only(np.flatnonzero(mask)) for mask in near]
@@ -170,7 +175,7 @@ class Cells:
         with reporting_to(None):
             return factor_of_patches(design.size, [part.columns() for part in parts], stand_ins)
 
-    def _stand_ins(self, cell: int, design: Design, exponents: np.ndarray) -> np.ndarray:
+    def _stand_ins(self, cell: np.intp, design: Design, exponents: np.ndarray) -> np.ndarray:
         size, n_nodes, n_targets = len(exponents), CELL_DEGREE + 1, design.n_targets
         upper = with_targets(self._gram(self.sums[cell], exponents), np.arange(size), size, np.inf)
         assert upper is not None

@@ -1,8 +1,8 @@
 """The shortcut for polynomials: their Gram matrix holds few distinct sums.
 
-A product of two polynomials of degree P is a short sum of polynomials of degree 2P, so the *moments*
-of degree 2P give the whole matrix. With the inputs split in two halves, each moment is the dot
-product of one polynomial from each half, and together they make a staircase of register tiles.
+A product of two polynomials of degree P is a short sum of polynomials of degree 2P, so the
+*moments* of degree 2P give the whole matrix. With the inputs split in two halves, each moment is
+the dot product of one polynomial from each half, and they make a staircase of register tiles.
 """
 
 from __future__ import annotations
@@ -16,14 +16,16 @@ import numpy as np
 from fastbasis.gram.rows import Design, Rows
 from fastbasis.kernels.arithmetic import Recurrence, multiply, weigh
 from fastbasis.kernels.indices import list_indices
-from fastbasis.kernels.jit import kernel
+from fastbasis.kernels.moments import add_ladder_sums, assemble
 from fastbasis.kernels.monomials import Monomials
-from fastbasis.kernels.products import LEFT, PRODUCTS_PER_CYCLE, add_products, padded
-from fastbasis.kernels.program import Program
+from fastbasis.kernels.products import PRODUCTS_PER_CYCLE, add_products, padded
+from fastbasis.kernels.program import ONE, Program
+from fastbasis.kernels.register_tile import LEFT
 from fastbasis.kernels.runner import total
 from fastbasis.kernels.target import LANES
 
 _LARGEST_LOOKUP = 1 << 23
+_THIN_TILE_ROWS = 512  # With so few slots, a longer tile still fits in L1 and spreads the calls.
 
 
 def all_exponents(n_inputs: int, degree: int) -> np.ndarray:
@@ -35,6 +37,8 @@ def moment_cycles(n_inputs: int, degree: int, n_targets: int) -> float:
     """The cost of a row, or infinity if there is nothing to gain."""
     if degree < 2 or (2 * degree + 1) ** -(-n_inputs // 2) > _LARGEST_LOOKUP:
         return np.inf
+    if n_inputs == 1:
+        return 4 + ((2 + n_targets) * degree + n_targets**2) * 1.2 / LANES
     left, right = (
         math.comb(half + 2 * degree, half) for half in (n_inputs // 2, -(-n_inputs // 2))
     )
@@ -42,43 +46,8 @@ def moment_cycles(n_inputs: int, degree: int, n_targets: int) -> float:
     products = math.comb(n_inputs + 2 * degree, n_inputs) + n_targets * math.comb(
         n_inputs + degree, degree
     )
-    products += left * (n_targets + 2) + LEFT * right / 2  # The ragged edge of the staircase.
+    products += left * (n_targets + 2) + LEFT * right // 2  # The ragged edge of the staircase.
     return 1.25 * products / PRODUCTS_PER_CYCLE + 3 * (left + right) / LANES + 2 * n_inputs
-
-
-@kernel
-def _assemble(
-    sums: np.ndarray,
-    exponents: np.ndarray,
-    steps: np.ndarray,
-    n_left: int,
-    lookup: np.ndarray,
-    shared: np.ndarray,
-    gram: np.ndarray,
-) -> None:
-    """Tᵢ·Tⱼ = (Tᵢ₊ⱼ + T|ᵢ₋ⱼ|) / 2 in each Chebyshev input, and zⁱ·zʲ = zⁱ⁺ʲ in the others.
-
-    A half of a multi-index has the code Σ exponent·step, by which `lookup` gives its row or its
-    column in `sums`. The second row of `steps` is zero for the inputs in powers.
-    """
-    for first in range(len(exponents)):
-        for second in range(first + 1):
-            left = right = n_shared = 0
-            for axis in range(exponents.shape[1]):
-                code = (exponents[first, axis] + exponents[second, axis]) * steps[0, axis]
-                drop = 2 * min(exponents[first, axis], exponents[second, axis]) * steps[1, axis]
-                on_left = axis < n_left
-                left, right = left + code * on_left, right + code * (not on_left)
-                shared[n_shared, 0], shared[n_shared, 1] = drop * on_left, drop * (not on_left)
-                n_shared += drop > 0
-            value = 0.0
-            for choice in range(1 << n_shared):
-                row, column = left, right
-                for bit in range(n_shared):
-                    row -= (choice >> bit & 1) * shared[bit, 0]
-                    column -= (choice >> bit & 1) * shared[bit, 1]
-                value += sums[lookup[0, row], lookup[1, column]]
-            gram[first, second] = gram[second, first] = value / (1 << n_shared)
 
 
 class Moments:
@@ -142,15 +111,22 @@ class Moments:
         weigh(program, left, weight[:0])
         add_products(program, left[0], right[0], self._widths)
 
+    def _staircase(self, sums: np.ndarray) -> np.ndarray:
+        return sums
+
+    def weight(self, sums: np.ndarray) -> np.ndarray:
+        """Σw, for each matrix in a stack of sums."""
+        return self._staircase(sums)[:, 0, self.n_targets]
+
     def gram(self, sums: np.ndarray, exponents: np.ndarray, chebyshev: np.ndarray) -> np.ndarray:
         """The Gram matrix of the polynomials with these exponents, and the targets."""
-        size, exponents = len(exponents), np.array(exponents, np.intp)
+        sums, size, exponents = self._staircase(sums), len(exponents), np.array(exponents, np.intp)
         gram = np.empty((size + self.n_targets,) * 2)
         steps, shared = (
             np.array([self._steps, self._steps * chebyshev]),
             np.empty((len(chebyshev) + 1, 2), np.intp),
         )
-        _assemble(sums, exponents, steps, self.n_left, self._lookup, shared, gram)
+        assemble(sums, exponents, steps, self.n_left, self._lookup, shared, gram)
         codes = exponents * self._steps
         rows, columns = (
             self._lookup[side, half.sum(axis=1)]
@@ -164,7 +140,39 @@ class Moments:
         return gram
 
 
-moments_for = functools.lru_cache(maxsize=4)(Moments)
+class SingleInputMoments(Moments):
+    """The same for one input, whose staircase is too thin for register tiles."""
+
+    def __init__(self, degree: int, n_targets: int) -> None:
+        super().__init__(1, degree, n_targets)
+        self._degree, self.shape = degree, (1 + n_targets, 4 * (2 * degree + 1 + n_targets))
+
+    def add_steps(
+        self,
+        program: Program,
+        inputs: np.ndarray,
+        rule: Recurrence,
+        fill_targets: Callable[[Program, np.ndarray], None],
+        weight: np.ndarray,
+    ) -> None:
+        targets, weights = program.allocate(self.n_targets), program.allocate(1)
+        fill_targets(program, targets)
+        multiply(program, weights, weight if len(weight) else ONE)
+        weigh(program, weights, weight[:0])
+        add_ladder_sums(program, inputs[0], weights[0], targets, rule, self._degree)
+        program.tile_rows = _THIN_TILE_ROWS
+
+    def _staircase(self, sums: np.ndarray) -> np.ndarray:
+        sums = sums.reshape(*sums.shape[:-1], -1, 4).sum(axis=-1)
+        squares = sums[..., self._degree + 1 :][..., : self.n_targets]
+        return np.concatenate([squares, sums], axis=-1)
+
+
+@functools.lru_cache(maxsize=4)
+def moments_for(n_inputs: int, degree: int, n_targets: int) -> Moments:
+    if n_inputs == 1:
+        return SingleInputMoments(degree, n_targets)
+    return Moments(n_inputs, degree, n_targets)
 
 
 def polynomial_cycles(design: Design) -> float:

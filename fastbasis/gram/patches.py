@@ -1,4 +1,4 @@
-"""The shortcut for local functions: sort the rows into boxes, and use only what reaches each box."""
+"""The shortcut for local functions: sort the rows into boxes, and use only what reaches each."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def local_axes(form: WorkingForm) -> np.ndarray:
 def functions_near(
     form: WorkingForm, grid: Grid, boxes: np.ndarray, sample: np.ndarray, negligible: float
 ) -> np.ndarray:
-    """Which working functions reach each of some boxes of a grid. `sample` holds some of the rows."""
+    """Which working functions reach each of some boxes. `sample` holds some of the rows."""
     low, high = (np.full((len(boxes), sample.shape[1]), end) for end in (-np.inf, np.inf))
     low[:, grid.axes] = grid.corners(boxes) - MARGIN * grid.sides
     high[:, grid.axes] = low[:, grid.axes] + (1 + 2 * MARGIN) * grid.sides
@@ -76,7 +76,7 @@ class Patches(NamedTuple):
         extent, few = (high - low)[axes], rows.sample[::8]
         for n_boxes in (8, 32, 128, 512):
             counts = np.where(
-                extent > 0, np.ceil(n_boxes ** (1 / max(1, np.count_nonzero(extent)))), 1
+                extent > 0, np.ceil(n_boxes ** (1 / max(1, int(np.count_nonzero(extent))))), 1
             )
             grid = Grid(
                 axes, low[axes], np.where(extent > 0, extent, 1.0) / counts, counts.astype(np.intp)
@@ -94,7 +94,7 @@ class Patches(NamedTuple):
             )
 
     def _split(self, design: Design, rows: Rows) -> Iterator[list[tuple[Design, Rows]]]:
-        """For each slice of the rows that fits in memory: its boxes, each with its own functions."""
+        """For each slice of rows that fits in memory: its boxes, each with its own functions."""
         for start in range(0, len(rows), rows.capacity):
             with reporting_to(None):
                 matrix, starts = sort_rows(self.grid, rows[start : start + rows.capacity].blocks)

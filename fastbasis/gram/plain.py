@@ -76,7 +76,7 @@ def factorize(gram: np.ndarray, design: Design, limit: float) -> Triangle | None
 
 
 def with_targets(gram: np.ndarray, kept: np.ndarray, size: int, limit: float) -> np.ndarray | None:
-    """The factor for the `kept` functions, zeros for the rest, then the targets, which may be exact."""
+    """The factor of the `kept` functions, zeros for the rest, then targets, which may be exact."""
     rank = len(kept)
     leading = linalg.cholesky(
         gram[:size, :size] if rank == size else gram[np.ix_(kept, kept)], limit

@@ -52,6 +52,9 @@ class _Route(NamedTuple):
     run: Callable[..., Any]
 
 
+_Choices = tuple[list[_Route], list[_Route]]  # Plain, careful.
+
+
 def _cheapest(routes: list[_Route]) -> _Route:
     possible = [route for route in routes if route.cycles < np.inf]
     return min(possible, key=lambda route: (route.name != _forced.get(), route.cycles))
@@ -82,10 +85,9 @@ def _plain_routes(design: Design, rows: Rows) -> list[_Route]:
     ]
 
 
-def _patch_routes(design: Design, rows: Rows, to_beat: float) -> tuple[list[_Route], list[_Route]]:
-    """Plain and careful routes on a few grids, if there is enough to gain to pay for looking."""
-    asked = "patches" in (_forced.get() or "")
-    if not len(local_axes(design.form)) or (to_beat < 200 * _CALL and not asked):
+def _patch_routes(design: Design, rows: Rows) -> _Choices:
+    """Plain and careful routes on a few grids."""
+    if not len(local_axes(design.form)):
         return [], []
     plain, careful = [], []
     for patches in Patches.candidates(design, rows):
@@ -101,26 +103,32 @@ def _patch_routes(design: Design, rows: Rows, to_beat: float) -> tuple[list[_Rou
 
 def add_rows(before: Triangle, design: Design, rows: Rows, n_seen: int) -> tuple[Triangle, str]:
     """The factor with these rows in it, and the name of the route. It has `n_seen` rows already."""
-    n_rows, size, asked = len(rows), design.size, _forced.get()
+    n_rows, size, asked = len(rows), design.size, _forced.get() or ""
     by_qr = _Route("qr", _qr_cycles(n_rows, size), add_by_qr)
-    if asked == "qr" or (asked is None and by_qr.cycles < 2 * _CALL):
+    if asked == "qr" or (not asked and by_qr.cycles < 2 * _CALL):
         return add_by_qr(before, design, rows), "qr"
-    careful = [by_qr, _Route("whitened", _whitened_cycles(n_rows, size), add_whitened)]
-    plain = _plain_routes(design, rows)
     patches = functools.cache(functools.partial(_patch_routes, design, rows))
-    gain = _cheapest(plain).cycles
-    if "whitened" not in (asked or "") and (
-        asked or n_rows + n_seen > size or gain < by_qr.cycles / 20
-    ):
-        looked = asked == "patches" or _cheapest(plain).name == "dense"
-        route = _cheapest(plain + (patches(gain)[0] if looked else []))
-        # Each batch factors the total again, so a long stream needs a margin for the rounding.
-        limit = CONDITION_LIMIT * min(1, 10 * math.sqrt(n_rows / (n_rows + n_seen)))
-        if asked or not _probe_fails(before, design, rows, route, _cheapest(careful)):
-            if after := add_plainly(before, design, rows, route.run, limit):
-                return after, route.name
-    route = _cheapest(careful + patches(_cheapest(careful).cycles)[1])
-    return route.run(before, design, rows), route.name
+    plain = _cheapest(_plain_routes(design, rows))
+    careful = _cheapest([by_qr, _Route("whitened", _whitened_cycles(n_rows, size), add_whitened)])
+    if plain.name == "dense" or asked == "patches":
+        plain = _cheapest([plain, *_cheaper(patches, plain)[0]])
+    if asked:
+        promising = "whitened" not in asked
+    else:
+        enough_rows = n_rows + n_seen > size or plain.cycles < careful.cycles / 20
+        promising = enough_rows and not _probe_fails(before, design, rows, plain, careful)
+    # Each batch factors the total again, so a long stream needs a margin for the rounding.
+    limit = CONDITION_LIMIT * min(1, 10 * math.sqrt(n_rows / (n_rows + n_seen)))
+    if promising and (after := add_plainly(before, design, rows, plain.run, limit)):
+        return after, plain.name
+    careful = _cheapest([careful, *_cheaper(patches, careful)[1]])
+    return careful.run(before, design, rows), careful.name
+
+
+def _cheaper(patches: Callable[[], _Choices], route: _Route) -> _Choices:
+    """The patch routes, if there is enough to gain to pay for planning them."""
+    asked = "patches" in (_forced.get() or "")
+    return patches() if asked or route.cycles > 200 * _CALL else ([], [])
 
 
 def _probe_fails(

@@ -27,7 +27,7 @@ class NotFiniteError(ArithmeticError):
 
 @dataclass(frozen=True)
 class Rows:
-    """2-D blocks side by side: the reader's columns, the targets and, if `weighted`, the weights."""
+    """2-D blocks side by side: the reader's columns, the targets and any weights."""
 
     blocks: Sequence[np.ndarray]
     weighted: bool
@@ -52,7 +52,7 @@ class Rows:
         return np.concatenate(self.blocks, axis=1, dtype=np.float64)
 
     def spaced(self, count: int) -> np.ndarray:
-        """The positions of `count` rows from first to last, jittered so as not to follow a cycle."""
+        """The positions of `count` rows from first to last, jittered to follow no cycle."""
         if count >= len(self):
             return np.arange(len(self))
         edges = np.arange(count + 1) * len(self) // count

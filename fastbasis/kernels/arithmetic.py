@@ -64,10 +64,7 @@ def _climb(step: Step) -> None:
             previous, current = splat(0.0), splat(1.0)
             for degree in range(top):
                 lead, back = table[index, 1 + 2 * degree], table[index, 2 + 2 * degree]
-                if back == -1.0:  # Chebyshev's, in one operation less.
-                    previous, current = current, fma(x * lead, current, splat(-0.0) - previous)
-                else:
-                    previous, current = current, fma(x * lead, current, previous * back)
+                previous, current = current, fma(x * lead, current, previous * back)
                 store(tile, slots[degree], row, current)
 
 

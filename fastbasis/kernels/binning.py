@@ -69,7 +69,7 @@ def locate(grid: Grid, blocks: Blocks, *, local: bool = False) -> np.ndarray:
 
 
 @helper
-def _box_of(located: np.ndarray, row: int, n_boxes: int) -> int:
+def _box_of(located: np.ndarray, row: int, n_boxes: int) -> np.uintp:
     return np.uintp(located[row, 0] if located[row, 0] < n_boxes else n_boxes)
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from numpy.polynomial import Chebyshev, Polynomial
+import numpy as np
+from numpy.polynomial.chebyshev import cheb2poly
 
 from fastbasis.kernels.jit import helper
 from fastbasis.kernels.vector import (
@@ -28,12 +29,13 @@ _BIAS = 1023.0
 def _exp_coefficients() -> tuple[float, ...]:
     """Degree 11 on |x| ≤ ln(2)/2: the Taylor series less its highest Chebyshev terms."""
     reach = math.log(2) / 2
-    series = Polynomial([1 / math.factorial(power) for power in range(16)])
+    series = np.array(
+        [reach**power / math.factorial(power) for power in range(16)]
+    )  # In x / reach.
     for degree in range(15, 11, -1):
-        ripple = Chebyshev.basis(degree).convert(kind=Polynomial).coef
-        ripple = Polynomial(ripple / reach ** Polynomial(range(degree + 1)).coef)
-        series = (series - ripple * series.coef[degree] / ripple.coef[degree]).cutdeg(degree - 1)
-    return tuple(series.coef[::-1].tolist())
+        ripple = cheb2poly([0] * degree + [1])
+        series = (series - ripple * series[degree] / ripple[degree])[:degree]
+    return tuple((series / reach ** np.arange(12))[::-1].tolist())
 
 
 _EXP = _exp_coefficients()

@@ -17,7 +17,7 @@ from numba.np.arrayobj import populate_array
 
 # No fastmath: it would delete the NaN checks. Kernels allocate nothing, so they need no
 # reference counts, which threads would fight over.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 @functools.cache
@@ -35,8 +35,8 @@ class _SourcesCache(FunctionCache):
 
 def kernel(function: Callable[..., Any], *, parallel: bool = False) -> Any:
     """A compiled function that is called from Python, or by its address."""
-    options = {"parallel": True} if parallel else _OPTIONS
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
+    options: dict[str, Any] = {"parallel": True} if parallel else _OPTIONS
+    compiled: Any = numba.njit(nogil=True, **options)(function)
     with contextlib.suppress(RuntimeError):  # Nowhere is writable: compile in every process.
         compiled._cache = _SourcesCache(function)
     return compiled

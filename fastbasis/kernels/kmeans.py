@@ -30,7 +30,7 @@ def _seed(
     scratch: np.ndarray,
     centers: np.ndarray,
 ) -> None:
-    """k-means++: each centre is a point, drawn in proportion to its squared distance from the rest."""
+    """k-means++: draw each centre in proportion to its squared distance from those before."""
     chosen = 0
     for count in range(len(centers)):
         for axis in range(len(points)):

@@ -81,7 +81,7 @@ class Monomials:
         rule: Recurrence,
         wrt: int | None = None,
     ) -> None:
-        """Add steps that put each polynomial, or its derivative by one input, in its output slot."""
+        """Add steps that put each polynomial, or its derivative by `wrt`, in its output slot."""
         if wrt is not None:
             self._fill_derivative(program, inputs, outputs, rule, wrt)
             return

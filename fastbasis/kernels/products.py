@@ -1,101 +1,36 @@
-"""Dot products between slots: the register tile, and the Gram matrix built from it."""
+"""Dot products between slots, blocked for the caches: staircases of them, and the Gram matrix."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
-from fastbasis.kernels.jit import helper, intrinsic, kernel
+from fastbasis.kernels.jit import helper, kernel
 from fastbasis.kernels.program import Program, Step, step_kernel
+from fastbasis.kernels.register_tile import LEFT, RIGHT, register_tile
 from fastbasis.kernels.runner import Blocks, Output, Runner, aligned_zeros, slices, total
-from fastbasis.kernels.target import LANES, REGISTERS, SLOT_STRIDE, TILE_ROWS, WIDTH
+from fastbasis.kernels.target import LANES, SLOT_PADDING
 from fastbasis.kernels.threads import run_workers, workers_for
 from fastbasis.kernels.vector import (
-    VectorType,
-    call_llvm,
-    doubles,
-    element_pointer,
-    emit_prefetch,
-    fma,
-    load,
     load_quad,
     prefetch,
-    shuffle,
     store,
 )
 
-LEFT, RIGHT = (6 if REGISTERS == 32 else 3), 4
-"""The register tile: the dot products of `LEFT` slots with `RIGHT` slots."""
-
 PRODUCTS_PER_CYCLE = 2 * LANES
 
-_L1_SLOTS = 12  # Left slots that stay in L1 while the right ones stream past.
+_L1_BYTES = (
+    13_500 if LANES < 8 else 26_000
+)  # Of left slots, that stay in L1 while the right ones stream past.
 _L2_SLOTS = 96  # The side of a square of sums that stays in L2, with the slots that it reads.
-_LARGEST_PRIVATE_GRAM = 600  # Above this, workers share one matrix and divide its squares.
-_PANEL_BYTES = 12 << 20
+_LARGEST_PRIVATE_GRAM = 800  # Above this, workers share one matrix and divide its squares.
+_PANEL_BYTES = 6 << 20  # At least. A panel grows with the matrix, which each one reads and writes.
 
 
-def _sum_lanes(builder: Any, vectors: list[Any]) -> Any:
-    """The quad of the sums of four vectors."""
-
-    def fold(first: Any, second: Any, run: int) -> Any:
-        starts = range(0, LANES, 2 * run)
-        even = [s + side + lane for s in starts for side in (0, LANES) for lane in range(run)]
-        odd = [lane + run for lane in even]
-        return builder.fadd(*(shuffle(builder, first, second, lanes) for lanes in (even, odd)))
-
-    pairs = fold(*vectors[:2], 1), fold(*vectors[2:], 1)
-    if LANES == 2:
-        return shuffle(builder, *pairs, [0, 1, 2, 3])
-    quads = fold(*pairs, 2)
-    if LANES == 4:
-        return quads
-    return builder.fadd(*(shuffle(builder, quads, quads, [*range(s, s + 4)]) for s in (0, 4)))
-
-
-@intrinsic
-def _register_tile(_: Any, tile: Any, left: Any, right: Any, n_rows: Any, upcoming: Any) -> Any:
-    """`tile[left : left+LEFT, :n] @ tile[right : right+RIGHT, :n].T`, as one quad a left slot.
-
-    n is `n_rows` rounded up to `2 * LANES`. Meanwhile the slot `upcoming` is fetched into cache.
-    """
-    result = types.UniTuple(VectorType(4), LEFT)
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        array, left, right, n_rows, upcoming = values
-        index, vector = n_rows.type, doubles(LANES)
-        left, right, upcoming = (
-            element_pointer(context, builder, tile, (array, slot, index(0)))
-            for slot in (left, right, upcoming)
-        )
-
-        def read(first: Any, slot: int, row: Any) -> Any:
-            pointer = builder.gep(builder.gep(first, [row]), [index(slot * SLOT_STRIDE)])
-            return builder.load(builder.bitcast(pointer, vector.as_pointer()), align=8)
-
-        zero = ir.Constant(vector, None)
-        sums = [
-            [cgutils.alloca_once_value(builder, zero) for _ in range(RIGHT)] for _ in range(LEFT)
-        ]
-        with cgutils.for_range_slice(builder, index(0), n_rows, index(2 * LANES)) as (start, _):
-            emit_prefetch(builder, builder.gep(upcoming, [start]))
-            for row in (start, builder.add(start, index(LANES))):
-                lefts = [read(left, slot, row) for slot in range(LEFT)]
-                for column in range(RIGHT):
-                    factor = read(right, column, row)
-                    for other, line in zip(lefts, sums, strict=True):
-                        so_far = builder.load(line[column])
-                        builder.store(
-                            call_llvm(builder, "fmuladd", other, factor, so_far), line[column]
-                        )
-        quads = [_sum_lanes(builder, [builder.load(cell) for cell in line]) for line in sums]
-        return context.make_tuple(builder, result, quads)
-
-    return result(tile, types.intp, types.intp, types.intp, types.intp), emit
+@helper
+def _address(array: np.ndarray) -> Any:
+    return np.intp(array.ctypes.data)
 
 
 @helper
@@ -106,35 +41,42 @@ def _add_staircase(
     widths: np.ndarray,
     window: tuple[int, int, int, int],
     sums: np.ndarray,
+    next_data: tuple[int, int],
 ) -> None:
     """`sums[i, j] += tile[firsts[0] + i] @ tile[firsts[1] + j]` for j < `widths[i // LEFT]`.
 
-    Only i and j within `window` (top, bottom, start, stop) are visited.
+    Only i and j within `window` (top, bottom, start, stop) are visited. Loads from memory hide
+    behind the arithmetic: those of the next right slots and, once these are warm, `next_data`.
     """
+    fetched, slot_bytes = next_data[0], tile.strides[0]
+    band_size = max(1, _L1_BYTES // (slot_bytes * LEFT)) * LEFT
     top, bottom, start, stop = window
-    for band in range(top, bottom, _L1_SLOTS):
-        band_end = min(band + _L1_SLOTS, bottom)
+    for band in range(top, bottom, band_size):
+        band_end = min(band + band_size, bottom)
         widest = max(widths[band // LEFT], widths[(band_end - 1) // LEFT])
         for right in range(start, min(stop, widest), RIGHT):
-            upcoming = firsts[1] + right + RIGHT
+            next_slot = _address(tile) + (firsts[1] + right + RIGHT) * slot_bytes
             for left in range(band, band_end, LEFT):
                 if right < widths[left // LEFT]:
                     for offset in range(LEFT):
                         prefetch(sums, left + offset, right)
-                    dots = _register_tile(
+                    if band > top and fetched < next_data[1]:
+                        upcoming, fetched = fetched, fetched + 8 * n_rows
+                    else:
+                        upcoming, next_slot = next_slot, next_slot + slot_bytes
+                    dots = register_tile(
                         tile, firsts[0] + left, firsts[1] + right, n_rows, upcoming
                     )
                     for offset in range(LEFT):
                         so_far = load_quad(sums, left + offset, right)
                         store(sums, left + offset, right, so_far + dots[offset])
-                upcoming += 1
 
 
 @step_kernel
 def _add_products(step: Step) -> None:
-    left, right, top = step.inputs[0], step.inputs[1], step.inputs[2]
+    firsts = step.inputs[0], step.inputs[1]
     window = (0, LEFT * len(step.outputs), 0, step.sums.shape[1])
-    _add_staircase(step.tile, step.n_rows, (left, right), step.outputs, window, step.sums[top:])
+    _add_staircase(step.tile, step.n_rows, firsts, step.outputs, window, step.sums, step.next_data)
 
 
 def padded(size: int) -> int:
@@ -152,14 +94,13 @@ def staircase_cycles(widths: np.ndarray) -> float:
     )
 
 
-def add_products(program: Program, left: int, right: int, widths: np.ndarray, top: int = 0) -> None:
-    """Add a step: `sums[top + i, j] += tile[left + i] @ tile[right + j]` for j < `widths[i]`.
+def add_products(program: Program, left: int, right: int, widths: np.ndarray) -> None:
+    """Add a step: `sums[i, j] += tile[left + i] @ tile[right + j]` for j < `widths[i]`.
 
     `widths` only rises or only falls. Other entries near the staircase are spoilt. Rows past
     `n_rows` must be zero on one side.
     """
-    inputs = (left, right, top)
-    program.add(_add_products, inputs, _tile_widths(widths), cycles=staircase_cycles(widths))
+    program.add(_add_products, (left, right), _tile_widths(widths), cycles=staircase_cycles(widths))
 
 
 @kernel
@@ -173,7 +114,7 @@ def _add_squares(
     sums: np.ndarray,
 ) -> None:
     size = LEFT * len(widths)
-    done = 0
+    done, tile_rows = 0, tiles.shape[2] - SLOT_PADDING
     for top in range(0, size, _L2_SLOTS):
         bottom = min(top + _L2_SLOTS, size)
         for start in range(0, bottom, _L2_SLOTS):
@@ -183,9 +124,11 @@ def _add_squares(
             if owner != worker:
                 continue
             window = (top, bottom, start, start + _L2_SLOTS)
-            for index in range((n_rows + TILE_ROWS - 1) // TILE_ROWS):
-                length = min(TILE_ROWS, n_rows - index * TILE_ROWS)
-                _add_staircase(tiles[index], length, (first, first), widths, window, sums)
+            for index in range((n_rows + tile_rows - 1) // tile_rows):
+                length = min(tile_rows, n_rows - index * tile_rows)
+                lefts = _address(tiles[index + 1 :]) + (first + top) * tiles.strides[1]
+                upcoming = (lefts, lefts + (bottom - top) * tiles.strides[1])
+                _add_staircase(tiles[index], length, (first, first), widths, window, sums, upcoming)
 
 
 def _shared_gram(
@@ -194,16 +137,16 @@ def _shared_gram(
     """Fill a panel of tiles, then divide the squares of the one Gram matrix among the workers."""
     n_rows, size = len(blocks[0]), len(slots)
     n_workers = workers_for(n_rows * size * size / (2 * PRODUCTS_PER_CYCLE))
-    tile_bytes = 8 * SLOT_STRIDE * program.n_slots
-    n_tiles = n_workers * max(1, max(_PANEL_BYTES // tile_bytes, 8) // n_workers)
-    n_tiles = min(n_tiles, -(-n_rows // TILE_ROWS))
+    tile_bytes = 8 * program.tile_rows * program.n_slots
+    n_tiles = n_workers * max(1, max(_PANEL_BYTES, 2 * size * size) // tile_bytes // n_workers)
+    n_tiles = min(n_tiles, -(-n_rows // program.tile_rows))
     runner = Runner(program, blocks, n_workers, n_tiles=n_tiles, output=output)
     sums = aligned_zeros(padded(size), padded(size))
     widths = _tile_widths(np.arange(1, size + 1))
-    for start, stop in slices(n_rows, n_tiles * TILE_ROWS):
+    for start, stop in slices(n_rows, n_tiles * program.tile_rows):
         runner.run([
-            (index % n_workers, row, min(row + TILE_ROWS, stop), index, 0)
-            for index, row in enumerate(range(start, stop, TILE_ROWS))
+            (index % n_workers, row, min(row + program.tile_rows, stop), index, 0)
+            for index, row in enumerate(range(start, stop, program.tile_rows))
         ])  # fmt: skip
         run_workers(
             _add_squares, n_workers, runner.tiles, stop - start, int(slots[0]), widths, sums
@@ -232,22 +175,3 @@ def _mirror_lower(lower: np.ndarray, symmetric: np.ndarray) -> None:
         for row in range(start, len(symmetric)):
             for column in range(start, min(start + 64, row + 1)):
                 symmetric[row, column] = symmetric[column, row] = lower[row, column]
-
-
-@kernel
-def _repeat_fmas(worker: int, n_workers: int, tiles: np.ndarray, repeats: int) -> None:
-    tile = tiles[worker]
-    first, second, third = load(tile, 0, 0), load(tile, 1, 0), load(tile, 2, 0)
-    number = tile[3, 0]
-    for _ in range(repeats):
-        first = fma(first, number, number)
-        second = fma(second, number, number)
-        third = fma(third, number, number)
-    store(tile, 0, 0, first + second + third)
-
-
-def fma_burst(repeats: int) -> int:
-    """Do nothing but FMAs in registers, on all cores, and count the flops: the peak to aim at."""
-    n_workers, repeats = workers_for(1e12), 32 * repeats
-    run_workers(_repeat_fmas, n_workers, np.full((n_workers, 4, WIDTH), 0.5), repeats)
-    return n_workers * repeats * 3 * WIDTH * 2

@@ -1,7 +1,7 @@
 """Programs: the steps that turn a tile of inputs into a tile of basis functions, and beyond.
 
-A *tile* holds `TILE_ROWS` rows of data and stays in cache. Each of its *slots*, `tile[slot]`, is
-one quantity for all those rows: an input, a basis function, a prediction. A *step* is a kernel
+A *tile* holds a hundred or so rows of data and stays in cache. Each of its *slots*, `tile[slot]`,
+is one quantity for all those rows: an input, a basis function, a prediction. A *step* is a kernel
 that reads some slots and writes others, or adds to a matrix of sums. Steps are called by address,
 so each is compiled once, and a new program compiles nothing.
 """
@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbasis.kernels.jit import address_of, kernel
+from fastbasis.kernels.target import TILE_ROWS
 
 ZERO = 0
 """The slot that holds 0."""
@@ -40,10 +41,14 @@ class Step(NamedTuple):
     outputs: np.ndarray
     table: np.ndarray
     sums: np.ndarray
+    next_data: tuple[int, int]  # The addresses from which, and up to which, the next rows lie.
 
 
 _MATRIX, _INDICES = numba.float64[:, ::1], numba.intp[::1]
-_STEP = numba.types.NamedTuple((_MATRIX, numba.intp, _INDICES, _INDICES, _MATRIX, _MATRIX), Step)
+_SPAN = numba.types.UniTuple(numba.intp, 2)
+_STEP = numba.types.NamedTuple(
+    (_MATRIX, numba.intp, _INDICES, _INDICES, _MATRIX, _MATRIX, _SPAN), Step
+)
 _NO_TABLE = np.empty((0, 0))
 
 
@@ -60,7 +65,7 @@ class Program:
     """A list of steps, and the slots that they use. The first slots hold the rows' columns."""
 
     def __init__(self, n_columns: int) -> None:
-        self.n_slots = FIRST_COLUMN
+        self.n_slots, self.tile_rows = FIRST_COLUMN, TILE_ROWS
         self.columns = self.allocate(n_columns)
         self.cycles = 2.0 * n_columns  # For each row, roughly: enough to choose routes and threads.
         self._scratch = self.allocate(0)

@@ -12,9 +12,9 @@ import numpy as np
 
 from fastbasis.kernels.jit import array_at, call_at, helper, kernel
 from fastbasis.kernels.program import Program, Step, address
-from fastbasis.kernels.target import SLOT_STRIDE, TILE_ROWS
+from fastbasis.kernels.target import SLOT_PADDING, WIDTH
 from fastbasis.kernels.threads import run_workers, workers_for
-from fastbasis.kernels.transfer import describe, read_tile, write_tile
+from fastbasis.kernels.transfer import describe, read_tile, span_of, write_tile
 
 
 def _ignore(n_rows: int) -> None:
@@ -47,13 +47,15 @@ def aligned_zeros(*shape: int) -> np.ndarray:
 
 
 @helper
-def _run_steps(listing: np.ndarray, tile: np.ndarray, n_rows: int, sums: np.ndarray) -> None:
+def _run_steps(
+    listing: np.ndarray, tile: np.ndarray, n_rows: int, sums: np.ndarray, next_data: tuple[int, int]
+) -> None:
     for index in range(len(listing)):
         entry = listing[index]
         inputs = array_at(entry[1], (entry[2],), np.intp)
         outputs = array_at(entry[3], (entry[4],), np.intp)
         table = array_at(entry[5], (entry[6], entry[7]), np.float64)
-        call_at(entry[0], (Step(tile, n_rows, inputs, outputs, table, sums),))
+        call_at(entry[0], (Step(tile, n_rows, inputs, outputs, table, sums, next_data),))
 
 
 @helper
@@ -78,16 +80,23 @@ def _run_jobs(
     sums: np.ndarray,
 ) -> None:
     # Sums are kept in two levels, so that rounding does not grow with the number of rows.
-    rows_per_level = TILE_ROWS * max(32, recent[0].size // 512)
+    tile_rows = tiles.shape[2] - SLOT_PADDING
+    rows_per_level = tile_rows * max(32, recent[0].size // (2 * tile_rows))
     own_recent = recent[worker % len(recent)]
     for job in range(len(jobs)):
         if jobs[job, 0] != worker:
             continue
         first, stop, tile = jobs[job, 1], jobs[job, 2], tiles[jobs[job, 3]]
-        for start in range(first, stop, TILE_ROWS):
-            n_rows = min(TILE_ROWS, stop - start)
+        for start in range(first, stop, tile_rows):
+            n_rows = min(tile_rows, stop - start)
             read_tile(blocks, start, n_rows, tile)
-            _run_steps(listing, tile, n_rows, own_recent)
+            _run_steps(
+                listing,
+                tile,
+                n_rows,
+                own_recent,
+                span_of(blocks[0], start + n_rows, start + 2 * n_rows),
+            )
             if len(output):
                 write_tile(tile, output_slot, output[0], start, n_rows)
             if start + n_rows == stop or (start + n_rows - first) % rows_per_level == 0:
@@ -112,9 +121,10 @@ class Runner:
         output: Output | None = None,
     ) -> None:
         self.n_workers = n_workers
-        self.tiles = aligned_zeros(
-            n_tiles or n_workers, program.n_slots + _SPARE_SLOTS, SLOT_STRIDE
-        )
+        # A few rows get a short tile, since clearing a long one would be most of their cost.
+        self._tile_rows = min(program.tile_rows, max(3, -(-len(blocks[0]) // WIDTH)) * WIDTH)
+        shape = (program.n_slots + _SPARE_SLOTS, self._tile_rows + SLOT_PADDING)
+        self.tiles = aligned_zeros(n_tiles or n_workers, *shape)
         recent = aligned_zeros(n_workers, *sums.shape[1:]) if sums.size else _NO_SUMS
         writes = (int(output[0]), describe([output[1]])) if output else (0, describe([]))
         self._arguments = (program.listing(), describe(blocks), *writes, self.tiles, recent, sums)
@@ -129,7 +139,7 @@ class Runner:
     def run_all(self) -> None:
         """Give each worker an equal share of every slice of the rows."""
         n_workers = self.n_workers
-        size = n_workers * max(TILE_ROWS, int(_CYCLES_PER_SLICE / (self._cycles + 1)))
+        size = n_workers * max(self._tile_rows, int(_CYCLES_PER_SLICE / (self._cycles + 1)))
         for start, stop in slices(self._n_rows, size):
             cuts = [start + (stop - start) * worker // n_workers for worker in range(n_workers + 1)]
             self.run([

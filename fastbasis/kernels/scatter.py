@@ -1,4 +1,9 @@
-"""The Gram matrix of sparse rows: each row adds only the products of its non-zeros."""
+"""The Gram matrix of sparse rows: each row adds only the products of its non-zeros.
+
+Values go in *runs* of up to four neighbouring functions, which one vector operation multiplies by
+another value and adds to the sums. Every start of a run has quads of its own there, so that no two
+additions partly overlap, which would stall the CPU. They are gathered into a matrix at the end.
+"""
 
 from __future__ import annotations
 
@@ -7,134 +12,197 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbasis.kernels.jit import helper, kernel
+from fastbasis.kernels.jit import array_at, helper
 from fastbasis.kernels.products import add_products, padded
 from fastbasis.kernels.program import ZERO, Program, Step, step_kernel
 from fastbasis.kernels.runner import Blocks, total
 from fastbasis.kernels.sparse import NO_COLUMN, Stencil
-from fastbasis.kernels.vector import fma, load_quad, store, transpose
+from fastbasis.kernels.target import WIDTH
+from fastbasis.kernels.vector import fma, load, load_quad, store, transpose
 
-CYCLES_PER_UPDATE = 2.2  # To add four neighbouring products to the sums.
+CYCLES_PER_UPDATE = 2.2
+"""To add a run times one value to the sums."""
+
+_TILE_ROWS = 1024  # Long, so that the sums for one pair of runs are reused while they are in L1.
+_LOW_BITS = (1 << 52) - 1  # They hold n in the double 2⁵² + n.
 
 
 class _Run(NamedTuple):
-    """Up to four values in consecutive slots, whose places in the sums are consecutive too."""
+    """Values of a stencil, in consecutive slots and at consecutive offsets."""
 
-    start: int
-    place: int
     slot: int
+    offset: int
     length: int
 
 
+class _Pair(NamedTuple):
+    """One run times each value of another, added from `place + Σ step·start` on."""
+
+    slot: int
+    length: int
+    other_slot: int
+    other_length: int
+    place: int
+    start: int
+    step: int
+    other_start: int
+    other_step: int
+
+
 @helper
-def _interleave(
-    tile: np.ndarray, n_rows: int, slot: int, length: int, scale: float, out: int
-) -> None:
+def _interleave(tile: np.ndarray, n_rows: int, slot: int, length: int, out: int) -> None:
     """Write a run as one quad a row, through the four slots from `out` on."""
     for row in range(0, n_rows, 4):
         quads = transpose((
             load_quad(tile, slot, row),
-            load_quad(tile, slot + 1 if length > 1 else ZERO, row),
+            load_quad(tile, slot + 1, row),
             load_quad(tile, slot + 2 if length > 2 else ZERO, row),
             load_quad(tile, slot + 3 if length > 3 else ZERO, row),
         ))  # fmt: skip
         for offset in range(4):
-            store(tile, out, 4 * (row + offset), quads[offset] * scale)
+            store(tile, out, 4 * (row + offset), quads[offset])
 
 
 @helper
-def _add_runs(
-    tile: np.ndarray,
-    n_rows: int,
-    down: np.ndarray,
-    across: np.ndarray,
-    quads: int,
-    length: int,
-    sums: np.ndarray,
-) -> None:
-    tops, top_place, slot = tile[down[0]], down[1], down[2]
-    lefts, left_place = tile[across[0]], across[1]
-    for row in range(n_rows):
-        top, left = top_place + np.intp(tops[row]), left_place + np.intp(lefts[row])
-        quad = load_quad(tile, quads, 4 * row)
+def _add_quads(step: Step, places: np.ndarray, quads: int, slot: int, length: int) -> None:
+    for row in range(step.n_rows):
+        place, quad = places[row] & _LOW_BITS, load_quad(step.tile, quads, 4 * row)
         for offset in range(length):
-            value = tile[np.uintp(slot + offset), row]
-            store(sums, top + offset, left, fma(quad, value, load_quad(sums, top + offset, left)))
+            value, at = step.tile[np.uintp(slot + offset), row], place + 4 * offset
+            store(step.sums, 0, at, fma(quad, value, load_quad(step.sums, 0, at)))
+
+
+@helper
+def _add_singles(step: Step, places: np.ndarray, own: int, slot: int, length: int) -> None:
+    for offset in range(length):
+        values, others = step.tile[own], step.tile[slot + offset]
+        for row in range(step.n_rows):
+            step.sums[0, np.uintp((places[row] & _LOW_BITS) + offset)] += values[row] * others[row]
 
 
 @step_kernel
 def _scatter(step: Step) -> None:
-    tile, n_rows, sums = step.tile, step.n_rows, step.sums
-    quads, n_sparse = step.outputs[0], step.outputs[1]
-    for first in range(n_sparse):
-        across = step.inputs[4 * first : 4 * first + 4]
-        for second in range(first, len(step.inputs) // 4):
-            # The caller adds the transpose, so a run meets itself at half strength.
-            if second <= first + 1:
-                _interleave(
-                    tile, n_rows, across[2], across[3], 0.5 if second == first else 1.0, quads
-                )
-            down = step.inputs[4 * second : 4 * second + 4]
-            if down[3] == 4:  # A constant length unrolls the loop.
-                _add_runs(tile, n_rows, down, across, quads, 4, sums)
-            elif down[3] == 2:
-                _add_runs(tile, n_rows, down, across, quads, 2, sums)
-            else:
-                _add_runs(tile, n_rows, down, across, quads, down[3], sums)
+    tile, n_rows, quads, place_slot = step.tile, step.n_rows, step.outputs[0], step.outputs[4]
+    places = array_at(tile[place_slot].ctypes.data, (n_rows,), np.int64)
+    interleaved = -1
+    for first in range(0, len(step.inputs), 9):
+        pair = step.inputs[first:]
+        slot, length, other_slot, other_length, place = pair[0], pair[1], pair[2], pair[3], pair[4]
+        start, rate, other_start, other_rate = pair[5], pair[6], pair[7], pair[8]
+        for row in range(0, n_rows, WIDTH):
+            partial = fma(load(tile, other_start, row), other_rate, 2.0**52 + place)
+            store(tile, place_slot, row, fma(load(tile, start, row), rate, partial))
+        if length == 1:
+            _add_singles(step, places, slot, other_slot, other_length)
+            continue
+        if slot != interleaved:
+            _interleave(tile, n_rows, slot, length, quads)
+            interleaved = slot
+        if other_length == 4:  # A constant length unrolls the loop.
+            _add_quads(step, places, quads, other_slot, 4)
+        elif other_length == 2:
+            _add_quads(step, places, quads, other_slot, 2)
+        else:
+            _add_quads(step, places, quads, other_slot, other_length)
 
 
-def _runs(stencil: Stencil, place: int) -> list[_Run]:
+def _runs(stencil: Stencil) -> list[_Run]:
     runs: list[_Run] = []
     for slot, offset in zip(stencil.values.tolist(), stencil.offsets.tolist(), strict=True):
-        last = runs[-1] if runs else None
-        if (
-            last
-            and last.length < 4
-            and (slot - last.slot, place + offset - last.place) == (last.length,) * 2
-        ):
-            runs[-1] = last._replace(length=last.length + 1)
+        first, start, length = runs[-1] if runs else (0, 0, 4)
+        if length < 4 and (slot, offset) == (first + length, start + length):
+            runs[-1] = _Run(first, start, length + 1)
         else:
-            runs.append(_Run(stencil.start, place + offset, slot, 1))
+            runs.append(_Run(slot, offset, 1))
     return runs
 
 
-@kernel
-def _gather(sums: np.ndarray, columns: np.ndarray, n_dense: int, gram: np.ndarray) -> None:
-    for top in range(len(columns)):
-        # The dense corner is a lower triangle; the rest lacks its transpose.
-        for left in range(len(columns)):
-            value = sums[top, left]
-            if (
-                value == 0.0
-                or top < left < n_dense
-                or min(columns[top], columns[left]) == NO_COLUMN
-            ):
-                continue
-            gram[columns[top], columns[left]] += value
-            if not top == left < n_dense:
-                gram[columns[left], columns[top]] += value
+class _Layout:
+    """Where each product is summed, and which entry of the Gram matrix each sum belongs to."""
+
+    def __init__(self, first_place: int) -> None:
+        self.end = first_place
+        self.pairs: list[_Pair] = []
+        self._regions: list[tuple[int, np.ndarray, np.ndarray, float]] = []
+
+    def _reserve(self, across: np.ndarray, down: np.ndarray, share: float) -> int:
+        """Room for the products of two arrays of columns, which broadcast together."""
+        self._regions.append((place := self.end, across, down, share))
+        self.end += -(-np.broadcast(across, down).size // 16) * 16
+        return place
+
+    def add_own(self, stencil: Stencil, dense: Stencil) -> None:
+        """A stencil with itself and the dense values: one start tells where all of these go."""
+        runs, starts = _runs(stencil), np.arange(len(stencil.columns) - stencil.offsets.max())
+        for index, run in enumerate(runs):
+            across = _quad_columns(stencil, run.length)[starts + run.offset, None]
+            lanes = across.shape[-1]
+            partners = [(stencil, other) for other in runs[index:]]
+            for owner, other in partners + [(dense, other) for other in _runs(dense)]:
+                offsets = other.offset + np.arange(other.length)
+                down = owner.columns[np.add.outer(starts * (owner is stencil), offsets), None]
+                place = self._reserve(across, down, 0.5 if other is run else 1.0)
+                steps = (stencil.start, lanes * other.length, ZERO, 0)
+                self.pairs.append(
+                    _Pair(run.slot, run.length, other.slot, other.length, place, *steps)
+                )
+
+    def add_between(self, stencil: Stencil, partner: Stencil) -> None:
+        runs = _runs(stencil)
+        for length in {min(run.length, 2) for run in runs}:
+            across = _quad_columns(stencil, length)[:, None]
+            lanes, first = across.shape[-1], self._reserve(across, partner.columns[:, None], 1.0)
+            steps = (stencil.start, lanes * len(partner.columns), partner.start, lanes)
+            for run in (run for run in runs if min(run.length, 2) == length):
+                for other in _runs(partner):
+                    place = first + steps[1] * run.offset + lanes * other.offset
+                    self.pairs.append(
+                        _Pair(run.slot, run.length, other.slot, other.length, place, *steps)
+                    )
+
+    def gather(self, sums: np.ndarray, size: int) -> np.ndarray:
+        """A matrix that, with its transpose, adds up to these products' part of the Gram matrix."""
+        entries, values = [], []
+        for (
+            place,
+            across,
+            down,
+            share,
+        ) in self._regions:  # `NO_COLUMN` goes to a spare row or column.
+            entries.append(((across % (size + 1)) * (size + 1) + down % (size + 1)).ravel())
+            values.append(share * sums[place : place + len(entries[-1])])
+        bordered = np.bincount(np.concatenate(entries), np.concatenate(values), (size + 1) ** 2)
+        return bordered.reshape(size + 1, -1)[:size, :size]
+
+
+def _quad_columns(stencil: Stencil, length: int) -> np.ndarray:
+    """For each place in a stencil, the columns of a run that starts there: four, or one alone."""
+    padded_columns = np.append(stencil.columns, [NO_COLUMN] * 3)
+    return padded_columns[
+        np.add.outer(np.arange(len(stencil.columns)), range(4 if length > 1 else 1))
+    ]
 
 
 def scatter_gram(
     program: Program, blocks: Blocks, dense: Stencil, sparse: Sequence[Stencil], size: int
 ) -> np.ndarray:
     """AᵀA, where stencils give the `size` columns of A. The dense one has consecutive slots."""
-    n_dense = len(dense.values)
-    columns = [dense.columns, np.full(padded(n_dense) - n_dense, NO_COLUMN)]
-    runs: list[_Run] = []
-    for stencil in sparse:
-        runs += _runs(stencil, sum(map(len, columns)))
-        columns.append(stencil.columns)
-    # Each run meets the later ones a value at a time, so the short ones come last.
-    runs.sort(key=lambda run: -run.length)
-    n_sparse, runs = len(runs), runs + _runs(dense, 0)
-    updates = sum(run.length * min(index + 1, n_sparse) for index, run in enumerate(runs))
-    quads = program.allocate(4)[0]
-    program.add(_scatter, np.ravel(runs), [quads, n_sparse], cycles=CYCLES_PER_UPDATE * updates)
+    n_dense, side = len(dense.values), padded(len(dense.values))
     add_products(program, dense.values[0], dense.values[0], np.arange(1, n_dense + 1))
+    layout = _Layout(side * side)
+    # A stencil meets the later ones a value at a time, so those with short runs come last.
+    ordered = sorted(sparse, key=lambda stencil: len(_runs(stencil)) / len(stencil.values))
+    for index, stencil in enumerate(ordered):
+        layout.add_own(stencil, dense)
+        for partner in ordered[index + 1 :]:
+            layout.add_between(stencil, partner)
+    pairs = sorted(layout.pairs, key=lambda pair: pair.slot)
+    cycles = CYCLES_PER_UPDATE * sum(pair.other_length for pair in pairs)
+    program.add(_scatter, np.ravel(pairs), program.allocate(5), cycles=cycles)
+    program.tile_rows = _TILE_ROWS if len(pairs) > 4 else _TILE_ROWS // 2
 
-    places = np.concatenate(columns)
-    side = (len(places) + 11) // 8 * 8 | 8  # Room for a quad; an odd count of cache lines.
-    gram = np.zeros((size, size))
-    _gather(total(program, blocks, (side, side)), places, n_dense, gram)
-    return gram
+    sums = total(program, blocks, (-(-layout.end // side), side))
+    half = layout.gather(sums.ravel(), size)
+    corner = sums[:n_dense, :n_dense]
+    half[np.ix_(dense.columns, dense.columns)] = np.tril(corner) - np.diag(corner.diagonal() / 2)
+    return half + half.T

@@ -2,10 +2,11 @@
 
 import platform
 
-from numba import config
+import numba
 from numba.core.codegen import get_host_cpu_features
 
-_features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_chosen = vars(numba.config)["CPU_FEATURES"]
+_features = get_host_cpu_features() if _chosen is None else _chosen
 _enabled = {feature[1:] for feature in _features.split(",") if feature.startswith("+")}
 
 LANES = 8 if "avx512f" in _enabled else 4 if "avx" in _enabled else 2
@@ -17,7 +18,7 @@ WIDTH = 4 * LANES
 """Rows that a kernel handles at once: four registers, enough to hide the latency of an FMA."""
 
 TILE_ROWS = max(128, 32 * LANES)
-"""Rows in a tile: long enough that summing across lanes is a small part of a dot product."""
+"""Rows in a tile, as a rule: enough that summing across lanes is a small part of a dot product."""
 
-SLOT_STRIDE = TILE_ROWS + 8
-"""Doubles between two slots of a tile. The spare cache line spreads slots over all cache sets."""
+SLOT_PADDING = 8
+"""Unused doubles after each slot. The spare cache line spreads the slots over all cache sets."""

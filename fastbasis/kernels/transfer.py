@@ -34,6 +34,13 @@ def _first_address(block: np.ndarray, row: int) -> int:
 
 
 @helper
+def span_of(block: np.ndarray, start: int, stop: int) -> tuple[int, int]:
+    """The addresses between which some rows lie. Nothing, unless they lie close together."""
+    close = abs(block[COLUMN_STEP]) == 1 and 0 < block[ROW_STEP] <= 2 * block[N_COLUMNS]
+    return _first_address(block, start), _first_address(block, stop if close else start)
+
+
+@helper
 def _rows_in_quads(block: np.ndarray, n_rows: int) -> int:
     """How many of the rows can be moved in 4×4 squares."""
     row_major = block[COLUMN_STEP] == 1 and block[ROW_STEP] > 0 and block[ITEM_SIZE] == 8

@@ -19,7 +19,6 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from fastbasis.kernels.jit import intrinsic
 from fastbasis.kernels.target import LANES, WIDTH
 
-
 Vector = Any
 """In annotations: a value of a `VectorType`, which exists only in compiled code."""
 
@@ -190,17 +189,31 @@ def prefetch(_: Any, array: Any, index: Any, position: Any) -> Any:
 
 
 @intrinsic
+def fold(_: Any, vector: Any) -> Any:
+    """The sum of the quads that make up a vector."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        value = values[0]
+        while (half := value.type.count // 2) >= 4:
+            halves = (shuffle(builder, value, value, [*range(s, s + half)]) for s in (0, half))
+            value = builder.fadd(*halves)
+        return value
+
+    return VectorType(4)(vector), emit
+
+
+@intrinsic
 def transpose(_: Any, quads: Any) -> Any:
     """The four columns of the 4×4 matrix whose rows are four quads."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         rows = cgutils.unpack_tuple(builder, values[0])
         woven = [
-            [shuffle(builder, *pair, lanes) for pair in (rows[:2], rows[2:])]
+            [shuffle(builder, top, bottom, lanes) for top, bottom in (rows[:2], rows[2:])]
             for lanes in ([0, 4, 2, 6], [1, 5, 3, 7])
         ]
         halves = ([0, 1, 4, 5], [2, 3, 6, 7])
-        columns = [shuffle(builder, *pair, half) for half in halves for pair in woven]
+        columns = [shuffle(builder, top, bottom, half) for half in halves for top, bottom in woven]
         return context.make_tuple(builder, quads, columns)
 
     return quads(quads), emit
