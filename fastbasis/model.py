@@ -14,6 +14,7 @@ from fastbasis.bases.arguments import choice
 from fastbasis.bases.mapping import map_rows
 from fastbasis.bases.roughness import flexible_terms
 from fastbasis.bases.terms import split_linear, term_labels
+from fastbasis.contrasts import differences
 from fastbasis.estimation import Estimates, without_factor
 from fastbasis.kernels.threads import limited_to
 from fastbasis.prediction import Outputs, Predictor
@@ -69,6 +70,12 @@ class Model:
         return self._tally.targets.names
 
     @property
+    def target_labels(self) -> list[str]:
+        """`target_names` if there are any, or else y, or y0, y1 and so on."""
+        n_targets, names, is_single = self._tally.targets
+        return list(names or (["y"] if is_single else [f"y{k}" for k in range(n_targets)]))
+
+    @property
     def alpha(self) -> float | dict[str, float]:
         """The strength of the penalty, or of each term's. `alpha=` takes it back."""
         alpha = self._estimates.alpha
@@ -81,6 +88,11 @@ class Model:
     @property
     def n_dropped(self) -> int:
         return self._tally.n_dropped
+
+    @property
+    def typical_weight(self) -> float:
+        """The geometric mean of the training weights."""
+        return float(np.exp(self._tally.log_weights / self.n_rows))
 
     @property
     def rank(self) -> int:
@@ -273,14 +285,38 @@ class Model:
         threads: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """(low, high) for a new "observation" or for the "mean", by Student's t on N − dof."""
+        reach = self._t_quantile(level)
+        with_noise = choice("kind", kind, ["observation", "mean"]) == "observation"
+        mean, half = self._mean_and_std(X, sample_weight, threads, with_noise=with_noise)
+        half *= reach
+        return mean - half, mean + half
+
+    def contrast(
+        self, X: Any, reference: Any, level: float = 0.95, *, threads: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(difference, low, high): the mean at each row of X less its average over `reference`.
+
+        The interval is for that difference, so the uncertainty that the rows share cancels.
+        """
+        reach, n_targets = self._t_quantile(level), self._tally.targets.n_columns
+        coef = np.hstack([self._estimates.working, self._estimates.posterior.working_root])
+        with limited_to(threads):
+            difference, spread = differences(
+                self._tally, self._predictor._values(coef), n_targets, X, reference
+            )
+        half = np.outer(spread, reach * self._sigmas)
+        return (
+            self._shaped(difference),
+            self._shaped(difference - half),
+            self._shaped(difference + half),
+        )
+
+    def _t_quantile(self, level: float) -> float:
         from scipy.special import stdtrit
 
         if not (isinstance(level, float | np.floating) and 0 < level < 1):
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
-        with_noise = choice("kind", kind, ["observation", "mean"]) == "observation"
-        mean, half = self._mean_and_std(X, sample_weight, threads, with_noise=with_noise)
-        half *= stdtrit(self._spare_rows, (1 + level) / 2)
-        return mean - half, mean + half
+        return stdtrit(self._spare_rows, (1 + level) / 2)
 
     def predict_terms(self, X: Any, *, threads: int | None = None) -> dict[str, np.ndarray]:
         """Each term's share of the mean, by label. With the intercept they add up to `predict`."""

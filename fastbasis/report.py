@@ -68,10 +68,10 @@ class Summary:
 def summarise(model: Model, max_rows: int | None = 60) -> Summary:
     """The summary, with at most `max_rows` rows to a table. None shows all, for every target."""
     limit = None if max_rows is None else count("max_rows", max_rows, least=_LAST_ROWS + 2)
-    targets = target_labels(model)
+    targets = model.target_labels
     shown = targets[: limit and _MOST_TARGETS]
     dropped = f" ({model.n_dropped:,} more dropped)" if model.n_dropped else ""
-    parts = [
+    parts: list[str | Table] = [
         f"{_listed(targets, ', ')} ~ {_listed([term.label for term in model.terms], ' + ')}",
         f"{model.n_rows:,} rows{dropped}, {model.basis.n_functions:,} functions, "
         f"rank {model.rank:,}, effective dof {model.dof:.5g}, condition {model.condition:.2g}, "
@@ -82,13 +82,6 @@ def summarise(model: Model, max_rows: int | None = 60) -> Summary:
         *_notes(model, len(targets) - len(shown)),
     ]
     return Summary(tuple(part for part in parts if not isinstance(part, Table) or part.rows))
-
-
-def target_labels(model: Model) -> list[str]:
-    """The names of the targets, or y, or y0, y1 and so on."""
-    if model.target_names:
-        return list(model.target_names)
-    return ["y"] if model.coef.ndim == 1 else [f"y{k}" for k in range(model.coef.shape[1])]
 
 
 def _listed(names: list[str], joint: str) -> str:
@@ -176,8 +169,11 @@ def _strengths(alpha: float | dict[str, float], label: str) -> str:
 def _notes(model: Model, n_hidden_targets: int) -> Iterator[str]:
     if isinstance(model.alpha, float) and model.alpha > 0:
         yield f"Penalised with alpha = {model.alpha:.3g}. Standard errors are the posterior's."
-    if model.rank < model.basis.n_functions + model.has_intercept:
-        yield "Some functions are redundant, so the data alone does not fix every coefficient."
+    if (short := model.basis.n_functions + model.has_intercept - model.rank) > 0:
+        yield (
+            f"The rank is {short:,} short of full. The coefficients of redundant functions, such "
+            f"as an intercept and a spline, have no meaning alone."
+        )
     if n_hidden_targets:
         yield f"summary(max_rows=None) shows the coefficients of {n_hidden_targets} more targets."
 

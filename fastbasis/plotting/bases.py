@@ -1,0 +1,127 @@
+"""`Basis.plot`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastbasis.plotting.canvas import add_legend, axes_for, label_axis, one_or_many
+from fastbasis.plotting.inputs import Input, Inputs, Ranges, Values, mesh
+from fastbasis.plotting.sampling import sample
+from fastbasis.sources import open_source
+from fastbasis.sources.chunk import rows_per_chunk
+
+if TYPE_CHECKING:
+    from fastbasis.bases import Basis
+    from fastbasis.bases.contract import Functions
+
+_MOST_FUNCTIONS = 200
+_MOST_NAMES = 8
+_SAMPLE = 10_000
+_MAP_SIDE = 80
+
+
+def plot_basis(basis: Basis, X: Any = None, *, ax: Any = None, inputs: Any = None) -> Any:
+    """Draw the functions: as curves for one input, and as outlines at half their height for two.
+
+    Args:
+        X: Data to resolve the basis on, and to set the range. Without it the basis must be
+            complete, and the range is that of its bounds, centres or period, or else −1 to 1.
+        ax: An Axes for each panel, or one to share among them. None makes a figure.
+        inputs: The panel to draw, as a column or a tuple of two; or a list of such panels.
+
+    Returns:
+        The Axes, or an array of them if there are several.
+    """
+    if X is None:
+        basis = basis if basis.schema else basis.completed_as(basis._implied_schema())
+        columns = Inputs(basis, _own_ranges(basis))
+    else:
+        source = open_source(X, targets=False)
+        basis = (
+            basis.resolved_on(source, "drop") if source.rereadable else basis.completed_for(source)
+        )
+        columns = Inputs(basis, {**_own_ranges(basis), **sample(basis, source, _SAMPLE).ranges()})
+    panels = columns.panels(inputs)
+    axes = axes_for(len(panels), ax)
+    for own, panel in zip(axes, panels, strict=False):
+        is_map = len(panel) == 2 and panel[1].levels is None
+        (_outlines if is_map else _curves)(own, basis, columns, panel)
+    return one_or_many(axes)
+
+
+def _own_ranges(basis: Basis) -> Ranges:
+    """For each column, a range that covers all that its functions have to say about one."""
+    marks: dict[int, list[float]] = {}
+    for functions, columns in (factor for term in basis.terms for factor in term.factors):
+        for column, own in zip(columns, _landmarks(functions, len(columns)).T, strict=True):
+            marks.setdefault(column, []).extend(own)
+    ends = {c: (min(own, default=-1.0), max(own, default=1.0)) for c, own in marks.items()}
+    return {c: (low, (low + high) / 2, high) for c, (low, high) in ends.items()}
+
+
+def _landmarks(functions: Functions, n_inputs: int) -> np.ndarray:
+    """Points to show, with a column for each input."""
+    given: dict[str, Any] = getattr(functions, "arguments", {})
+    if "centers" in given:
+        centers = given["centers"].reshape(len(given["centers"]), -1)
+        reach = 3 * given["width" if "width" in given else "scale"]
+        points = [centers.min(axis=0) - reach, centers.max(axis=0) + reach]
+    elif "knots" in given:
+        points = [given["knots"][0], given["knots"][-1]]
+    else:
+        points = [0.0, given["period"]] if "period" in given else given.get("bounds") or []
+    return np.array([np.broadcast_to(p, n_inputs) for p in points]).reshape(len(points), n_inputs)
+
+
+def _functions(ax: Any, basis: Basis, panel: Sequence[Input]) -> np.ndarray:
+    """The places of those that depend on the panel's inputs: an even selection, if very many."""
+    shown = {i.position for i in panel}
+    terms = [t for t in basis.terms if any(shown.intersection(f.columns) for f in t.factors)]
+    places = np.sort(np.concatenate([term.places.ravel() for term in terms]))
+    if len(places) <= _MOST_FUNCTIONS:
+        return places
+    note = f"{_MOST_FUNCTIONS} of {len(places):,} functions"
+    ax.set_title(note, loc="right", fontsize="small", color="0.4")
+    return places[np.linspace(0, len(places) - 1, _MOST_FUNCTIONS).round().astype(int)]
+
+
+def _design(basis: Basis, columns: Inputs, values: Values, places: np.ndarray) -> np.ndarray:
+    """Some columns of the design matrix, without ever holding all of them."""
+    n_rows, step = len(next(iter(values.values()))), rows_per_chunk(basis.n_functions)
+    pieces = ({c: v[row : row + step] for c, v in values.items()} for row in range(0, n_rows, step))
+    return np.vstack([basis(columns.table(piece))[:, places] for piece in pieces])
+
+
+def _curves(ax: Any, basis: Basis, columns: Inputs, panel: Sequence[Input]) -> None:
+    along, places = panel[0], _functions(ax, basis, panel)
+    grid = along.grid()
+    design = _design(basis, columns, {along.position: grid}, places)
+    alive = design.any(axis=0)  # The rest are of other levels, or vanish where others are held.
+    if alive.any():
+        lines = ax.plot(along.drawn(grid), design[:, alive], "-" if along.levels is None else "o:")
+        if len(lines) <= _MOST_NAMES:
+            add_legend(ax, lines, np.array(basis.names, object)[places[alive]].tolist())
+    label_axis(ax.xaxis, along, grid)
+    ax.set_ylabel("φ")
+
+
+def _outlines(ax: Any, basis: Basis, columns: Inputs, panel: Sequence[Input]) -> None:
+    across, up = panel
+    x, y = across.grid(_MAP_SIDE), up.grid(_MAP_SIDE)
+    design = _design(basis, columns, mesh(panel, [x, y]), _functions(ax, basis, panel))
+    for index, values in enumerate(design.T):
+        if (low := values.min()) < (high := values.max()):
+            ax.contour(
+                across.drawn(x),
+                up.drawn(y),
+                values.reshape(len(y), len(x)),
+                [(low + high) / 2],
+                colors=f"C{index}",
+                linewidths=1,
+                linestyles="solid",
+            )
+    label_axis(ax.xaxis, across, x)
+    label_axis(ax.yaxis, up, y)

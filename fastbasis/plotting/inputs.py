@@ -1,0 +1,153 @@
+"""The inputs of a basis as axes to plot along. Every value is a float: a label is its index."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastbasis.sources import Kind, find_columns
+
+if TYPE_CHECKING:
+    from fastbasis.bases import Basis
+    from fastbasis.bases.terms import Term
+
+Values = dict[int, np.ndarray]
+"""Some rows, by the position of the column."""
+Ranges = Mapping[int, tuple[float, float, float]]
+"""The least, mean and greatest value, likewise."""
+
+_POINTS, _MOST_POINTS, _POINTS_A_PERIOD = 600, 20_000, 24
+_MOST_LEVELS = 100
+
+
+class Input(NamedTuple):
+    position: int
+    name: str
+    kind: Kind
+    low: float
+    held: float  # Its value while others vary.
+    high: float
+    levels: np.ndarray | None = None
+    period: float = np.inf  # The shortest of any function of it.
+
+    def grid(self, n_points: int | None = None) -> np.ndarray:
+        """Where to draw it: at so many points, or at enough for a curve."""
+        if self.levels is not None:
+            return np.arange(min(len(self.levels), n_points or _MOST_LEVELS), dtype=float)
+        low, high = self.low, self.high
+        if low == high:
+            low, high = low - max(1, abs(low) * 1e-9), high + max(1, abs(low) * 1e-9)
+        enough = np.clip(_POINTS_A_PERIOD * (high - low) / self.period, _POINTS, _MOST_POINTS)
+        return np.linspace(low, high, n_points or int(enough))
+
+    def typical(self, n_points: int) -> np.ndarray:
+        """Values that stand in for the data, with its range and its mean."""
+        if self.levels is not None or not self.low < self.held < self.high:
+            return np.resize(self.grid(n_points), n_points)
+        share_below = (self.high - self.held) / (self.high - self.low)
+        shares = (np.arange(n_points) + 0.5) / n_points
+        return np.interp(shares, [0, share_below, 1], [self.low, self.held, self.high])
+
+    def drawn(self, values: np.ndarray) -> np.ndarray:
+        """The values as Matplotlib should have them."""
+        return _dates(values) if self.kind == "time" and self.levels is None else values
+
+    def level_names(self, codes: np.ndarray) -> list[str]:
+        assert self.levels is not None
+        levels = self.levels[codes.astype(int)]
+        if self.kind == "time":
+            return np.datetime_as_string(_dates(levels), "auto").tolist()
+        return list(map(str, levels.tolist()))
+
+
+def _dates(seconds: np.ndarray) -> np.ndarray:
+    return np.round(seconds * 1e6).astype("datetime64[us]")
+
+
+def levels_of(basis: Basis) -> dict[int, np.ndarray]:
+    """For each column that is read as labels."""
+    levels = {}
+    for term in basis.terms:
+        for functions, columns in term.factors:
+            if own := getattr(functions, "levels", None):
+                levels[columns[0]] = np.array(own, object if isinstance(own[0], str) else None)
+    return levels
+
+
+class Inputs:
+    """The columns that a resolved basis uses."""
+
+    def __init__(self, basis: Basis, ranges: Ranges) -> None:
+        assert basis.schema is not None
+        self._schema = schema = basis.schema
+        levels, periods = levels_of(basis), dict[int, float]()
+        self._groups = [group for term in basis.terms for group in _tied_columns(term)]
+        for functions, columns in (factor for term in basis.terms for factor in term.factors):
+            if period := getattr(functions, "period", None):
+                periods[columns[0]] = min(period, periods.get(columns[0], np.inf))
+        self.used: dict[int, Input] = {}
+        for c in dict.fromkeys(column for group in self._groups for column in group):
+            about = c, schema.names[c] if schema.names else f"x{c}", schema.kinds[c]
+            self.used[c] = (
+                Input(*about, 0, len(levels[c]) - 1, len(levels[c]) - 1, levels[c])
+                if c in levels
+                else Input(*about, *ranges[c], None, periods.get(c, np.inf))
+            )
+        if not self.used:
+            raise ValueError(f"There is nothing to plot: {basis!r} depends on no input.")
+
+    def panels(self, chosen: Any = None) -> list[tuple[Input, ...]]:
+        """One or two inputs a panel: those chosen, or those that the terms tie together."""
+        if chosen is not None:
+            listed = chosen if isinstance(chosen, list) else [chosen]
+            return [self._panel([self._find(column) for column in _one_or_two(c)]) for c in listed]
+        paired = {column for group in self._groups if len(group) == 2 for column in group}
+        panels: dict[frozenset[int], Sequence[int]] = {}
+        for group in self._groups:
+            for part in [group] if len(group) == 2 else [(c,) for c in group if c not in paired]:
+                panels.setdefault(frozenset(part), part)
+        return list(map(self._panel, panels.values()))
+
+    def _panel(self, columns: Sequence[int]) -> tuple[Input, ...]:
+        """With any labels last."""
+        return tuple(sorted((self.used[c] for c in columns), key=lambda i: i.levels is not None))
+
+    def _find(self, column: Any) -> int:
+        position = find_columns(self._schema, [column])[0] if isinstance(column, str) else column
+        if position not in self.used:
+            names = [i.name if self._schema.names else i.position for i in self.used.values()]
+            raise ValueError(f"{column!r} is not among the inputs in use, which are {names}.")
+        return position
+
+    def table(self, values: Values) -> dict[str, np.ndarray]:
+        """Rows for `predict` or a basis, with each input that is not given held fixed."""
+        names, n_rows = self._schema.names, len(next(iter(values.values())))
+        table = {}
+        for c in range(len(self._schema)):
+            used = self.used.get(c)
+            column = np.broadcast_to(values.get(c, used.held if used else 0.0), n_rows)
+            if used and used.levels is not None:
+                column = used.levels[column.astype(int)]
+            table[names[c] if names else f"x{c}"] = column
+        return table
+
+
+def _tied_columns(term: Term) -> list[tuple[int, ...]]:
+    """The inputs that act together: all of a term's, unless it is `Linear`."""
+    columns = tuple(dict.fromkeys(c for factor in term.factors for c in factor.columns))
+    is_linear = len(term.factors) == 1 and term.factors[0].functions.is_linear
+    return [(column,) for column in columns] if is_linear else [columns]
+
+
+def _one_or_two(columns: Any) -> tuple[Any, ...]:
+    columns = columns if isinstance(columns, tuple) else (columns,)
+    if not 0 < len(set(columns)) == len(columns) <= 2:
+        raise ValueError(f"A panel shows one input or a pair of them, not {columns!r}.")
+    return columns
+
+
+def mesh(panel: Sequence[Input], grids: Sequence[np.ndarray]) -> Values:
+    """Every combination of the grids' values, with the first running fastest."""
+    return {i.position: m.ravel() for i, m in zip(panel, np.meshgrid(*grids), strict=True)}

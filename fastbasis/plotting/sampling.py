@@ -1,0 +1,58 @@
+"""A random sample of any source, so that the time to draw does not grow with the data."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fastbasis.plotting.inputs import Ranges, Values, levels_of
+from fastbasis.sources import Chunk, Request, Source, find_labels, match_columns
+
+if TYPE_CHECKING:
+    from fastbasis.bases import Basis
+
+
+class Sample(NamedTuple):
+    """Complete rows, in random order."""
+
+    values: Values
+    targets: np.ndarray  # (n, K), where K may be 0.
+    n_rows: int  # In the source.
+    is_whole: bool
+
+    def ranges(self) -> Ranges:
+        """Of the columns that vary."""
+        return {c: (v.min(), v.mean(), v.max()) for c, v in self.values.items() if np.ptp(v)}
+
+
+def sample(basis: Basis, source: Source, size: int) -> Sample:
+    """The rows that draw the lowest random keys, in one pass. It is the same every time."""
+    assert basis.schema is not None
+    levels, rng = levels_of(basis), np.random.default_rng(0)
+    used = {c for term in basis.terms for factor in term.factors for c in factor.columns}
+    request = Request(tuple(sorted(used - set(levels))), tuple(levels))
+    columns = request.numbers + request.labels
+    keys, rows, n_rows = np.empty(0), np.empty((0, len(columns) + source.n_targets)), 0
+    for chunk in source.chunks(match_columns(basis.schema, source.schema, request)):
+        n_rows, n_drawn = n_rows + chunk.n_rows, min(size, chunk.n_rows)
+        # Only the lowest of the chunk's exponential keys are drawn, by their known spacings.
+        lowest = np.cumsum(rng.exponential(size=n_drawn) / (chunk.n_rows - np.arange(n_drawn)))
+        drawn = chunk.take(rng.choice(chunk.n_rows, n_drawn, replace=False))
+        keys = np.append(keys, lowest)
+        kept = np.argsort(keys)[:size]
+        keys, rows = keys[kept], np.vstack([rows, _as_floats(drawn, [*levels.values()])])[kept]
+    rows = rows[np.isfinite(rows).all(axis=1)]
+    if not len(rows):
+        raise ValueError("X has no complete rows to draw. Leave it out to draw the fit alone.")
+    values = dict(zip(columns, rows.T, strict=False))
+    return Sample(values, rows[:, len(columns) :], n_rows, n_rows <= size)
+
+
+def _as_floats(chunk: Chunk, levels: list[np.ndarray]) -> np.ndarray:
+    """Numbers, labels and targets. A label that is not a level counts as missing."""
+    codes = []
+    for known, labels in zip(levels, chunk.labels, strict=True):
+        found = np.append(find_labels(known, labels.values), -1)[labels.codes]
+        codes.append(np.where(found < 0, np.nan, found))
+    return np.column_stack([*chunk.numbers, *codes, *chunk.targets])
