@@ -1,0 +1,71 @@
+"""`BasisFeatures`."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastbasis.bases import Basis
+from fastbasis.bases.reader import Reader
+from fastbasis.estimators.base import BasisEstimator
+from fastbasis.sources import Schema, open_source, screen
+
+
+class BasisFeatures(TransformerMixin, BasisEstimator):
+    """The design matrix `basis(X)` as a scikit-learn transformer, to feed any other estimator.
+
+    Args:
+        basis: None means `Linear()`. Its arguments are parameters too, such as `basis__degree`.
+        missing: "drop" leaves incomplete rows out of `fit`, and transforms them to NaN.
+
+    Attributes:
+        basis_: The basis, resolved on the training rows.
+
+    >>> from fastbasis import Polynomial
+    >>> BasisFeatures(Polynomial(2)).fit([[2, 3]]).get_feature_names_out(["a", "b"]).tolist()
+    ['a', 'b', 'a^2', 'a b', 'b^2']
+    """
+
+    def __init__(self, basis: Basis | None = None, *, missing: str = "raise") -> None:
+        self.basis = basis
+        self.missing = missing
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Take centres, knots, bounds and levels from X."""
+        X = self._checked(X, reset=True)
+        basis = self._resolved(X, sample_weight)
+        if self.missing == "raise":
+            assert basis.schema is not None
+            source = open_source(X, None, sample_weight, targets=False)
+            for chunk in Reader(basis.terms, basis.schema).chunks(source):
+                next(screen(chunk, "raise"))
+        self.basis_ = basis
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        """`fit`, then `transform`, which is the one to look for missing values."""
+        self.basis_ = self._resolved(self._checked(X, reset=True), sample_weight)
+        return self.transform(X)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The (N, M) design matrix."""
+        check_is_fitted(self, "basis_")
+        design = self.basis_(self._checked(X, reset=False))
+        self._refuse_missing(design)
+        return design
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """A readable name for each function."""
+        check_is_fitted(self, "basis_")
+        inputs = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        assert self.basis_.schema is not None
+        named = self.basis_.completed_as(Schema(tuple(inputs), self.basis_.schema.kinds))
+        return np.array(named.names, object)
+
+    def _resolved(self, X: Any, sample_weight: Any) -> Basis:
+        if sample_weight is not None and not np.asarray(sample_weight).any():
+            raise ValueError("Every sample_weight is zero. Give some row a positive weight.")
+        return self._given_basis().resolve(X, sample_weight)

@@ -1,0 +1,128 @@
+"""`BasisRegressor`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastbasis.bases import Basis
+from fastbasis.estimators.base import BasisEstimator
+from fastbasis.fitting import accumulate
+from fastbasis.model import Model
+from fastbasis.solve.penalties import check_alpha
+from fastbasis.statistics import Statistics
+
+
+class BasisRegressor(MultiOutputMixin, RegressorMixin, BasisEstimator):
+    """`fastbasis.fit` as a scikit-learn regressor. X may be a table with labels and dates.
+
+    Args:
+        basis: None means `Linear()`. Its arguments are parameters too, such as `basis__degree`.
+        alpha: As in `fit`, like `penalty`.
+        missing: "drop" skips incomplete rows in `fit` and `score`, and predicts NaN for them.
+
+    Attributes:
+        model_: The `Model`, with its intervals, summary and plot.
+        coef_: (M,), or (K, M) for K targets.
+        statistics_: All the rows so far, to solve for another alpha or to save.
+
+    >>> from fastbasis import Polynomial
+    >>> BasisRegressor(Polynomial(2)).fit([[0], [1], [2]], [1, 2, 5]).predict([[3]]).round(9)
+    array([10.])
+    """
+
+    statistics_: Statistics
+
+    def __init__(
+        self,
+        basis: Basis | None = None,
+        *,
+        alpha: Any = "auto",
+        penalty: Any = None,
+        fit_intercept: bool = True,
+        missing: str = "raise",
+    ) -> None:
+        self.basis = basis
+        self.alpha = alpha
+        self.penalty = penalty
+        self.fit_intercept = fit_intercept
+        self.missing = missing
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Resolve the basis on X and fit it, forgetting any earlier rows."""
+        if self.__sklearn_is_fitted__():
+            del self.statistics_
+        X, basis = self._training_inputs(X, y), self._given_basis()
+        statistics = accumulate(
+            basis, X, y, sample_weight=sample_weight, missing=self.missing, progress=False
+        )
+        if sample_weight is not None and not statistics.n_rows + statistics.n_dropped:
+            raise ValueError("Every sample_weight is zero. Give some row a positive weight.")
+        self._model: Model | None = self._solver(statistics)()
+        return self._keep(statistics)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows: the result is that of `fit` on all of them, and is solved for when needed.
+
+        To start with this, the basis must be complete, as for `Statistics`.
+        """
+        X, basis = self._training_inputs(X, y), self._given_basis()
+        if self.__sklearn_is_fitted__() and basis != self._first_basis:
+            raise ValueError(
+                f"The earlier rows were taken on {self._first_basis!r}, not {basis!r}. Call fit, "
+                f"or start again with a clone."
+            )
+        statistics = self.statistics_ if self.__sklearn_is_fitted__() else Statistics(basis)
+        statistics.update(X, y, sample_weight, missing=self.missing, progress=False)
+        self._model = None
+        return self._keep(statistics)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The mean and, if asked, the standard deviation of a new observation."""
+        result = self.model_.predict(self._checked(X, reset=False), return_std)
+        self._refuse_missing(result[0] if return_std else result)
+        return result
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets."""
+        model, X = self.model_, self._checked(X, reset=False)
+        return float(np.mean(model.score(X, y, sample_weight, missing=self.missing)))
+
+    @property
+    def model_(self) -> Model:
+        check_is_fitted(self)
+        if self._model is None:
+            self._model = self._solve()
+        return self._model
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self.model_.coef.T
+
+    @property
+    def intercept_(self) -> Any:
+        return self.model_.intercept
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "statistics_")
+
+    def _training_inputs(self, X: Any, y: Any) -> Any:
+        if y is None:
+            raise ValueError("BasisRegressor requires y to be passed, but the target y is None.")
+        check_alpha(self.alpha, self.penalty)
+        return self._checked(X, reset=not self.__sklearn_is_fitted__())
+
+    def _solver(self, statistics: Statistics) -> functools.partial[Model]:
+        """With today's parameters, so that a later `set_params` does not change the fit."""
+        return functools.partial(
+            statistics.solve, self.alpha, penalty=self.penalty, intercept=self.fit_intercept
+        )
+
+    def _keep(self, statistics: Statistics) -> Self:
+        self.statistics_, self._solve = statistics, self._solver(statistics)
+        self._first_basis: Basis = self._given_basis()
+        return self
