@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.bases.arguments import flag
+from fastbasis.bases.frame import Frame, Placement
 from fastbasis.bases.roughness import flexible_terms
+from fastbasis.bases.working import WorkingForm
 from fastbasis.kernels.threads import thread_limit
-from fastbasis.solve.coordinates import coordinates
+from fastbasis.solve.coordinates import Coordinates, coordinates
 from fastbasis.solve.penalties import Penalty, interpret
-from fastbasis.solve.problem import Posterior, Problem, Solution
+from fastbasis.solve.problem import Problem
+from fastbasis.solve.solution import Posterior, Solution, solve
 from fastbasis.tally import Tally
+
+
+class _Details(NamedTuple):
+    rank: int
+    condition: float
+    posterior: Posterior
 
 
 @dataclass(frozen=True)
@@ -29,124 +39,121 @@ class Estimates:
     user: np.ndarray  # The intercept, then `coef`.
     rss: np.ndarray
     total_squares: np.ndarray  # About the mean, if there is an intercept.
-    rank: int
-    condition: float
     alpha: float | Mapping[str, float]
     has_intercept: bool
-    uncertainty: Posterior | Solution  # The second until it is needed, as it costs M³.
+    details: _Details | Solution  # The second works out each when it is needed, as they cost M³.
 
     def __post_init__(self) -> None:
         for array in (self.working, self.user, self.rss):
             array.setflags(write=False)
 
     @functools.cached_property
+    def rank(self) -> int:
+        with _threads_for(len(self.working)):
+            return self.details.rank
+
+    @functools.cached_property
+    def condition(self) -> float:
+        with _threads_for(len(self.working)):
+            return self.details.condition
+
+    @functools.cached_property
     def posterior(self) -> Posterior:
-        if isinstance(self.uncertainty, Posterior):
-            return self.uncertainty
-        with linalg.blas_threads(len(self.working), thread_limit()):
-            return self.uncertainty.posterior()
+        with _threads_for(len(self.working)):
+            return self.details.posterior
 
     def to_document(self) -> dict[str, Any]:
-        document = {field.name: getattr(self, field.name) for field in fields(self)}
+        names = "working", "user", "rss", "total_squares", "rank", "condition", "alpha"
+        document = {name: getattr(self, name) for name in (*names, "has_intercept")}
         return document | {"uncertainty": self.posterior._asdict()}
 
     @classmethod
     def from_document(cls, document: dict[str, Any], tally: Tally) -> Estimates:
-        posterior = Posterior(**document["uncertainty"])
-        estimates = cls(**document | {"uncertainty": posterior})
-        n_working, n_user, n_targets = (
-            tally.form.size,
-            tally.basis.n_functions + 1,
-            tally.targets.n_columns,
-        )
-        width = posterior.user_root.shape[1]
-        arrays = (
-            estimates.working,
-            estimates.user,
-            estimates.rss,
-            estimates.total_squares,
-            *posterior,
-        )
-        shapes = [
-            (n_working, n_targets),
-            (n_user, n_targets),
-            (n_targets,),
-            (n_targets,),
-            (n_working, width),
-            (n_user, width),
-            (n_user,),
+        fields = dict(document)
+        posterior = Posterior(**fields.pop("uncertainty"))
+        details = _Details(int(fields.pop("rank")), float(fields.pop("condition")), posterior)
+        estimates = cls(**fields, details=details)
+        n_working, n_user = tally.form.size, tally.basis.n_functions + 1
+        n_targets, width = tally.targets.n_columns, posterior.user_root.shape[1]
+        expected = [
+            (estimates.working, (n_working, n_targets)),
+            (estimates.user, (n_user, n_targets)),
+            (estimates.rss, (n_targets,)),
+            (estimates.total_squares, (n_targets,)),
+            (posterior.working_root, (n_working, width)),
+            (posterior.user_root, (n_user, width)),
+            (posterior.dof_shares, (n_user,)),
         ]
-        if [array.shape for array in arrays] != shapes or tally.accumulation.frame is None:
+        if tally.accumulation.frame is None or any(a.shape != shape for a, shape in expected):
             raise ValueError("The estimates do not match the basis.")
         return estimates
 
 
 class Estimator:
-    """Solves one settled tally, for any penalty. The rank is found once."""
+    """Solves one settled tally for any penalty. What they have in common is worked out once."""
 
     def __init__(self, tally: Tally, *, intercept: bool) -> None:
-        state = tally.accumulation
-        assert state.factor is not None and state.frame is not None and state.spread is not None
-        self._tally, self._intercept = tally, flag("intercept", intercept)
-        # Without an intercept to take up the targets' shift, it goes back into the targets.
-        self._shift = state.frame.target_shift * self._intercept
-        factor = (
-            state.factor
-            if intercept
-            else state.factor.with_targets_plus(_constant(tally, state.frame.target_shift))
-        )
-        size = tally.form.size
-        constant, targets = factor.upper[:, np.argmin(factor.order)], factor.upper[:, size:]
-        unit = constant / (root_weight := linalg.column_norms(constant[:, None])[0])
-        self._total_squares = (
-            linalg.column_norms(targets - np.outer(unit, unit @ targets) * intercept) ** 2
-        )
-        relative, absolute = tally.form.noise(state.spread)
-        noise = (
-            relative * linalg.column_norms(factor.upper)[np.argsort(factor.order)[:size]]
-            + absolute * root_weight
-        )
-        with linalg.blas_threads(size, thread_limit()):
-            variables = coordinates(tally.form.conversions(state.frame), intercept=intercept)
-            self._problem = Problem(*factor, noise, variables, tally.n_rows)
+        form, state = tally.form, tally.accumulation
+        factor, frame = state.factor, state.frame
+        assert factor is not None and frame is not None and state.spread is not None
+        self._form, self._placement, self._n_rows = form, frame.placement, tally.n_rows
+        self._intercept = flag("intercept", intercept)
+        self._shift = frame.target_shift * self._intercept
+        if not intercept:  # Nothing can take up the targets' shift, so it goes back into them.
+            factor = factor.with_targets_plus(np.eye(form.size, 1) * frame.target_shift)
+        positions = factor.order.argsort()[: form.size]
+        norms = linalg.column_norms(factor.upper)[positions]
+        targets = factor.upper[:, form.size :]
+        if intercept:
+            unit = factor.upper[:, positions[0], None] / norms[0]
+            targets = targets - unit * (unit.T @ targets)
+        self._total_squares = np.einsum("ij,ij->j", targets, targets)
+        self._factor, self._noise = factor, form.noise(state.spread, norms)
+        self._problems: dict[tuple[int, ...], Problem] = {}
+
+    def _problem_for(self, penalty: Penalty) -> Problem:
+        needs_constant = not self._intercept and self._form.blocks[0].degree > 0
+        spared = filter(penalty.spares, self._form.partitions if needs_constant else [])
+        partition = tuple(next(spared, ()))
+        if partition not in self._problems:
+            variables = _coordinates(
+                self._form, self._placement, self._intercept or bool(partition)
+            )
+            if partition:
+                variables = variables.with_intercept_in(np.add(partition, 1))
+            self._problems[partition] = Problem(*self._factor, self._noise, variables, self._n_rows)
+        return self._problems[partition]
 
     def solve(self, penalty: Penalty) -> Estimates:
-        with linalg.blas_threads(self._tally.form.size, thread_limit()):
-            solution = self._problem.solve(penalty)
+        with _threads_for(self._form.size):
+            solution = solve(self._problem_for(penalty), penalty)
             working, user = solution.coefficients()
             rss = solution.residual_squares()
         if not (np.isfinite(working).all() and np.isfinite(user).all()):
             raise ValueError(
                 "The coefficients overflow float64. Rescale the inputs or the targets."
             )
-        working, user = working.copy(), user.copy()
         working[0] += self._shift
         user[0] += self._shift
-        reduced, alpha = self._problem.reduced, penalty.as_alpha(solution.strengths)
-        return Estimates(
-            working,
-            user,
-            rss,
-            self._total_squares,
-            reduced.rank,
-            reduced.condition,
-            alpha,
-            self._intercept,
-            solution,
-        )
+        alpha = penalty.as_alpha(solution.strengths)
+        return Estimates(working, user, rss, self._total_squares, alpha, self._intercept, solution)
 
 
-def _constant(tally: Tally, values: np.ndarray) -> np.ndarray:
-    """The working coefficients of a constant."""
-    return np.eye(tally.form.size, 1) * values
+def _threads_for(size: int) -> contextlib.AbstractContextManager[None]:
+    return linalg.blas_threads(size, thread_limit())
+
+
+@functools.lru_cache(maxsize=4)
+def _coordinates(form: WorkingForm, placement: Placement, intercept: bool) -> Coordinates:
+    """Kept, since frames are coarse: fits of like data, and all its folds, often share one."""
+    return coordinates(form.conversions(Frame.placed(placement)), intercept=intercept)
 
 
 def penalty_for(basis: Basis, alpha: Any, penalty: Any) -> Penalty:
     """What `alpha` and `penalty` mean for a resolved basis."""
     is_ridge = isinstance(alpha, Real) and penalty is None
-    return interpret(
-        alpha, penalty, basis.n_functions, [] if is_ridge else list(flexible_terms(basis).values())
-    )
+    smooth = [] if is_ridge else list(flexible_terms(basis).values())
+    return interpret(alpha, penalty, basis.n_functions, smooth)
 
 
 def without_factor(tally: Tally) -> Tally:

@@ -6,6 +6,7 @@ once. It spans its terms, and may span more.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ class Block:
     def n_carried(self) -> int:
         return math.prod(carrier.functions.size for carrier in self.carriers)
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return len(self.monomials) * self.n_carried
 
@@ -56,7 +57,7 @@ class Block:
             carrier.functions.support for carrier in self.carriers
         )
 
-    @property
+    @functools.cached_property
     def degree(self) -> int:
         return int(self.monomials.exponents[-1].sum())
 

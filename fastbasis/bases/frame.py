@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbasis.bases.recurrences import recurrence
 from fastbasis.kernels.arithmetic import Recurrence
+
+Placement = tuple[tuple[float, float, bool], ...]
+"""The shift and scale of each input, and whether it is in Chebyshev form."""
 
 
 class Spread(NamedTuple):
@@ -24,18 +30,15 @@ class Spread(NamedTuple):
         """From a sample of `n_rows` rows."""
         columns = np.ascontiguousarray(sample.T)
         low, high = columns.min(axis=1), columns.max(axis=1)
+        span = np.where(high > low, high - low, 1.0)
+        unit = (columns - low[:, None]) / span[:, None]  # So that no square overflows.
         weights = np.ones(len(sample)) if weights is None else weights
-        span, total = np.where(high > low, high - low, 1.0), weights.sum()
-        unit, shares = (columns - low[:, None]) / span[:, None], weights / total
+        total = float(weights.sum())
+        shares = weights / total
         middle = np.einsum("ij,j->i", unit, shares)
-        variance = np.einsum("ij,j->i", (unit - middle[:, None]) ** 2, shares)
-        return cls(
-            float(total * n_rows / len(sample)),
-            low + span * middle,
-            span * np.sqrt(variance),
-            low,
-            high,
-        )
+        unit -= middle[:, None]
+        deviation = span * np.sqrt(np.einsum("ij,ij,j->i", unit, unit, shares))
+        return cls(total * (n_rows / len(sample)), low + span * middle, deviation, low, high)
 
     def pooled(self, other: Spread) -> Spread:
         share, gap = other.weight / (self.weight + other.weight), other.mean - self.mean
@@ -67,35 +70,55 @@ class Frame(NamedTuple):
 
     @classmethod
     def fitting(cls, spread: Spread, degrees: np.ndarray) -> Frame:
-        """The frame for polynomials of these degrees, one an input. The other columns are targets."""
-        n_inputs, used = len(degrees), degrees > 0
-        half_range = spread.high / 2 - spread.low / 2
+        """The frame for polynomials of these degrees, one an input. Other columns are targets."""
+        columns = list(zip(*(part.tolist() for part in spread[1:]), strict=True))
         # Chebyshev's are best on data that fills its range, powers on data with long tails.
-        reach = 8.0 if used.sum() == 1 else 2.6
-        filled = (half_range <= reach * spread.deviation)[:n_inputs] | (degrees > 24)
-        chebyshev = np.zeros(len(half_range), bool)
-        chebyshev[:n_inputs] = filled & (degrees > 2) & (half_range[:n_inputs] > 0)
-        scale = np.where(chebyshev, half_range, spread.deviation)
-        step = np.ldexp(np.where(chebyshev, 2.0**-9, 0.5), np.frexp(scale)[1])
-        middle = np.where(chebyshev, spread.low + half_range, spread.mean)
-        shift = np.where(scale > 0, np.round(middle / step * 2) * step / 2, spread.mean)
-        scale = np.where(scale > 0, np.round(scale / step) * step, 1.0)
-        inputs = slice(n_inputs)
+        reach = 8.0 if np.count_nonzero(degrees) == 1 else 2.6
+        inputs = tuple(
+            _place(*column, degree, reach) if degree else (0.0, 1.0, False)
+            for column, degree in zip(columns, degrees.tolist(), strict=False)
+        )
+        targets = [_place(*column, 1, reach)[0] for column in columns[len(degrees) :]]
+        return cls.placed(inputs, targets)
+
+    @classmethod
+    def placed(cls, placement: Placement, target_shift: Sequence[float] = ()) -> Frame:
+        shift, scale, chebyshev = zip(*placement, strict=True) if placement else ((), (), ())
         return cls(
-            shift[inputs] * used,
-            np.where(used, scale[inputs], 1.0),
-            chebyshev[inputs],
-            shift[n_inputs:],
+            *map(np.array, (shift, scale)), np.array(chebyshev, bool), np.array(target_shift)
         )
 
+    @property
+    def placement(self) -> Placement:
+        return tuple(zip(*(part.tolist() for part in self[:3]), strict=True))
+
     def has_inputs_of(self, other: Frame) -> bool:
-        return all(map(np.array_equal, self[:3], other[:3]))
+        return self.placement == other.placement
 
     def rule(self, inputs: np.ndarray, degree: int) -> Recurrence:
         """The working polynomials of some inputs."""
-        place = (len(inputs), degree, self.shift[inputs], self.scale[inputs])
-        chebyshev = self.chebyshev[inputs, None]
-        if chebyshev.all() or not chebyshev.any():
-            return recurrence("chebyshev" if chebyshev.any() else "power", *place)
-        first, second = recurrence("chebyshev", *place), recurrence("power", *place)
-        return Recurrence(first.shift, *np.where(chebyshev, first[1:], second[1:]))
+        placement = self.placement
+        return _rule(tuple(placement[index] for index in inputs.tolist()), int(degree))
+
+
+def _place(
+    mean: float, deviation: float, low: float, high: float, degree: int, reach: float
+) -> tuple[float, float, bool]:
+    half_range = high / 2 - low / 2
+    chebyshev = degree > 2 and (half_range <= reach * deviation or degree > 24)
+    middle, scale = (low + half_range, half_range) if chebyshev else (mean, deviation)
+    if not (1e-300 < scale < 1e307 and math.isfinite(middle)):
+        return mean, 1.0, False
+    # Chebyshev's polynomials stay small up to about 1 / degree² beyond their interval.
+    bits = 2 * degree.bit_length() if chebyshev else 1
+    step = math.ldexp(1.0, math.frexp(scale)[1] - bits)
+    return middle - math.remainder(middle, step / 2), round(scale / step) * step, chebyshev
+
+
+@functools.lru_cache(maxsize=32)
+def _rule(placement: Placement, degree: int) -> Recurrence:
+    shift, scale, chebyshev, _ = Frame.placed(placement)
+    first, second = (
+        recurrence(family, len(shift), degree, shift, scale) for family in ("chebyshev", "power")
+    )
+    return Recurrence(first.shift, *np.where(chebyshev[:, None], first[1:], second[1:]))

@@ -54,7 +54,7 @@ def recurrence(
 
 
 def conversion(source: Recurrence, target: Recurrence) -> np.ndarray:
-    """C, with input d's source polynomial k equal to Σⱼ C[d, j, k] times its target polynomial j."""
+    """C, where input d's source polynomial k is Σⱼ C[d, j, k] times its target polynomial j."""
     n_inputs, degree = source.lead.shape
     table = np.zeros((n_inputs, degree + 1, degree + 1))
     table[:, 0, 0] = 1.0

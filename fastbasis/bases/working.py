@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from fastbasis.bases.basis import Basis
 from fastbasis.bases.blocks import Block, blocks_of
+from fastbasis.bases.categorical import Categorical
 from fastbasis.bases.contract import Functions
 from fastbasis.bases.frame import Frame, Spread
 from fastbasis.bases.reader import Reader
@@ -26,6 +28,9 @@ from fastbasis.kernels.monomials import Monomials, as_monomials
 from fastbasis.kernels.program import FIRST_COLUMN, UNWANTED, Program
 from fastbasis.kernels.sparse import add_dots
 from fastbasis.solve.coordinates import Conversion
+
+_EPS = float(np.finfo(float).eps)
+_RECENTRING = np.minimum(2e-14 * 2.0 ** np.arange(9), 5e-12)  # Its rounding, by degree.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,16 +56,17 @@ class WorkingForm:
         self.reader = Reader(basis.terms, basis.schema)
         self.blocks = blocks_of(basis.terms)
         self.size = self.blocks[-1].offset + self.blocks[-1].size
-        self.degrees = np.zeros(len(self.reader.request.numbers), np.intp)
+        numbers = self.reader.request.numbers
+        self._inputs = {b.offset: np.searchsorted(numbers, b.columns) for b in self.blocks}
+        self.degrees = np.zeros(len(numbers), np.intp)
         """The highest degree of a working polynomial in each numeric input."""
         for block in self.blocks:
-            np.maximum.at(
-                self.degrees, self.inputs_of(block), block.monomials.exponents.max(axis=0)
-            )
+            highest = block.monomials.exponents.max(axis=0)
+            np.maximum.at(self.degrees, self.inputs_of(block), highest)
 
     def inputs_of(self, block: Block) -> np.ndarray:
         """Which of the numeric inputs a block's polynomials read."""
-        return np.searchsorted(self.reader.request.numbers, block.columns)
+        return self._inputs[block.offset]
 
     def _rule(self, block: Block, frame: Frame) -> Recurrence:
         return frame.rule(self.inputs_of(block), block.monomials.exponents.max(initial=0))
@@ -127,7 +133,7 @@ class WorkingForm:
         ]  # fmt: skip
 
     def changes(self, old: Frame, new: Frame) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each block with polynomials: its columns, a row a polynomial, and B with new = old @ B."""
+        """For each block of polynomials: its columns, a row for each, and B with new = old @ B."""
         for block in self.blocks:
             if len(exponents := block.monomials.exponents) > 1:
                 change = _converted(
@@ -158,10 +164,24 @@ class WorkingForm:
                         parts.append(part)
         return np.hstack(parts)
 
+    @functools.cached_property
+    def partitions(self) -> list[np.ndarray]:
+        """The places in `coef` of each term whose functions sum to one on any row at all."""
+        return [
+            member.places.ravel()
+            for block in self.blocks[1:]
+            if all(_always_sums_to_one(carrier.functions) for carrier in block.carriers)
+            for member in block.members
+            if member.exponents.shape[0] == 1 and not member.exponents.any()
+        ]
+
     def check_powers(self, spread: Spread) -> None:
         """Refuse inputs whose polynomials, in the user's units, are beyond float64."""
         magnitudes = spread.magnitudes[: len(self.degrees)]
+        most = max((abs(math.log10(size)) for size in magnitudes.tolist() if size), default=0.0)
         for block in self.blocks:
+            if most * block.degree <= 300:
+                continue
             sizes = magnitudes[self.inputs_of(block)]
             for member in block.members:
                 unscaled = (member.rule.lead == 1).all(axis=1) & (sizes > 0)
@@ -174,22 +194,28 @@ class WorkingForm:
                         f'lower the degree, or use family="chebyshev".'
                     )
 
-    def noise(self, spread: Spread) -> tuple[np.ndarray, np.ndarray]:
-        """The rounding in each working function: as a share of its size, and as an amount."""
-        relative, absolute = np.zeros(self.size), np.zeros(self.size)
-        inputs = slice(len(self.degrees))
-        deviation = np.where(spread.deviation > 0, spread.deviation, np.inf)
-        rounding = (np.finfo(float).eps * spread.magnitudes / deviation)[inputs]
+    def noise(self, spread: Spread, norms: np.ndarray) -> np.ndarray:
+        """How much of each working column is rounding, given the norms of those columns."""
+        inputs, magnitudes = slice(len(self.degrees)), spread.magnitudes
+        varies = spread.deviation[inputs] > 0
+        blur = _EPS * magnitudes[inputs] / np.where(varies, spread.deviation[inputs], np.inf)
         if np.count_nonzero(self.degrees) == 1:  # A lone input has no other to be confused with.
-            rounding[rounding < 0.1] = 0.0
+            blur[blur < 0.1] = 0.0
+        noise = np.zeros(self.size)
         for block in self.blocks:
-            indices = block.indices()
-            relative[indices.T] = block.monomials.exponents @ rounding[self.inputs_of(block)]
+            columns = block.indices()
+            if block.columns:
+                # Re-centring errs on the scale of the constant, also in a column that cancels to 0.
+                own, exponents = self.inputs_of(block), block.monomials.exponents
+                floor = _RECENTRING.take(exponents.sum(axis=1), mode="clip")
+                floor[exponents @ ~varies[own] > 0] = 0.0  # These have no known scale.
+                sizes = norms[columns.T]
+                noise[columns.T] = sizes * (exponents @ blur[own]) + sizes[..., :1] * floor
             for axis, carrier in enumerate(block.carriers, 1):
                 if carrier.functions.reads == "numbers":
-                    magnitudes = spread.magnitudes[self.reader.columns_of(carrier)]
-                    absolute[np.moveaxis(indices, axis, -1)] += carrier.functions.noise(magnitudes)
-        return relative, absolute
+                    amount = carrier.functions.noise(magnitudes[self.reader.columns_of(carrier)])
+                    noise[columns.swapaxes(axis, -1)] += amount * norms[0]
+        return noise
 
 
 def _converted(
@@ -202,6 +228,11 @@ def _converted(
         table = np.zeros((len(own), target.lead.shape[1] + 1, own.shape[2]))
         table[:, : own.shape[1]] = own
         return convert(table, exponents, working)
+
+
+def _always_sums_to_one(functions: Functions) -> bool:
+    ignores = isinstance(functions, Categorical) and functions.unseen == "ignore"
+    return functions.sums_to_one and not ignores
 
 
 def _margins(block: Block) -> Iterator[tuple[tuple[Factor, ...], np.ndarray]]:

@@ -1,1 +1,6 @@
-"""From a triangular factor to coefficients: rank, penalties and their strengths. No Numba here."""
+"""From a triangular factor to coefficients, in NumPy and SciPy.
+
+`coordinates` picks well-conditioned variables, and `problem` states least squares in them, with the
+`rank` found on demand. `solution` adds `penalties`, which makes a `system` with one answer, chooses
+their `strengths`, and takes that answer back to the user's units.
+"""

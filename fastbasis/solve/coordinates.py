@@ -1,8 +1,8 @@
 """The variables that are solved for: as many as the user's coefficients, but well conditioned.
 
-The working coefficients are T·θ, where θ is the intercept and `coef`. T may be hopeless, as it is for
-powers of timestamps, so it is never multiplied into the factor. Instead T·S = Q, with orthonormal
-(or zero) columns in Q, and the variables u give θ = S·u and working coefficients Q·u.
+The working coefficients are T·θ, where θ is the intercept and `coef`. T may be hopeless, as it is
+for powers of timestamps, so it is never multiplied into the factor. Instead T·S = Q, where the
+columns of Q are orthonormal or zero, and variables u give θ = S·u and working coefficients Q·u.
 """
 
 from __future__ import annotations
@@ -30,6 +30,24 @@ class Coordinates(NamedTuple):
     to_user: Matrix  # S
     owners: np.ndarray  # The place in θ that each variable stands for.
     converted: np.ndarray  # Whether it differs from that coefficient.
+
+    def with_intercept_in(self, places: np.ndarray) -> Coordinates:
+        """The same fits with no intercept: it is added to `coef` where the functions sum to one.
+
+        Polynomials then keep their constant. Far from the origin they would all but span it anyway,
+        and it would be lost in rounding against the sum of those functions.
+        """
+        kept, (n_places, n_variables) = self.owners != places[0], self.to_user.shape
+        others, every = np.arange(1, n_places)[:, None], np.arange(n_variables)[:, None]
+        spreading = (places[:, None], every[:1], np.ones((len(places), 1)))
+        folding = assemble((n_places, n_places), [(others, others, None), spreading])
+        to_working = self.to_working
+        if to_working is None:
+            to_working = assemble((n_variables, n_variables), [(every, every, None)])
+        owners = np.where(self.owners == 0, places[0], self.owners)[kept]
+        converted = self.converted[kept] | np.isin(owners, places)
+        to_user = linalg.product(folding, self.to_user[:, kept])
+        return Coordinates(to_working[:, kept], to_user, owners, converted)
 
 
 def conversion_matrix(conversions: list[Conversion]) -> Matrix:
@@ -108,9 +126,10 @@ def _orthonormalise(
 def _eliminate_repeats(
     matrix: np.ndarray, leads: np.ndarray, order: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, dict[int, int]]:
-    """Mix the columns until each is zero or ends in a row of its own, as `Linear() + Polynomial(2)` needs.
+    """Mix the columns until each is zero or ends in a row of its own.
 
-    Returns the new columns, the mixing matrix, and the column that ends in each row.
+    `Linear() + Polynomial(2)` needs this. Returns the new columns, the mixing matrix, and the
+    column that ends in each row.
     """
     matrix, mixing = matrix.copy(), np.eye(len(leads))
     pivots = {int(leads[column]): int(column) for column in order[::-1]}

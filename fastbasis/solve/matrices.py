@@ -6,20 +6,21 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from fastbasis import linalg
 
 Matrix = Any
 """A NumPy array or a SciPy sparse array: both take `@`, `.T` and column indexing."""
 
-_LARGEST_DENSE = 128 * 128  # Up to here, sparse arrays cost more in overhead than they save.
+_LARGEST_DENSE = 200 * 200  # Up to here, sparse arrays cost more in overhead than they save.
+_MOST_FILLED = 0.05
 
 
 def assemble(
     shape: tuple[int, int], parts: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray | None]]
 ) -> Matrix:
-    """A matrix from (rows, columns, block): block[i, j] goes to (rows[i, k], columns[j, k]), for all k.
+    """A matrix from (rows, columns, block): block[i, j] goes to each (rows[i, k], columns[j, k]).
 
     No block means the identity.
     """
@@ -29,7 +30,7 @@ def assemble(
         values = np.ones(len(down)) if block is None else block[down, across]
         entries.append((rows[down].ravel(), columns[across].ravel(), values.repeat(rows.shape[1])))
     rows, columns, values = map(np.concatenate, zip(*entries, strict=True))
-    if shape[0] * shape[1] <= _LARGEST_DENSE:
+    if shape[0] * shape[1] <= max(_LARGEST_DENSE, len(values) / _MOST_FILLED):
         matrix = np.zeros(shape)
         matrix[rows, columns] = values
         return matrix
@@ -40,6 +41,31 @@ def assemble(
 
 def dense(matrix: Matrix) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def scale_rows(matrix: Matrix, factors: np.ndarray) -> Matrix:
+    scaled = matrix * factors[:, None]
+    return scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
+
+
+def upper_gram(upper: np.ndarray) -> np.ndarray:
+    """At least the upper triangle of `upper.T @ upper`, for a matrix that is 0 below its diagonal."""
+    size = upper.shape[1]
+    if len(upper) < size or size < 64:
+        return linalg.cross(upper)
+    # LAPACK has LᵀL for a lower triangle, at a third of the work. Reversal makes this one.
+    lower = np.array(upper[size - 1 :: -1, ::-1], order="F")
+    return lapack.dlauum(lower, lower=True, overwrite_c=True)[0][::-1, ::-1]
+
+
+def plus_gram(gram: np.ndarray, rows: Matrix) -> np.ndarray:
+    """`gram + rows.T @ rows`, in the upper triangle."""
+    total = np.array(gram, order="F")
+    if isinstance(rows, np.ndarray):
+        return blas.dsyrk(1.0, rows.T, beta=1.0, c=total, overwrite_c=True)
+    square = (rows.T @ rows).tocoo()
+    total[square.row, square.col] += square.data
+    return total
 
 
 class GradedQR:
@@ -72,7 +98,7 @@ class GradedQR:
 
 
 def pivoted_qr(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """LAPACK's packed form: R above the reflectors, the column order, and the reflectors' scales."""
+    """R above the reflectors, as LAPACK packs them; the column order; the reflectors' scales."""
     packed, pivots, scales, _, _ = lapack.dgeqp3(matrix, lwork=66 * (matrix.shape[1] + 1))
     return packed, pivots - 1, scales
 

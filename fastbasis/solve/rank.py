@@ -8,71 +8,81 @@ import numpy as np
 
 from fastbasis import linalg
 from fastbasis.solve.matrices import apply_reflectors, pivoted_qr
+from fastbasis.solve.system import Equations
 
 CUTOFF = 1e-13
 """A column adds nothing if this share of it is all that the others cannot give."""
 
 
 class Reduced(NamedTuple):
-    """‖A·u − targets‖² as ‖data·u[order] − rhs‖² + leftover, with a row of `data` for each rank."""
-
-    order: np.ndarray
-    data: np.ndarray  # Upper trapezoidal.
-    rhs: np.ndarray
-    leftover: np.ndarray
-    null: np.ndarray  # Directions of u, a column each, that change nothing.
+    equations: Equations  # Upper trapezoidal, with a row for each rank.
+    null: np.ndarray  # Directions of the variables, a column each, that change nothing.
     condition: float  # Over what is kept, with the columns equilibrated.
 
     @property
     def rank(self) -> int:
-        return len(self.data)
+        return len(self.equations.data)
 
 
-def reduce(
-    matrix: np.ndarray, targets: np.ndarray, noise: np.ndarray, order: np.ndarray | None
-) -> Reduced:
-    """`noise` is each column's rounding. If `order` is given, the columns are in it, and triangular."""
-    norms = linalg.column_norms(matrix)
+def reduce(whole: Equations, noise: np.ndarray) -> Reduced:
+    """The same equations without what is only rounding. `noise` is that of each column."""
+    norms = linalg.column_norms(whole.data)
     threshold = np.maximum(CUTOFF * norms, noise)
     threshold[threshold == 0] = 1.0
-    if order is not None:
-        rank = np.count_nonzero(matrix.diagonal())
-        if not matrix[rank:].any() and norms[:rank].all():
-            least, greatest = linalg.extreme_singular_values(matrix[:rank, :rank] / norms[:rank])
-            if least > 4 * (threshold[:rank] / norms[:rank]).max(initial=0):
-                return _finish(order, matrix[:rank], targets, norms, threshold, greatest / least)
-    scaled = matrix / threshold
+    as_it_stands = _as_it_stands(whole, norms, threshold) if whole.is_triangular else None
+    return as_it_stands or _by_pivoting(whole, norms, threshold)
+
+
+def _as_it_stands(whole: Equations, norms: np.ndarray, threshold: np.ndarray) -> Reduced | None:
+    """For a triangle whose columns are clearly independent, but for some at the end."""
+    data = whole.data
+    rank = _leading_count(abs(data.diagonal()) > threshold)
+    if rank < len(norms) and (linalg.column_norms(data[rank:, rank:]) > threshold[rank:]).any():
+        return None
+    least, greatest = linalg.extreme_singular_values(data[:rank, :rank] / norms[:rank])
+    if least <= 4 * (threshold[:rank] / norms[:rank]).max(initial=0):
+        return None
+    return _truncated(whole.order, data[:rank], whole.rhs, norms, threshold, greatest / least)
+
+
+def _by_pivoting(whole: Equations, norms: np.ndarray, threshold: np.ndarray) -> Reduced:
+    scaled, rhs = whole.data / threshold, whole.rhs
     live = abs(scaled).max(axis=1) > 1e-4  # Far fewer than all, when there are few rows of data.
     live[0] = True
     packed, pivots, scales = pivoted_qr(scaled[live])
-    rank = int(np.argmin(np.append(abs(packed.diagonal()) > 1, False)))
-    rotated = np.vstack([apply_reflectors(packed, scales, targets[live], "T"), targets[~live]])
-    data, norms = np.triu(packed[:rank]) * threshold[pivots], norms[pivots]
+    rank = _leading_count(abs(packed.diagonal()) > 1)
+    rhs = np.vstack([apply_reflectors(packed, scales, rhs[live], "T"), rhs[~live]])
+    norms, threshold = norms[pivots], threshold[pivots]
+    data = np.triu(packed[:rank]) * threshold
     least, greatest = linalg.extreme_singular_values(data[:, :rank] / norms[:rank])
-    order = pivots if order is None else order[pivots]
-    return _finish(order, data, rotated, norms, threshold[pivots], greatest / max(least, 1e-300))
+    condition = greatest / max(least, 1e-300)
+    return _truncated(whole.order[pivots], data, rhs, norms, threshold, condition)
 
 
-def _finish(
+def _leading_count(flags: np.ndarray) -> int:
+    return len(flags) if flags.all() else int(flags.argmin())
+
+
+def _truncated(
     order: np.ndarray,
     data: np.ndarray,
-    targets: np.ndarray,
+    rhs: np.ndarray,
     norms: np.ndarray,
     threshold: np.ndarray,
     condition: float,
 ) -> Reduced:
-    rank, size = data.shape
+    """From the rows that are kept of the data, and all the rows of `rhs`."""
+    data, (rank, size) = np.array(data, order="F"), data.shape
     null = np.zeros((size, size - rank))
     if rank < size:
         # In echelon form. Rounding in it must go: in the user's units it could dwarf real entries.
-        leading, dependent = np.asfortranarray(data[:, :rank]), data[:, rank:]
+        leading, dependent = data[:, :rank], data[:, rank:]
         shares = linalg.solve_upper(leading, dependent)
         rounding = np.maximum(threshold[rank:], min(2e-14 * condition, 1e-8) * norms[rank:])
         cleaned = np.where(abs(shares) * norms[:rank, None] > rounding, shares, 0.0)
         rebuilt = linalg.product(leading, cleaned)
         harmless = linalg.column_norms(rebuilt - dependent) <= threshold[rank:]
-        data = np.hstack([leading, np.where(harmless, rebuilt, dependent)])
+        data[:, rank:] = np.where(harmless, rebuilt, dependent)
         null[order] = np.vstack([-np.where(harmless, cleaned, shares), np.eye(size - rank)])
-    return Reduced(
-        order, data, targets[:rank], linalg.column_norms(targets[rank:]) ** 2, null, condition
-    )
+    leftover = linalg.column_norms(rhs[rank:]) ** 2
+    return Reduced(Equations(order, data, rhs[:rank], leftover, True), null, condition)

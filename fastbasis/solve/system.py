@@ -3,91 +3,126 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.solve.matrices import GradedQR, Matrix, dense
+from fastbasis.solve.matrices import (
+    GradedQR,
+    Matrix,
+    dense,
+    plus_gram,
+    scale_rows,
+    upper_gram,
+)
 
 _CHOLESKY_LIMIT = 1e9  # With refinement the solution is as good as QR's, and the inverse to 1e-7.
 
 
-class Solved(NamedTuple):
-    """`solution`, and the factor of the penalised Gram matrix, with its columns in `pivots` order."""
+@dataclass(frozen=True)
+class Equations:
+    """‖data·u[order] − rhs‖² + leftover, for each column of `rhs`."""
 
-    solution: np.ndarray
-    upper: np.ndarray
-    graded: GradedQR | None = None
-
-    def inverse_root(self) -> np.ndarray:
-        """A matrix whose product with its own transpose is the inverse penalised Gram matrix."""
-        inverse = linalg.invert_upper(self.upper)
-        return inverse if self.graded is None else inverse[np.argsort(self.graded.pivots)]
-
-
-@dataclass
-class System:
-    """Minimise ‖data·a − rhs‖² + leftover + Σ strength·‖root·a‖², for each column of `rhs`."""
-
+    order: np.ndarray
     data: np.ndarray
     rhs: np.ndarray
     leftover: np.ndarray
-    roots: list[Matrix]
-    graded: bool  # Whether the roots have rows of wildly different sizes, as ridge on powers has.
+    is_triangular: bool  # Whether `data` is zero below its diagonal.
+
+    def only(self, kept: np.ndarray) -> Equations:
+        """With the variables of the other columns fixed at 0."""
+        if kept.all():
+            return self
+        is_triangular = self.is_triangular and kept[: np.count_nonzero(kept)].all()
+        return replace(
+            self, order=self.order[kept], data=self.data[:, kept], is_triangular=is_triangular
+        )
 
     @functools.cached_property
     def gram(self) -> np.ndarray:
-        return linalg.cross(self.data)
+        """At least the upper triangle of dataᵀ·data."""
+        return upper_gram(self.data) if self.is_triangular else linalg.cross(self.data)
 
     @functools.cached_property
-    def _squares(self) -> list[tuple[tuple[np.ndarray, ...], np.ndarray]]:
-        """Where each rootᵀ·root is not zero, and its values there."""
-        squares = [root.T @ root for root in self.roots]
-        return [(where := square.nonzero(), np.ravel(square[where])) for square in squares]
-
-    @functools.cached_property
-    def _triangle(self) -> np.ndarray:
+    def triangle(self) -> np.ndarray:
+        """The square triangular factor of [data, rhs]."""
         return linalg.triangular(np.hstack([self.data, self.rhs]))
 
+    def residuals(self, solution: np.ndarray) -> np.ndarray:
+        return self.rhs - linalg.product(self.data, solution)
+
     def residual_squares(self, solution: np.ndarray) -> np.ndarray:
-        if not self.roots:
-            return self.leftover
-        return (
-            self.leftover + linalg.column_norms(linalg.product(self.data, solution) - self.rhs) ** 2
-        )
+        return self.leftover + np.square(self.residuals(solution)).sum(axis=0)
+
+
+class Solved(NamedTuple):
+    """A solution, and the factor R of the penalised Gram matrix."""
+
+    solution: np.ndarray
+    upper: np.ndarray
+    graded: GradedQR | None = None  # If it made R, the columns of R are in its order.
+
+    def inverse_root(self) -> np.ndarray:
+        """R⁻¹. Its product with its own transpose is the inverse penalised Gram matrix."""
+        inverse = linalg.invert_upper(self.upper)
+        return inverse if self.graded is None else inverse[np.argsort(self.graded.pivots)]
+
+    def whiten(self, matrix: np.ndarray) -> np.ndarray:
+        """matrix·R⁻¹."""
+        ordered = matrix if self.graded is None else matrix[:, self.graded.pivots]
+        return linalg.solve_upper(self.upper, ordered.T, transposed=True).T
+
+
+class System(NamedTuple):
+    """Minimise the equations plus, for each row of `root`, its strength times (row·a)²."""
+
+    equations: Equations
+    root: Matrix
+    owners: np.ndarray  # Which strength each row has, in rising order.
+    is_graded: bool  # Whether the rows are of wildly different sizes, as for ridge on powers.
+
+    def penalty_rows(self, strengths: np.ndarray) -> Matrix:
+        return scale_rows(self.root, np.sqrt(strengths)[self.owners])
 
     def solve(self, strengths: np.ndarray, limit: float = _CHOLESKY_LIMIT) -> Solved:
         """By Cholesky if the condition number is within `limit`, and otherwise by QR."""
-        size = self.data.shape[1]
-        if not self.roots:
-            return Solved(linalg.solve_upper(self.data, self.rhs), self.data)
+        data, rhs = self.equations.data, self.equations.rhs
+        if not len(self.owners):
+            return Solved(linalg.solve_upper(data, rhs), data)
+        return self.by_cholesky(strengths, limit) or self._by_qr(strengths)
+
+    def by_cholesky(
+        self, strengths: np.ndarray, limit: float = _CHOLESKY_LIMIT, floor: np.ndarray | None = None
+    ) -> Solved | None:
+        """None if the limit is passed, or the norm of a penalised column is below its `floor`."""
+        equations = self.equations
         with np.errstate(over="ignore", invalid="ignore"):
-            gram = self.gram.copy(order="K")
-            for strength, (where, values) in zip(strengths, self._squares, strict=True):
-                gram[where] += strength * values
+            rows = self.penalty_rows(strengths)
+            gram = plus_gram(equations.gram, rows)
+            if floor is not None and (np.sqrt(gram.diagonal()) < floor).any():
+                return None
             upper = linalg.cholesky(gram, limit)
-        if upper is not None:
-            solution = np.zeros((size, self.rhs.shape[1]))
-            for _ in range(3):  # Refined by residuals of the roots, which were never squared.
-                slope = linalg.product(self.data.T, self.rhs - linalg.product(self.data, solution))
-                for strength, root in zip(strengths, self.roots, strict=True):
-                    slope -= strength * (root.T @ (root @ solution))
-                solution += linalg.solve_upper(
-                    upper, linalg.solve_upper(upper, slope, transposed=True)
-                )
-            return Solved(solution, upper)
-        rows = np.vstack(
-            [
-                np.sqrt(strength) * dense(root)
-                for strength, root in zip(strengths, self.roots, strict=True)
-            ]
-        )
-        zeros = np.zeros((len(rows), self.rhs.shape[1]))
-        if self.graded:
-            factors = GradedQR(np.vstack([self.data, rows]))
-            return Solved(factors.solve(np.vstack([self.rhs, zeros]))[0], factors.upper, factors)
-        upper = linalg.add_rows(self._triangle, np.hstack([rows, zeros]))
+        if upper is None:
+            return None
+
+        def divided(right: np.ndarray) -> np.ndarray:
+            return linalg.solve_upper(upper, linalg.solve_upper(upper, right, transposed=True))
+
+        solution = divided(linalg.product(equations.data.T, equations.rhs))
+        # Refined by the residuals of the roots, which were never squared.
+        slope = linalg.product(equations.data.T, equations.residuals(solution))
+        solution += divided(slope - linalg.product(rows.T, linalg.product(rows, solution)))
+        return Solved(solution, upper)
+
+    def _by_qr(self, strengths: np.ndarray) -> Solved:
+        equations, rows = self.equations, dense(self.penalty_rows(strengths))
+        size, zeros = rows.shape[1], np.zeros((len(rows), equations.rhs.shape[1]))
+        if self.is_graded:
+            factors = GradedQR(np.vstack([equations.data, rows]))
+            solution, _ = factors.solve(np.vstack([equations.rhs, zeros]))
+            return Solved(solution, factors.upper, factors)
+        upper = linalg.add_rows(equations.triangle, np.hstack([rows, zeros]))
         leading = np.asfortranarray(upper[:size, :size])
         return Solved(linalg.solve_upper(leading, upper[:size, size:]), leading)

@@ -1,0 +1,43 @@
+"""Each route, forced, on rows that suit it and on rows that do not."""
+
+import pytest
+from contract import FEEDS, LAYOUTS, Trial
+
+# A basis that each route applies to, and enough rows for it.
+ROUTES = {
+    "qr": ("wide gaussians", 1000),
+    "dense": ("narrow gaussians", 2500),
+    "whitened": ("wide gaussians", 2500),
+    "sparse": ("tensor spline", 2500),
+    "moments": ("degree 8", 2500),
+    "patches": ("narrow gaussians", 2500),
+    "whitened patches": ("narrow gaussians", 2500),
+    "cells": ("few gaussians", 30_000),
+}
+
+
+def trial(route, **options):
+    basis, n_rows = ROUTES[route]
+    return Trial(basis, route=route, n_rows=n_rows, **options)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"weights": "mild", "origin": 1e6}, {"noise": 0.0}, {"is_sorted": True}],
+    ids=["plain", "weighted and far", "noise-free", "sorted"],
+)
+def test_a_route_takes_rows_that_suit_it(route, options):
+    assert route in trial(route, **options).run().route.split(" + ")
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("layout", [name for name in LAYOUTS if name != "even"])
+def test_a_route_keeps_the_contract_on_awkward_rows(route, layout):
+    trial(route, layout=layout, weights="wild" if layout == "clusters" else "none").run()
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("feed", [name for name in FEEDS if name != "whole"])
+def test_a_route_keeps_the_contract_on_drifting_rows(route, feed):
+    trial(route, feed=feed, is_sorted=True, origin=2000.0, weights="mild").run()
