@@ -11,9 +11,14 @@ from fastbasis.bases.basis import check_basis
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
 from fastbasis.progress import Progress
+from fastbasis.saved_fields import check_fields
 from fastbasis.solve.penalties import check_alpha
-from fastbasis.sources import check_missing, is_dask, open_source
+from fastbasis.sources import Partitioned, check_missing, open_source
 from fastbasis.statistics import Statistics
+
+_KINDS: dict[str, type[Model | Statistics]] = {"model": Model, "statistics": Statistics}
+# What rebuilding an object raises on a document with the wrong structure.
+_NONSENSE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
 def accumulate(
@@ -28,14 +33,15 @@ def accumulate(
 ) -> Statistics:
     """The statistics of some data, after resolving the basis on it. The arguments are `fit`'s."""
     basis, policy = check_basis(basis), check_missing(missing)
-    if is_dask(X):
-        from fastbasis.distributed.accumulating import accumulate_partitions
-
-        return accumulate_partitions(basis, X, y, sample_weight, policy, threads, progress)
     source = open_source(X, y, sample_weight)
     with limited_to(threads):
-        statistics = Statistics(basis.resolved_on(source, policy) if source.rereadable else basis)
-        return statistics._take(source, policy, progress, final=True)
+        if isinstance(source, Partitioned) and source.is_lazy:
+            from fastbasis.distributed.resolving import resolve_partitions
+
+            basis = resolve_partitions(basis, source, policy)
+        elif source.rereadable:
+            basis = basis.resolved_on(source, policy)
+        return Statistics(basis)._take(source, policy, progress, final=True)
 
 
 def fit(
@@ -86,18 +92,12 @@ def load(path: str | os.PathLike[str]) -> Model | Statistics:
     """What `Model.save` or `Statistics.save` wrote. Loading runs no code from the file."""
     document = storage.read(path)
     try:
-        kinds: dict[str, type[Model | Statistics]] = {"model": Model, "statistics": Statistics}
-        loaded = object.__new__(kinds[document["kind"]])
+        loaded = object.__new__(_KINDS[document["kind"]])
+        check_fields(document)
         loaded.__setstate__(document)
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        ArithmeticError,
-        AssertionError,
-    ) as error:
+    except _NONSENSE as error:
         raise ValueError(
-            f"{os.fspath(path)!r} is damaged: it holds no whole model or statistics ({error!r})."
+            f"{os.fspath(path)!r} is damaged: it holds no whole model or statistics ({error!r}). "
+            f"Restore it from a copy, or save it again."
         ) from error
     return loaded

@@ -1,4 +1,4 @@
-"""`Statistics`: all that least squares needs of the rows, in memory that does not grow with them."""
+"""`Statistics`: all that least squares needs of the rows, in memory that does not grow."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
 from fastbasis.progress import Progress, reporting
 from fastbasis.solve.coordinates import conversion_matrix
-from fastbasis.sources import Source, check_missing, open_source
+from fastbasis.sources import Partitioned, Source, check_missing, open_source
 from fastbasis.tally import Tally, Targets
 
 
@@ -29,7 +29,8 @@ class Statistics:
     further pass. The basis must be complete: give its centres, bounds and levels, or `resolve` it.
 
     >>> from fastbasis import Linear
-    >>> left, right = Statistics(Linear()).update([0, 1], [1, 3]), Statistics(Linear()).update([2], [5])
+    >>> left = Statistics(Linear()).update([0, 1], [1, 3])
+    >>> right = Statistics(Linear()).update([2], [5])
     >>> (left + right).solve().coef.round(9)
     array([2.])
     """
@@ -82,7 +83,12 @@ class Statistics:
             tally = self._tally or Tally.empty(
                 self._basis.completed_for(source), Targets.of(source)
             )
-            tally = tally.with_source(source, policy, advance, final=final)
+            if isinstance(source, Partitioned) and source.is_lazy:
+                from fastbasis.distributed.accumulating import with_partitions
+
+                tally = with_partitions(tally, source, policy, advance)
+            else:
+                tally = tally.with_source(source, policy, advance, final=final)
             self._tally = tally.settled() if final else tally
         return self
 
@@ -198,11 +204,8 @@ class Statistics:
 
     def __setstate__(self, document: dict[str, Any]) -> None:
         tally = Tally.from_document(document["tally"]) if "tally" in document else None
-        if tally and tally.n_rows and tally.accumulation.factor is None:
-            raise ValueError("The statistics lack their factor.")
-        vars(self).update(
-            vars(self._of(tally.basis if tally else basis_from_document(document["basis"]), tally))
-        )
+        Statistics.__init__(self, tally.basis if tally else basis_from_document(document["basis"]))
+        self._tally = tally
 
     def __repr__(self) -> str:
         return f"<Statistics of {self.n_rows:,} rows on {self.basis!r}>"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -87,18 +88,22 @@ class Tally:
                 pass
         tally = self
         for piece, n_dropped in screen(chunk, missing):
-            try:
-                tally = (
-                    tally._with_clean(piece, final and piece is chunk) if piece.n_rows else tally
-                )
-            except NotFiniteError:
-                raise ValueError(
-                    f"The data is finite, but {self.basis!r} or the targets overflow float64 or give "
-                    f"NaN on it. Rescale the inputs and targets, lower the degree, or correct the "
-                    f"Custom function."
-                ) from None
+            if piece.n_rows:
+                with self._explaining_overflow():
+                    tally = tally._with_clean(piece, final and piece is chunk)
             tally = tally.with_dropped(n_dropped)
         return tally
+
+    @contextmanager
+    def _explaining_overflow(self) -> Iterator[None]:
+        try:
+            yield
+        except NotFiniteError:
+            raise ValueError(
+                f"The data is finite, but {self.basis!r} or the targets overflow float64 or give "
+                f"NaN on it. Rescale the inputs and targets, lower the degree, or correct the "
+                f"Custom function."
+            ) from None
 
     def with_dropped(self, n_rows: int) -> Tally:
         return replace(self, n_dropped=self.n_dropped + n_rows)
@@ -116,7 +121,8 @@ class Tally:
         return Tally(self.basis, self.targets, accumulation, n_rows, self.n_dropped, log_weights)
 
     def settled(self) -> Tally:
-        accumulation = self.accumulation.settled()
+        with self._explaining_overflow():
+            accumulation = self.accumulation.settled()
         return (
             self if accumulation is self.accumulation else replace(self, accumulation=accumulation)
         )
@@ -126,8 +132,8 @@ class Tally:
         own, theirs = self.form.reader, other.form.reader
         if self.basis != other.basis:
             raise ValueError(
-                f"These statistics have different bases: {self.basis!r} and {other.basis!r}. Resolve "
-                f"one basis first, and give it to both."
+                f"These statistics have different bases: {self.basis!r} and {other.basis!r}. "
+                f"Resolve one basis first, and give it to both."
             )
         if not own.reads_like(theirs):
             raise ValueError(
@@ -148,17 +154,22 @@ class Tally:
         first, second = (
             (other, self) if theirs.schema.names and not own.schema.names else (self, other)
         )
+        with self._explaining_overflow():
+            accumulation = first.accumulation.merged(second.accumulation)
         return Tally(
             first.basis,
             first.targets,
-            first.accumulation.merged(second.accumulation),
+            accumulation,
             self.n_rows + other.n_rows,
             self.n_dropped + other.n_dropped,
             self.log_weights + other.log_weights,
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tally.from_document, (self.settled().to_document(for_file=False),)
+
     def to_document(self, *, for_file: bool) -> dict[str, Any]:
-        """Plain data, once settled. For pickles the basis stays as it is, since it may be Custom."""
+        """Plain data, once settled. A pickle keeps the basis itself, which may be Custom."""
         state = self.accumulation
         parts = {"spread": state.spread, "frame": state.frame, "factor": state.factor}
         return {
@@ -173,29 +184,28 @@ class Tally:
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Tally:
-        basis, (n_targets, names, is_single) = document["basis"], Targets(**document["targets"])
-        targets = Targets(int(n_targets), names and tuple(map(str, names)), bool(is_single))
-        empty = cls.empty(
-            basis if isinstance(basis, Basis) else basis_from_document(basis), targets
-        )
-        parts = {"spread": Spread, "frame": Frame, "factor": Triangle}
+        basis, targets = basis_from_document(document["basis"]), Targets(**document["targets"])
+        if basis.schema is None:
+            raise ValueError("The basis lacks its columns.")
+        targets = targets._replace(names=targets.names and tuple(targets.names))
+        spread, frame, factor = document["spread"], document["frame"], document["factor"]
         state = replace(
-            empty.accumulation,
-            n_absorbed=int(document["n_rows"]),
-            routes=tuple(map(str, document["routes"])),
-            **{name: document[name] and kind(**document[name]) for name, kind in parts.items()},
+            cls.empty(basis, targets).accumulation,
+            spread=None if spread is None else Spread(**spread),
+            frame=None if frame is None else Frame(**frame),
+            factor=None
+            if factor is None
+            else Triangle(np.asfortranarray(factor["upper"]), factor["order"]),
+            n_absorbed=document["n_rows"],
+            routes=tuple(document["routes"]),
         )
         state.check_shapes(targets.n_columns)
-        counters = (
-            int(document["n_rows"]),
-            int(document["n_dropped"]),
-            float(document["log_weights"]),
-        )
-        return cls(empty.basis, targets, state, *counters)
+        n_dropped, log_weights = document["n_dropped"], document["log_weights"]
+        return cls(basis, targets, state, document["n_rows"], n_dropped, log_weights)
 
 
 class _Progress:
-    """Passes on the kernels' reports for a chunk, but never more than its rows: some are done twice."""
+    """Passes on the kernels' reports, but no more than a chunk's rows: some are done twice."""
 
     def __init__(self, advance: Callable[[int], None], n_rows: int) -> None:
         self._advance, self._left = advance, n_rows

@@ -1,18 +1,18 @@
-"""Bases as plain data, for saved files. Reading one back calls only the constructors listed here."""
+"""Bases as plain data, for saved files. Reading one calls only the constructors listed here."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, get_args
 
-from fastbasis.bases.arguments import Duration
-from fastbasis.bases.basis import Basis, On, Product, Sum
+from fastbasis.bases.arguments import Duration, positive
+from fastbasis.bases.basis import Basis, On, Product, Sum, check_basis
 from fastbasis.bases.categorical import Categorical
 from fastbasis.bases.fourier import Fourier
 from fastbasis.bases.polynomial import Constant, Linear, Polynomial
 from fastbasis.bases.radial import Gaussian, Radial
 from fastbasis.bases.sigmoid import Sigmoid
 from fastbasis.bases.spline import Spline
-from fastbasis.sources import Schema
+from fastbasis.sources import Kind, Schema
 
 FAMILIES: dict[str, type[Basis]] = {
     family.__name__: family
@@ -40,8 +40,8 @@ def basis_to_document(value: Any) -> Any:
         return value
     if type(value) not in _TYPES.values():
         raise ValueError(
-            f"{value!r} cannot be saved, because a saved file holds no code. Use pickle, or compute "
-            f"those columns beforehand and fit them with Linear()."
+            f"{value!r} cannot be saved, because a saved file holds no code. Use pickle, or "
+            f"compute those columns beforehand and fit them with Linear()."
         )
     return {
         "type": type(value).__name__,
@@ -52,19 +52,44 @@ def basis_to_document(value: Any) -> Any:
     }
 
 
-def basis_from_document(value: Any) -> Any:
+def basis_from_document(document: Any) -> Basis:
+    """A pickle's document holds the basis itself."""
+    if isinstance(document, Basis):
+        return document
+    basis = check_basis(_rebuilt(document))
+    if basis.schema is None:
+        return basis
+    # Resolving again puts each part's columns through the checks that a new basis gets.
+    resolved = basis.completed_as(basis.schema)
+    if resolved != basis:
+        raise ValueError(f"{basis!r} does not match its columns.")
+    return resolved
+
+
+def _rebuilt(value: Any) -> Any:
     if isinstance(value, list):
-        return tuple(basis_from_document(item) for item in value)
+        return tuple(map(_rebuilt, value))
     if not isinstance(value, dict):
         return value
     if "seconds" in value:
-        return Duration(value["seconds"])
-    arguments = {name: basis_from_document(item) for name, item in value["arguments"].items()}
-    parts = arguments.pop("parts", ())
+        return Duration(positive("period", value["seconds"]))
+    arguments = {name: _rebuilt(item) for name, item in value["arguments"].items()}
+    parts = map(check_basis, arguments.pop("parts", ()))
     basis = _TYPES[value["type"]](*parts, **arguments)
+    if not any(True for _ in basis.families()):
+        raise ValueError("A sum or product has no parts.")
     if value["schema"] is None:
         return basis
-    names, kinds = basis_from_document(value["schema"])
-    if not (basis.is_complete and len(names or kinds) == len(kinds)):
-        raise ValueError(f"{basis!r} does not match its columns.")
-    return basis.stamped(Schema(names, kinds))
+    basis.require_complete()
+    return basis.stamped(_schema(*_rebuilt(value["schema"])))
+
+
+def _schema(names: Any, kinds: Any) -> Schema:
+    named = names is None or (
+        type(names) is tuple
+        and all(type(name) is str for name in names)
+        and len(set(names)) == len(names) == len(kinds)
+    )
+    if not (named and type(kinds) is tuple and set(kinds) <= set(get_args(Kind))):
+        raise ValueError("The names or kinds of the columns are not valid.")
+    return Schema(names, kinds)

@@ -1,9 +1,11 @@
 """Whatever users bring (arrays, tables, files, streams) as chunks of floats and label codes."""
 
 from .chunk import Chunk, Kind, Labels, Missing, Request, Schema
+from .from_dask import Partitioned
 from .labels import find_labels, natural_labels
 from .matching import find_columns, match_columns
-from .opening import is_dask, open_source
+from .opening import open_source
+from .partitions import is_dask
 from .paths import CSV
 from .screening import check_missing, screen, weights_are_positive
 from .source import Source
@@ -16,6 +18,7 @@ __all__ = [
     "Kind",
     "Labels",
     "Missing",
+    "Partitioned",
     "Request",
     "Schema",
     "Source",

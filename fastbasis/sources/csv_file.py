@@ -40,8 +40,15 @@ class CsvFile:
             # Such bytes can go to Arrow as they are, without being decoded.
             self._is_raw = self._is_utf8 and file.newlines in ("\n", "\r\n")
         fields = self._layout.fields
-        schema = named_schema([f.name for f in fields], [f.kind for f in fields], repr(str(path)))
-        names = None if options.header is False else schema.names
+        given = options.names if fields else None
+        if given and len(given) != len(fields):
+            raise ValueError(
+                f"{str(path)!r} has {len(fields)} columns, but {len(given)} names were given. "
+                f"Name them all."
+            )
+        kinds = [f.kind for f in fields]
+        schema = named_schema(given or [f.name for f in fields], kinds, repr(str(path)))
+        names = None if options.header is False and not given else schema.names
         self.schema = replace(schema, names=names, any_case=True)
         self.n_rows = 0 if self._layout.empty else None
         self.flat = names is None and len(fields) == 1

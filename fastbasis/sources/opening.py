@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module
@@ -11,6 +12,8 @@ import numpy as np
 
 from ..extras import require
 from .chunk import Request, Schema
+from .from_dask import Partitioned
+from .partitions import is_dask
 from .paths import CSV, format_of, names_files
 from .plain import PlainArrays
 from .source import Role, Source, TableSource, role_beside, role_in
@@ -24,15 +27,18 @@ _ADAPTERS = {"pandas": ".from_pandas", "polars": ".from_polars", "pyarrow": ".fr
 def open_source(
     X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, targets: bool = True
 ) -> Source:
-    """An array, a table, files or an iterable of chunks, with what goes with its rows.
+    """An array, a table, files, Dask data or an iterable of chunks, with what goes with its rows.
 
     `y`, `sample_weight` and `groups` (fold labels) are data of their own, or name columns of `X`.
     With `targets=False` there is no `y`.
     """
     if not targets:
         y = None
-    if type(X) is not np.ndarray and _is_stream(X):
-        return Stream(_pieces(X, y, sample_weight, groups, targets))
+    if type(X) is not np.ndarray:
+        if isinstance(X, Source):
+            return X
+        if not is_dask(X) and _is_stream(X):
+            return Stream(_pieces(X, y, sample_weight, groups, targets))
     if targets and y is None:
         raise ValueError(
             "y is missing. Pass the targets or the name of their column, or give an iterable of "
@@ -40,6 +46,9 @@ def open_source(
         )
     if groups is None and PlainArrays.accepts(X, y, sample_weight):
         return PlainArrays(X, y, sample_weight)
+    if any(map(is_dask, (X, y, sample_weight, groups))):
+        roles = {"y": y, "sample_weight": sample_weight, "folds": groups}
+        return _open_partitioned(X, roles, targets)
     table = _open_table(X, "X")
     return TableSource(
         table,
@@ -49,8 +58,21 @@ def open_source(
     )
 
 
-def is_dask(data: Any) -> bool:
-    return hasattr(type(data), "__dask_graph__")
+def _open_partitioned(X: Any, roles: dict[str, Any], targets: bool) -> Source:
+    shared = {
+        title: value
+        for title, value in roles.items()
+        if value is None or np.isscalar(value) or (title == "y" and _are_names(value))
+    }
+    data = {"X": X} | {title: value for title, value in roles.items() if title not in shared}
+    names = [name for value in shared.values() for name in np.ravel(value) if isinstance(name, str)]
+    open_piece = functools.partial(_open_partition, shared, targets)
+    return Partitioned(data, open_piece, names, roles["sample_weight"] is not None)
+
+
+def _open_partition(shared: dict[str, Any], targets: bool, data: dict[str, Any]) -> Source:
+    X, y, weights, groups = map((shared | data).get, ("X", "y", "sample_weight", "folds"))
+    return open_source(X, y, weights, groups=groups, targets=targets)
 
 
 def _open_role(table: Table, value: Any, title: str) -> Role:
@@ -71,7 +93,12 @@ def _open_role(table: Table, value: Any, title: str) -> Role:
 
 def _are_names(value: Any) -> bool:
     listed = isinstance(value, list | tuple) or type(value).__name__ == "Index"
-    return listed and len(value) > 0 and all(isinstance(item, str) for item in value)
+    return (
+        listed
+        and not is_dask(value)
+        and len(value) > 0
+        and all(isinstance(item, str) for item in value)
+    )
 
 
 def _open_table(data: Any, title: str) -> Table:

@@ -27,6 +27,7 @@ class CSV:
     thousands: the character that groups digits.
     skip_rows: the number of lines above the header.
     header: True if the first row holds names although it looks like data; False if none does.
+    names: a name for each column of a file that has no header.
     date_format: as for `datetime.strptime`. It applies to the columns whose values fit it.
     missing_values: more spellings of a missing value, such as ["-9.99", "?"].
     encoding: the name of a Python codec.
@@ -39,6 +40,7 @@ class CSV:
     thousands: str | None = None
     skip_rows: int | None = None
     header: bool | None = None
+    names: Sequence[str] | None = None
     date_format: str | None = None
     missing_values: Sequence[str] = ()
     encoding: str = "utf-8"
@@ -57,6 +59,11 @@ class CSV:
         skip_rows = 0 if self.skip_rows is None else self.skip_rows
         if not isinstance(skip_rows, int) or skip_rows < 0:
             raise ValueError(f"skip_rows must be a count of lines, not {self.skip_rows!r}.")
+        if self.names is not None:
+            if self.header or isinstance(self.names, str):
+                raise ValueError("names must be a list of names, for a file that has no header.")
+            object.__setattr__(self, "names", tuple(map(str, self.names)))
+            object.__setattr__(self, "header", False)
         values = self.missing_values
         values = [values] if isinstance(values, str | int | float) else values
         object.__setattr__(self, "missing_values", tuple(map(str, values)))

@@ -70,7 +70,7 @@ class TableSource(Source):
             elif self.n_rows is None:
                 self.n_rows = role.table.n_rows
             elif role.table.n_rows not in (None, self.n_rows):
-                raise _lengths_differ(role.title, f"{role.table.n_rows}", f"{self.n_rows}")
+                raise lengths_differ(role.title, f"{role.table.n_rows}", f"{self.n_rows}")
         self.schema = schema = table.schema
         self._inputs: list[int] | None = None
         if taken and schema.names:
@@ -145,14 +145,14 @@ def _aligned(
                 if not held[i].n_rows:
                     held[i] = next(others, _NO_ROWS)
                     if not held[i].n_rows:
-                        raise _lengths_differ(title, f"{done}", "more")
+                        raise lengths_differ(title, f"{done}", "more")
                 n_rows = min(n_rows, held[i].n_rows)
             yield batch.cut(0, n_rows), [other.cut(0, n_rows) for other in held]
             batch, held = _rest(batch, n_rows), [_rest(other, n_rows) for other in held]
             done += n_rows
     for other, (title, others) in zip(held, beside, strict=True):
         if other.n_rows or next(others, None):
-            raise _lengths_differ(title, f"more than {done}", f"{done}")
+            raise lengths_differ(title, f"more than {done}", f"{done}")
 
 
 _NO_ROWS = Batch(0, (), ())
@@ -162,7 +162,7 @@ def _rest(batch: Batch, start: int) -> Batch:
     return _NO_ROWS if start == batch.n_rows else batch.cut(start, batch.n_rows)
 
 
-def _lengths_differ(title: str, its_rows: str, rows: str) -> ValueError:
+def lengths_differ(title: str, its_rows: str, rows: str) -> ValueError:
     return ValueError(
         f"The lengths differ: {title} has {its_rows} rows, but X has {rows}. "
         f"Give one row of {title} for each row of X."

@@ -1,23 +1,84 @@
-"""A source that arrives in pieces, and can be read once."""
+"""Sources that arrive in pieces."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from .chunk import Chunk, Request
+from .chunk import Chunk, Request, Schema
 from .matching import match_columns
 from .source import Source
 
 
+class Header(NamedTuple):
+    """What all the pieces of a source have in common."""
+
+    schema: Schema
+    n_targets: int
+    single_target: bool
+    target_names: tuple[str, ...] | None
+
+    @classmethod
+    def of(cls, source: Source) -> Header:
+        return cls(source.schema, source.n_targets, source.single_target, source.target_names)
+
+
+class Part(Source):
+    """One piece, with the columns of the whole. `start` is the position of its first row there."""
+
+    def __init__(self, header: Header, piece: Source, title: str, start: int) -> None:
+        self.schema, self.n_targets, self.single_target, self.target_names = header
+        self.n_rows, self.rereadable = piece.n_rows, piece.rereadable
+        self._piece, self._title, self._start = piece, title, start
+
+    def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
+        if self.n_rows == 0:
+            return
+        piece, title, start = self._piece, self._title, self._start
+        order = match_targets(self.target_names, self.n_targets, piece, title) if targets else None
+        own = match_columns(self.schema, piece.schema, request, title)
+        for chunk in piece.chunks(own, targets=targets):
+            origin = chunk.origin._replace(
+                part=chunk.origin.part or title, part_start=start + chunk.origin.part_start
+            )
+            chunk = replace(chunk, first_row=start + chunk.first_row, origin=origin)
+            yield chunk if order is None else reorder_targets(chunk, order)
+
+
+class OneChunk(Source):
+    """A chunk that was read from a source, for whoever makes the same request again."""
+
+    rereadable = True
+
+    def __init__(self, source: Source, chunk: Chunk) -> None:
+        self.schema, self.n_targets, self.single_target, self.target_names = Header.of(source)
+        self.n_rows, self._chunk = chunk.n_rows, chunk
+
+    def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
+        assert request == self._chunk.origin.request
+        yield self._chunk
+
+
+def chained(
+    header: Header, pieces: Iterable[tuple[str, Source]], request: Request, targets: bool
+) -> Iterator[Chunk]:
+    """The chunks of some titled pieces, one after another."""
+    done = 0
+    for title, piece in pieces:
+        for chunk in Part(header, piece, title, done).chunks(request, targets=targets):
+            done += chunk.n_rows
+            yield chunk
+
+
 class Stream(Source):
-    """Sources one after another, each matched to the first that has rows."""
+    """Sources one after another, each matched to the first that has rows. It is read once."""
 
     rereadable = False
     n_rows = None
 
     def __init__(self, pieces: Iterator[Source]) -> None:
-        self._pieces = enumerate(pieces)
+        self._pieces = ((f"chunk {number}", piece) for number, piece in enumerate(pieces))
         first = None
         for first in self._pieces:
             if first[1].n_rows != 0:
@@ -27,39 +88,17 @@ class Stream(Source):
                 "The iterable gave no chunks, so there are no rows. A generator can be read only "
                 "once: make a new one."
             )
-        self._first: tuple[int, Source] | None = first
-        piece = first[1]
-        self.schema = piece.schema
-        self.n_targets = piece.n_targets
-        self.single_target = piece.single_target
-        self.target_names = piece.target_names
+        self._held = [first]
+        self.schema, self.n_targets, self.single_target, self.target_names = Header.of(first[1])
 
     def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
-        if self._first is None:
+        if not self._held:
             raise ValueError("An iterable of chunks can be read only once. Make a new one.")
-        current: tuple[int, Source] | None = self._first
-        self._first = None
-        done = 0
-        while current is not None:
-            number, piece = current
-            if piece.n_rows != 0:
-                done += yield from self._read(piece, f"chunk {number}", done, request, targets)
-            current = next(self._pieces, None)
+        return chained(Header.of(self), self._all_pieces(), request, targets)
 
-    def _read(
-        self, piece: Source, title: str, start: int, request: Request, targets: bool
-    ) -> Generator[Chunk, None, int]:
-        order = match_targets(self.target_names, self.n_targets, piece, title) if targets else None
-        n_rows = 0
-        own = match_columns(self.schema, piece.schema, request, title)
-        for chunk in piece.chunks(own, targets=targets):
-            origin = chunk.origin._replace(
-                part=chunk.origin.part or title, part_start=start + chunk.origin.part_start
-            )
-            chunk = replace(chunk, first_row=start + n_rows, origin=origin)
-            yield chunk if order is None else reorder_targets(chunk, order)
-            n_rows += chunk.n_rows
-        return n_rows
+    def _all_pieces(self) -> Iterator[tuple[str, Source]]:
+        yield self._held.pop()  # so that it is freed once it has been read
+        yield from self._pieces
 
 
 def match_targets(

@@ -1,0 +1,1 @@
+"""Work on Dask data where it lies: a task for each partition, and a tree that merges them."""
