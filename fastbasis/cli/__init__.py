@@ -1,0 +1,47 @@
+"""The `fastbasis` command: it runs a subcommand, and turns its errors into one line."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from fastbasis.cli.arguments import build_parser, in_flags
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The exit status is 0, 1 for an error, 2 for wrong usage, or 128 plus a signal's number."""
+    options = build_parser().parse_args(argv)
+    try:
+        from fastbasis.cli import commands
+
+        with _cleaning_up_if_terminated():
+            getattr(commands, options.command)(options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _fail("interrupted", 130)
+    except BrokenPipeError:  # The reader, such as head, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+        if isinstance(error, OSError) and error.filename:
+            return _fail(f"{error.filename!r}: {error.strerror}.", 1)
+        return _fail(in_flags(str(error) or type(error).__name__), 1)
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print("fastbasis: error:", *message.splitlines(), file=sys.stderr)
+    return status
+
+
+@contextmanager
+def _cleaning_up_if_terminated() -> Iterator[None]:
+    """By default SIGTERM ends the process on the spot, and would leave temporary files."""
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,159 @@
+"""The subcommands' flags and help."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from typing import Any, NoReturn
+
+from fastbasis import __version__
+
+_FIT_EXAMPLES = """\
+  fastbasis fit wine.csv --target quality --basis 'Spline(10)' --output wine.fb
+  fastbasis fit 'readings/*.parquet' --target pm25 --missing drop --output air.fb \\
+      --basis 'Spline(20).on("lon") * Spline(20).on("lat") + Categorical().on("sensor")'
+  fastbasis fit sales.csv --target units --date-format %d/%m/%Y \\
+      --basis '(Linear() + Fourier(3, timedelta(days=365.25))).on("day")'
+"""
+_PREDICT_EXAMPLES = """\
+  fastbasis predict wine.fb new.csv
+  fastbasis predict air.fb 'grid/*.parquet' --std --output map.parquet
+"""
+_SHOW_EXAMPLES = """\
+  fastbasis show wine.fb --plot wine.png
+"""
+_FAMILIES = """\
+families, which combine by a + b, a * b and a.on("column", ...):
+  Constant()  Linear()  Polynomial(degree)  Spline(knots)  Fourier(order, period)
+  Gaussian(centers)  Radial(kernel, centers)  Sigmoid(centers)  Categorical()
+
+"""
+
+
+def _separator(text: str) -> str:
+    return "\t" if text in ("tab", r"\t") else text
+
+
+def _alpha(text: str) -> str | float:
+    try:
+        return text if text in ("auto", "gcv") else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give auto, gcv or a number, not {text!r}") from None
+
+
+CSV_OPTIONS: dict[str, dict[str, Any]] = {
+    "separator": {"metavar": "CHAR", "type": _separator, "help": "such as ';', ' ' or tab"},
+    "decimal": {"metavar": "CHAR", "help": "'.' or ','"},
+    "thousands": {"metavar": "CHAR", "help": "the character that groups digits"},
+    "skip_rows": {"metavar": "N", "type": int, "help": "the lines above the header"},
+    "header": {"action": argparse.BooleanOptionalAction, "help": "whether a row holds names"},
+    "names": {
+        "metavar": "A,B,...",
+        "type": lambda text: [name.strip() for name in text.split(",")],
+        "help": "names for the columns of a file with no header",
+    },
+    "date_format": {"metavar": "FORMAT", "help": "such as %%d/%%m/%%Y"},
+    "missing_values": {
+        "metavar": "TEXT",
+        "action": "append",
+        "help": "another spelling of a missing value; may be repeated",
+    },
+    "encoding": {"metavar": "NAME", "help": "utf-8 unless given"},
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+
+    def error(self, message: str) -> NoReturn:
+        line = " ".join(message.splitlines())
+        self.exit(2, f"fastbasis: error: {line}. See {self.prog} --help.\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    examples = (_FIT_EXAMPLES, _PREDICT_EXAMPLES, _SHOW_EXAMPLES)
+    parser = _Parser(
+        prog="fastbasis",
+        description="Fast regression on basis functions, for files of any size.",
+        epilog="\n".join(["examples:", *(text.splitlines()[0] for text in examples)]),
+    )
+    parser.add_argument("--version", action="version", version=f"fastbasis {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, purpose: str, epilog: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose, epilog=epilog)
+
+    _add_fit(command("fit", "Fit a model to files.", f"{_FAMILIES}examples:\n{_FIT_EXAMPLES}"))
+    _add_predict(
+        command("predict", "Predict each row of files.", f"examples:\n{_PREDICT_EXAMPLES}")
+    )
+    show = command("show", "Summarise or plot a saved model.", f"examples:\n{_SHOW_EXAMPLES}")
+    show.add_argument("model", metavar="MODEL", help="a saved model")
+    show.add_argument("--plot", metavar="FILE", help="draw it to a .png, .svg or .pdf file")
+    return parser
+
+
+def _add_fit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--target",
+        metavar="COLUMN",
+        action="append",
+        required=True,
+        help="the column to predict, or a file of its values; repeat it for several columns",
+    )
+    add("--basis", metavar="EXPRESSION", required=True, help="as in Python, without fb.")
+    add(
+        "--alpha",
+        metavar="A",
+        type=_alpha,
+        default="auto",
+        help="the penalty's strength: auto (the default), gcv, or a number; 0 is least squares",
+    )
+    add("--penalty", choices=["ridge", "smooth"], help="override the kind that --alpha implies")
+    add("--no-intercept", dest="intercept", action="store_false", help="add no constant")
+    add(
+        "--missing",
+        choices=["raise", "drop"],
+        default="raise",
+        help="stop at a row with a missing value (the default), or skip it",
+    )
+    add("--output", "-o", metavar="MODEL", help="save the model here")
+    _add_data(parser)
+
+
+def _add_predict(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a saved model")
+    add("--std", action="store_true", help="add the standard deviation of a new observation")
+    add("--output", "-o", metavar="FILE", help=".csv, .tsv, .parquet or .npy; else CSV is printed")
+    _add_data(parser)
+
+
+def _add_data(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", metavar="DATA", nargs="+", help="CSV, Parquet or .npy files, globs or directories")
+    add("--weights", metavar="COLUMN", help="the column of the rows' relative precisions")
+    add("--threads", metavar="N", type=int, help="the most threads to compute with")
+    group = parser.add_argument_group("CSV options, for what cannot be told from the file")
+    for name, settings in CSV_OPTIONS.items():
+        group.add_argument(_flag(name), **settings)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def in_flags(message: str) -> str:
+    """A message of the library's, with its remedies spelled as flags."""
+    message = message.replace("fb.CSV(path, ...) takes", "there are")
+    message = message.replace("fb.CSV(path)", "its --separator")
+    message = re.sub(r"fb\.CSV\(path, ([^()]*)\)", r"\1", message)
+    message = message.replace("header=False", "--names A,B,...").replace("header=True", "--header")
+    names = "|".join([*CSV_OPTIONS, "missing", "alpha", "penalty"])
+    return re.sub(
+        rf"(?<= )({names})=(?=(\S?))",
+        lambda found: _flag(found[1]) + " " * (found[2] not in ("", ",")),
+        message,
+    )

@@ -1,0 +1,107 @@
+"""`fit`, `predict` and `show`."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from fastbasis import fitting
+from fastbasis.bases.reader import Reader
+from fastbasis.cli.arguments import CSV_OPTIONS
+from fastbasis.cli.writing import write_table
+from fastbasis.expression import parse_basis
+from fastbasis.extras import require
+from fastbasis.model import Model
+from fastbasis.progress import reporting
+from fastbasis.sources import CSV, Source, open_source
+from fastbasis.sources.paths import expand, format_of
+from fastbasis.sources.stream import OneChunk
+from fastbasis.storage import replacing
+
+
+def fit(options: Namespace) -> None:
+    basis, files = parse_basis(options.basis), _files(options)
+    _refuse_overwriting(options.output, [*options.target, *(path for path, _ in expand(files))])
+    with ExitStack() as stack:
+        # Claimed first, so that a long fit does not end at a folder that cannot be written.
+        output = options.output and stack.enter_context(replacing(options.output))
+        model = fitting.fit(
+            basis,
+            files,
+            options.target if len(options.target) > 1 else options.target[0],
+            alpha=options.alpha,
+            penalty=options.penalty,
+            intercept=options.intercept,
+            sample_weight=options.weights,
+            missing=options.missing,
+            threads=options.threads,
+        )
+        if output:
+            model.save(output)
+    print(model.summary())
+
+
+def predict(options: Namespace) -> None:
+    model, files = _load_model(options.model), _files(options)
+    _refuse_overwriting(options.output, [options.model, *(path for path, _ in expand(files))])
+    source = open_source(files, None, options.weights, targets=False)
+    # The fixed word comes first, so that a spreadsheet takes no target's name for a formula.
+    suffixes = [""]
+    if np.ndim(model.intercept):
+        suffixes = [f"_{name}" for name in model.target_names or range(len(model.intercept))]
+    kinds = ["prediction", "std"] if options.std else ["prediction"]
+    names = [kind + suffix for kind in kinds for suffix in suffixes]
+    write_table(options.output, names, _predictions(model, source, options.std, options.threads))
+
+
+def _predictions(
+    model: Model, source: Source, with_std: bool, threads: int | None
+) -> Iterator[np.ndarray]:
+    assert model.basis.schema is not None
+    with reporting(None, source.n_rows) as advance:
+        for chunk in Reader(model.basis.terms, model.basis.schema).chunks(source):
+            values = model.predict(OneChunk(source, chunk), with_std, threads=threads)
+            yield np.column_stack(values if with_std else [values])
+            advance(chunk.n_rows)
+
+
+def show(options: Namespace) -> None:
+    if options.plot is None:
+        saved = fitting.load(options.model)
+        print(saved.summary() if isinstance(saved, Model) else saved)
+        return
+    model = _load_model(options.model)
+    _refuse_overwriting(options.plot, [options.model])
+    require("matplotlib", "plot").use("agg")
+    with replacing(options.plot) as output:
+        figure = np.ravel(model.plot())[0].figure
+        figure.savefig(output, format=output.suffix[1:] if Path(options.plot).suffix else "png")
+    print(model.summary())
+
+
+def _load_model(path: str) -> Model:
+    model = fitting.load(path)
+    if not isinstance(model, Model):
+        raise ValueError(f"{path!r} holds statistics, not a model. Save their .solve() in Python.")
+    return model
+
+
+def _files(options: Namespace) -> list[Path | CSV]:
+    given = {name: value for name in CSV_OPTIONS if (value := getattr(options, name)) is not None}
+    found = expand([CSV(options.data, **given)] if given else options.data)
+    return [
+        CSV(path, **given) if given and format_of(path) in (None, "csv") else path
+        for path, _ in found
+    ]
+
+
+def _refuse_overwriting(output: str | None, inputs: Sequence[str | Path]) -> None:
+    if output and os.path.isfile(output := os.path.expanduser(output)):
+        for path in inputs:
+            if os.path.isfile(path) and os.path.samefile(path, output):
+                raise ValueError(f"{output!r} is also an input. Write to another file.")

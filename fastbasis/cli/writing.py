@@ -1,0 +1,83 @@
+"""A table of floats that arrives in blocks, written whole or not at all."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import io
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from fastbasis.extras import require
+from fastbasis.sources.paths import format_of
+from fastbasis.storage import replacing
+
+Blocks = Iterable[np.ndarray]
+
+
+def write_table(path: str | None, names: list[str], blocks: Blocks) -> None:
+    """In the format that the suffix says. With no path, CSV goes to standard output."""
+    if path is None:
+        with tempfile.TemporaryFile() as spool:  # so that a pipe never gets half of the rows
+            _write_csv(spool, names, blocks, ",")
+            spool.seek(0)
+            shutil.copyfileobj(spool, sys.stdout.buffer)
+        return
+    file_format, name = format_of(path), Path(path).name.lower()
+    if file_format is None and Path(path).suffix:
+        raise ValueError(f"Cannot write {path!r}. End it in .csv, .tsv, .parquet or .npy.")
+    opener: Any = _open_gzip if name.endswith(".gz") else open
+    with replacing(path) as temporary, opener(temporary, "wb") as file:
+        if file_format == "npy":
+            _write_npy(file, names, blocks)
+        elif file_format == "parquet":
+            _write_parquet(file, names, blocks)
+        else:
+            _write_csv(file, names, blocks, "\t" if name.endswith((".tsv", ".tsv.gz")) else ",")
+
+
+def _open_gzip(path: Path, mode: str) -> Any:
+    return gzip.open(path, mode, compresslevel=1)  # Digits gain little from a slower level.
+
+
+def _arrow_table(names: list[str], block: np.ndarray) -> Any:
+    return require("pyarrow", "files").table(list(block.T), names=names)
+
+
+def _write_csv(file: IO[bytes], names: list[str], blocks: Blocks, separator: str) -> None:
+    """A missing prediction is "nan", since readers pass over an empty line."""
+    arrow_csv, header = require("pyarrow.csv", "files"), io.StringIO()
+    csv.writer(header, delimiter=separator).writerow(names)
+    file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+    options = arrow_csv.WriteOptions(include_header=False, delimiter=separator, batch_size=1 << 14)
+    for block in blocks:
+        arrow_csv.write_csv(_arrow_table(names, block), file, options)
+
+
+def _write_parquet(file: IO[bytes], names: list[str], blocks: Blocks) -> None:
+    schema = _arrow_table(names, np.empty((0, len(names)))).schema
+    parquet = require("pyarrow.parquet", "files")
+    with parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
+        for block in blocks:
+            writer.write_table(_arrow_table(names, block))
+
+
+def _write_npy(file: IO[bytes], names: list[str], blocks: Blocks) -> None:
+    def write_header(n_rows: int) -> None:
+        # NumPy pads it so that the count of rows can grow in place.
+        shape = (n_rows, len(names)) if len(names) > 1 else (n_rows,)
+        header = {"descr": np.dtype(float).str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+
+    write_header(n_rows := 0)
+    for block in blocks:
+        file.write(np.ascontiguousarray(block).data)
+        n_rows += len(block)
+    file.seek(0)
+    write_header(n_rows)
