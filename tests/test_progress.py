@@ -1,7 +1,11 @@
 import io
+import signal
 
+import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
+import fastbasis as fb
 from fastbasis.progress import reporting
 
 
@@ -41,3 +45,41 @@ def test_a_bar_appears_only_when_wanted(monkeypatch, progress, stream, patience,
 def test_other_values_are_refused():
     with pytest.raises(TypeError, match="progress must be"):
         reporting("yes", 1)
+
+
+@pytest.fixture
+def long_work(rng):
+    """Many slices of the kernels' work."""
+    X = rng.uniform(size=(400_000, 8))
+    return fb.Gaussian(X[:500], width=0.3), X, X[:, 0]
+
+
+def test_progress_rises_within_one_array_to_its_total(long_work):
+    calls = []
+    fb.accumulate(*long_work, threads=1, progress=lambda *call: calls.append(call))
+    done, totals = zip(*calls, strict=True)
+    assert len(done) > 2 and (np.diff(done) > 0).all()
+    assert set(totals) == {done[-1]} == {400_000}
+
+
+def test_a_stream_has_no_total_and_dropped_rows_count():
+    calls, chunks = [], iter([([0, 1, np.nan], [0, 1, 2]), ([], []), ([3, 4], [3, 4])])
+    fb.fit(fb.Linear(), chunks, missing="drop", progress=lambda *call: calls.append(call))
+    assert calls == [(3, None), (5, None)]
+
+
+def test_ctrl_c_stops_at_the_next_slice_and_changes_nothing(long_work):
+    basis, X, y = long_work
+    statistics, seen = fb.Statistics(basis).update(X[:100], y[:100]), []
+    before = statistics.gram
+
+    def press_ctrl_c(done, total):
+        seen.append(done)
+        if done > 10_000:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        statistics.update(X, y, threads=1, progress=press_ctrl_c)
+    assert seen[-1] < len(X) / 2 and statistics.n_rows == 100
+    assert_array_equal(statistics.gram, before)
+    assert statistics.update(X[:5], y[:5]).n_rows == 105
