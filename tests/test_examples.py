@@ -1,0 +1,63 @@
+"""Each example runs, and gets the result that it is there to show."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs an example in an empty folder, and gives its variables."""
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        return runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+
+    matplotlib.use("Agg")
+    monkeypatch.chdir(tmp_path)
+    yield run
+    plt.close("all")
+
+
+def test_every_example_has_a_test():
+    assert {f"test_{path.stem}" for path in EXAMPLES.glob("*.py")} <= set(globals())
+
+
+def test_curve_fitting(run, capsys):
+    run("curve_fitting")
+    cubic, overfitted, *penalised = map(float, re.findall(r"error (.*?),", capsys.readouterr().out))
+    assert overfitted > 1.5 * max(cubic, *penalised)
+    assert Path("curve_fitting.png").exists()
+
+
+def test_gridding(run):
+    found = run("gridding")
+    truth = found["field"](found["grid_east"], found["grid_north"])
+    assert np.std(found["grid"] - truth) < 0.03
+    assert Path("gridding.png").exists()
+
+
+def test_trend_and_season(run):
+    found = run("trend_and_season")
+    assert np.std(found["fitted_trend"] - found["trend"]) < 0.15
+    assert Path("fit.png").exists()
+
+
+def test_larger_than_memory(run):
+    found = run("larger_than_memory", "600000")
+    assert found["model"].n_rows == 600_000
+    assert found["model"].coef[-2:] == pytest.approx([2, -1], abs=0.02)
+    assert not found["path"].exists()
+
+
+def test_logistic_regression(run):
+    found = run("logistic_regression")
+    assert found["model"].coef == pytest.approx(found["peer"].params[1:], abs=1e-8)
