@@ -40,9 +40,7 @@ def beside_a_busy_process(call):
 
 
 def large_calls():
-    print(
-        "| Fit | Time, 10× the rows | Memory, N/10 and N | All threads against one | Beside a busy process |"
-    )
+    print("| Fit | 10× the rows | Memory, N/10 and N | Against one thread | With a busy process |")
     print("| --- " * 5 + "|")
     for title, (family, n_rows) in FAMILIES.items():
         problem = uniform(family)(n_rows)

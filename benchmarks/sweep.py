@@ -6,7 +6,6 @@ Each row gives how many times as fast as its peer fastbasis is. The worst come a
 """
 
 import io
-import pickle
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -14,7 +13,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-import scipy.linalg
 
 import fastbasis as fb
 
@@ -53,6 +51,7 @@ SHAPES = [
     (Splines(3, 12), 200_000, 50, "uniform"),
     (Splines(60, 5), 100_000, 1, "uniform"),
 ]
+SIZE_ONLY = ("| solve", "| merge", "| save")  # Their time does not depend on N.
 
 
 def problem_of(family, n_rows, n_targets, lie):
@@ -78,10 +77,11 @@ def numpy_solve(gram, rhs, alpha=1e-3):
 
 
 def numpy_predict(family, coef, X, inverse=None):
-    for _, F in peers.panels(family, X):
-        coef.T @ F[:-1]
+    mean, std = np.empty((2, len(X), coef.shape[1]))
+    for rows, F in peers.panels(family, X):
+        np.matmul(F[:-1].T, coef, out=mean[rows])
         if inverse is not None:
-            np.einsum("mn,mn->n", inverse @ F[:-1], F[:-1])
+            std[rows] = np.sqrt(1 + np.einsum("mn,mn->n", inverse @ F[:-1], F[:-1]))[:, None]
 
 
 def numpy_cross_validate(family, X, y, alphas):
@@ -109,6 +109,10 @@ def operations(problem, folder):
     def numpy_design():
         family.fill(np.ascontiguousarray(some.T), np.empty((family.n_functions, len(some))))
 
+    def numpy_save_and_load():
+        np.savez(file, gram, rhs)
+        dict(np.load(f"{file}.npz"))
+
     def save_and_load():
         statistics.save(file)
         fb.load(file)
@@ -120,9 +124,9 @@ def operations(problem, folder):
     yield (
         "merge",
         lambda: statistics + statistics,
-        lambda: scipy.linalg.cholesky(np.eye(len(gram)) + 2 * gram),
+        lambda: gram + gram,
     )
-    yield "save, load", save_and_load, lambda: pickle.loads(pickle.dumps((gram, rhs)))
+    yield "save, load", save_and_load, numpy_save_and_load
     if family.n_functions > 1000:
         return
     inverse = np.linalg.inv(peers.penalised(gram, 1e-3))
@@ -146,10 +150,14 @@ def operations(problem, folder):
     )
 
 
+def describe(family, n_rows):
+    return f"{type(family).__name__} D={family.n_inputs} M={family.n_functions} N={n_rows:,}"
+
+
 def sweep_operations():
     with TemporaryDirectory() as folder:
         for family, n_rows, n_targets, lie in SHAPES:
-            shape = f"{type(family).__name__} D={family.n_inputs} M={family.n_functions} N={n_rows:,} K={n_targets} {lie}"
+            shape = f"{describe(family, n_rows)} K={n_targets} {lie}"
             for name, ours, peer in operations(problem_of(family, n_rows, n_targets, lie), folder):
                 own, theirs = best_times(ours, peer, rounds=2, budget=0.3)
                 if name == "gradient":  # The peer is forward differences, of which nine were run.
@@ -198,7 +206,7 @@ def sweep_interfaces():
         (Splines(4, 27), 1_000_000),
     ):
         problem = problems.uniform(family)(n_rows)
-        shape = f"{type(family).__name__} D={family.n_inputs} M={family.n_functions} N={n_rows:,}"
+        shape = describe(family, n_rows)
         for name, ours, arrays in interfaces(problem):
             peer = lambda: peers.tuned_fit(problems.Problem(family, *arrays()))  # noqa: B023, E731
             yield f"fit, {name}", shape, *best_times(ours, peer, rounds=2, budget=0.3)
@@ -213,7 +221,10 @@ def main():
                 (peer / ours, f"| {name} | {shape} | {1e3 * ours:.3g} ms | {peer / ours:.2f}× |")
             )
             print(rows[-1][1], flush=True)
-    print("\nThe worst:", *(line for _, line in sorted(rows)[:15]), sep="\n")
+    passes = [
+        line for _, line in sorted(rows) if not line.startswith(SIZE_ONLY) and "N=100 " not in line
+    ]
+    print("\nThe worst passes over 100,000 rows or more:", *passes[:12], sep="\n")
 
 
 if __name__ == "__main__":

@@ -5,56 +5,55 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 _SMALLEST_THREADED = 500  # Below this size, idle BLAS threads cost our kernels more than they gain.
-_NEVER_THREADED = 24
+
+
+@functools.cache
+def _blas_libraries() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 class _BlasLimit:
     """The limit is process-wide, so the first thread in sets it and the last one out lifts it."""
 
-    def __init__(self) -> None:
-        self._lock, self._holders = threading.Lock(), 0
-        self._limiter: Any = None
+    _lock = threading.Lock()
+    _holders = 0
+    _before: ClassVar[list[int]] = []
 
-    @functools.cached_property
-    def _controller(self) -> Any:
-        from threadpoolctl import ThreadpoolController
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
 
-        return ThreadpoolController().select(user_api="blas")
-
-    @contextlib.contextmanager
-    def of(self, threads: int) -> Iterator[None]:
+    def __enter__(self) -> None:
         with self._lock:
             if not self._holders:
-                allowed = (library.num_threads for library in self._controller.lib_controllers)
-                self._limiter = self._controller.limit(limits=min([threads, *allowed]))
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limiter.restore_original_limits()
+                self._before[:] = [library.get_num_threads() for library in _blas_libraries()]
+                self._set([min(count, self._threads) for count in self._before])
+            _BlasLimit._holders += 1
 
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            _BlasLimit._holders -= 1
+            if not self._holders:
+                self._set(self._before)
 
-_limit = _BlasLimit()
+    @staticmethod
+    def _set(counts: list[int]) -> None:
+        for library, count in zip(_blas_libraries(), counts, strict=True):
+            library.set_num_threads(count)
 
 
 def blas_threads(size: int, most: int | None) -> contextlib.AbstractContextManager[None]:
     """Suit BLAS's threads to matrices of this size, and to the user's limit."""
     threads = 1 if size < _SMALLEST_THREADED else most
-    return (
-        contextlib.nullcontext()
-        if size < _NEVER_THREADED or threads is None
-        else _limit.of(threads)
-    )
+    return contextlib.nullcontext() if threads is None else _BlasLimit(threads)
 
 
 def product(left: Any, right: Any) -> Any:
@@ -75,21 +74,41 @@ def product(left: Any, right: Any) -> Any:
 
 
 def cross(matrix: np.ndarray) -> np.ndarray:
-    """`matrix.T @ matrix`."""
+    """`matrix.T @ matrix`, in a third of the work if the matrix is upper triangular."""
     if matrix.size < 1e4:
         return matrix.T @ matrix
+    if len(matrix) == matrix.shape[1] and is_upper(matrix):  # Reversed, it is what LAPACK takes.
+        return _mirrored(lapack.dlauum(matrix[::-1, ::-1], lower=True)[0][::-1, ::-1].copy("F"))
     fortran = matrix.flags.f_contiguous
-    upper = blas.dsyrk(1.0, matrix if fortran else matrix.T, trans=fortran)
-    upper += np.triu(upper, 1).T
+    return _mirrored(blas.dsyrk(1.0, matrix if fortran else matrix.T, trans=fortran))
+
+
+def _bands(size: int) -> list[slice]:
+    """Work on a triangle goes a band at a time, to stay in cache and need no large temporary."""
+    return [slice(start, start + 128) for start in range(0, size, 128)]
+
+
+def is_upper(matrix: np.ndarray) -> bool:
+    """Whether a square matrix is zero below its diagonal."""
+    return not any(
+        matrix[band.stop :, band].any() or np.tril(matrix[band, band], -1).any()
+        for band in _bands(len(matrix))
+    )
+
+
+def _mirrored(upper: np.ndarray) -> np.ndarray:
+    for band in _bands(len(upper)):
+        upper[band, band] += np.triu(upper[band, band], 1).T
+        upper[band, : band.start] = upper[: band.start, band].T
     return upper
 
 
 def column_norms(matrix: np.ndarray) -> np.ndarray:
     """Safe from overflow and underflow."""
-    with np.errstate(over="ignore"):
-        norms = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
-    for column in np.flatnonzero((norms < 1e-140) | (norms > 1e140)) if len(matrix) else ():
-        norms[column] = blas.dnrm2(matrix[:, column])
+    norms = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+    if matrix.size and not 1e-140 < norms.min() <= norms.max() < 1e140:
+        for column in np.flatnonzero((norms < 1e-140) | (norms > 1e140)):
+            norms[column] = blas.dnrm2(matrix[:, column])
     return norms
 
 
@@ -109,7 +128,12 @@ def invert_upper(upper: np.ndarray) -> np.ndarray:
 
 def add_rows(upper: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The triangular factor of `upper` stacked on `rows`, by Householder's QR."""
-    return lapack.dtpqrt(0, min(len(upper), 32), upper, rows)[0] if rows.size else upper
+    if not rows.size:
+        return upper
+    size = len(upper)
+    triangle = size if size > 64 and rows.shape == upper.shape and is_upper(rows) else 0
+    block = min(size, 8 if size < 64 else 16 if size < 400 else 32 if size < 1500 else 64)
+    return lapack.dtpqrt(triangle, block, upper, rows)[0]
 
 
 def triangular(rows: np.ndarray) -> np.ndarray:
@@ -122,38 +146,51 @@ def _start_vector(size: int) -> np.ndarray:
     return np.sin(np.arange(1.0, size + 1) ** 2)  # In no special direction.
 
 
-def extreme_singular_values(upper: np.ndarray) -> tuple[float, float]:
-    """The least and the greatest, by power iteration: good to a few tens of percent."""
+def extreme_singular_values(
+    upper: np.ndarray, norms: np.ndarray | float = 1.0
+) -> tuple[float, float]:
+    """The least and the greatest of `upper / norms`, by power iteration: good to some tens of %."""
     if not upper.size:
         return 1.0, 1.0
     if len(upper) <= 24:
-        values = lapack.dgesdd(upper, compute_uv=0)[1]
+        values = lapack.dgesdd(upper / norms, compute_uv=0)[1]
         return float(values[-1]), float(values[0])
-    upper, growths = np.asfortranarray(upper), []
-    for apply in (blas.dtrsv, blas.dtrmv):
-        vector, growth = _start_vector(len(upper)), 1.0
-        for transposed in (1, 0, 1, 0, 1, 0):
-            vector = apply(upper, vector, trans=transposed)
+    upper = np.asfortranarray(upper)
+    shrink = _growth(
+        len(upper),
+        lambda v: blas.dtrsv(upper, v * norms, trans=1),
+        lambda v: blas.dtrsv(upper, v) * norms,
+    )
+    stretch = _growth(
+        len(upper),
+        lambda v: blas.dtrmv(upper, v / norms),
+        lambda v: blas.dtrmv(upper, v, trans=1) / norms,
+    )
+    return (1 / shrink, stretch) if max(shrink, stretch) < np.inf else (0.0, 1.0)
+
+
+def _growth(size: int, *turns: Callable[[np.ndarray], np.ndarray]) -> float:
+    """The norm of a matrix, from functions that apply it and its transpose."""
+    vector, growth = _start_vector(size), 1.0
+    with np.errstate(over="ignore", invalid="ignore"):
+        for apply in turns * 3:
+            vector = apply(vector)
             growth = blas.dnrm2(vector)
             if not 0 < growth < np.inf:
-                return 0.0, 1.0
+                return np.inf
             vector /= growth
-        growths.append(growth)
-    return 1 / growths[0], growths[1]
+    return growth
 
 
 def cholesky(gram: np.ndarray, limit: float) -> np.ndarray | None:
     """The upper factor, unless the condition number after equilibration is above `limit`."""
-    norms = np.sqrt(gram.diagonal())
-    if not (np.isfinite(norms).all() and norms.all()):
+    diagonal = gram.diagonal()
+    if not 1e-290 < diagonal.min(initial=1.0) <= diagonal.max(initial=1.0) < np.inf:
         return None
-    scaled = (gram if gram.flags.f_contiguous else gram.T) / norms
-    scaled /= norms[:, None]
-    upper, failed = lapack.dpotrf(scaled, overwrite_a=True)
-    if failed:
+    upper, failed = lapack.dpotrf(gram if gram.flags.f_contiguous else gram.T)
+    if failed or not np.isfinite(upper.diagonal()).all():
         return None
-    least, greatest = extreme_singular_values(upper)
-    if not greatest**2 <= limit * least**2:
-        return None
-    upper *= norms
-    return upper
+    least, greatest = (
+        extreme_singular_values(upper, np.sqrt(diagonal)) if limit < np.inf else (1, 1)
+    )
+    return upper if greatest**2 <= limit * least**2 else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,17 +11,34 @@ from fastbasis import linalg
 from fastbasis.bases.frame import Frame, Spread
 from fastbasis.bases.working import WorkingForm
 from fastbasis.gram import routes
+from fastbasis.gram.backlog import Backlog
 from fastbasis.gram.cells import Cells
 from fastbasis.gram.rows import Design, Rows, require_finite
 from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.threads import thread_limit
 
-_MOST_WAITING_PARTS = 1024
+_NO_BACKLOG = Backlog()
+
+
+@functools.lru_cache(maxsize=8)
+def _safe_magnitude(form: WorkingForm) -> float:
+    """No product of values up to this size can overflow."""
+    degree = max(block.degree + 2 * len(block.carriers) for block in form.blocks)
+    return 10 ** (100 / max(degree, 1))
+
+
+def _spread_of(rows: Rows, form: WorkingForm) -> Spread:
+    """Of the numeric inputs and the targets."""
+    sample, encoded = rows.sample, slice(len(form.degrees), form.reader.n_columns)
+    columns, weights = (sample[:, :-1], sample[:, -1]) if rows.weighted else (sample, None)
+    if encoded.start < encoded.stop:
+        columns = np.delete(columns, encoded, axis=1)
+    return Spread.of(columns, weights, len(rows))
 
 
 @dataclass(frozen=True)
 class Accumulation:
-    """A factor in a frame, and what is still on its way there: `waiting` rows and `cells`.
+    """A factor in a frame, and what is still on its way there: a `backlog` of rows, and `cells`.
 
     Both only save time, and `settled` folds them in.
     """
@@ -31,63 +49,44 @@ class Accumulation:
     factor: Triangle | None = None
     n_absorbed: int = 0
     routes: tuple[str, ...] = ()
-    waiting: tuple[Rows, ...] = ()
-    n_waiting: int = 0
+    backlog: Backlog = _NO_BACKLOG
     cells: Cells | None = None
+
+    @property
+    def n_waiting(self) -> int:
+        return self.backlog.n_rows
 
     def add(self, rows: Rows, *, more_to_come: bool) -> Accumulation:
         """Raises `NotFiniteError` now, for these rows, or never."""
-        size = self.form.size
         # Every batch costs a factorisation. Rows wait if copying them costs less than that.
-        worth_a_batch = min(rows.capacity, (300_000 + 20 * size**2) // rows.n_columns)
-        if len(rows) >= worth_a_batch or not (more_to_come or self.waiting):
+        worth_a_batch = min(rows.capacity, (600_000 + 20 * self.form.size**2) // rows.n_columns)
+        if len(rows) >= worth_a_batch or not (more_to_come or self.n_waiting):
             return self._absorb(rows)
-        copy = Rows([rows.matrix()], rows.weighted)
-        if not self._is_tame(copy.blocks[0]):
-            return self._absorb(copy)
-        state = self._holding(copy)
-        return (
-            state
-            if state.n_waiting < rows.capacity
-            else state._without_waiting()._absorb(Rows.joined(state.waiting))
-        )
+        state, is_due = self._holding(rows)
+        if is_due:
+            return replace(state, backlog=_NO_BACKLOG)._absorb(state.backlog.rows())
+        return state
 
-    def _is_tame(self, matrix: np.ndarray) -> bool:
-        """Whether nothing can overflow later, when it is too late to say so."""
-        degree = max(block.degree + 2 * len(block.carriers) for block in self.form.blocks)
-        limit = 10 ** (100 / max(degree, 1))
-        return bool(-limit < matrix.min() and matrix.max() < limit)
+    def _holding(self, rows: Rows) -> tuple[Accumulation, bool]:
+        """With these rows waiting too; and whether all must go now.
 
-    def _holding(self, rows: Rows) -> Accumulation:
-        parts = (*self.waiting, rows)
-        waiting = parts if len(parts) < _MOST_WAITING_PARTS else (Rows.joined(parts),)
-        return replace(self, waiting=waiting, n_waiting=self.n_waiting + len(rows))
-
-    def _without_waiting(self) -> Accumulation:
-        return replace(self, waiting=(), n_waiting=0)
+        They must if there are enough, or if they might overflow when it is too late to say so.
+        """
+        backlog = self.backlog.extended(rows)
+        is_safe = backlog.ends_within(len(rows), _safe_magnitude(self.form))
+        return replace(self, backlog=backlog), backlog.n_rows >= rows.capacity or not is_safe
 
     def _absorb(self, rows: Rows) -> Accumulation:
-        sample, n_inputs, n_columns = (
-            rows.sample,
-            len(self.form.degrees),
-            self.form.reader.n_columns,
-        )
-        located = np.hstack(
-            [sample[:, :n_inputs], sample[:, n_columns : rows.n_columns - rows.weighted]]
-        )
         with (
             linalg.blas_threads(self.form.size, thread_limit()),
             np.errstate(over="ignore", invalid="ignore"),
         ):
-            state = self._reframed(
-                Spread.of(located, sample[:, -1] if rows.weighted else None, len(rows))
-            )
+            state = self._reframed(_spread_of(rows, self.form))
             if state.cells and not state.cells.suit(rows):  # The stream has moved on.
                 state = state._without_cells()
-            cells = state.cells or routes.cells_for(state.design, rows, state.n_absorbed)
-            return (
-                state._through_factor(rows) if cells is None else state._through_cells(cells, rows)
-            )
+            if cells := state.cells or routes.cells_for(state.design, rows, state.n_absorbed):
+                return state._through_cells(cells, rows)
+            return state._through_factor(rows)
 
     @property
     def design(self) -> Design:
@@ -105,10 +104,14 @@ class Accumulation:
         n_taken = fuller.n_rows - cells.n_rows
         state = replace(self, cells=fuller, n_absorbed=self.n_absorbed + n_taken)
         for part in refused:
-            state = state._holding(part)
-            if state.n_waiting >= part.capacity or not state._is_tame(part.blocks[0]):
-                state = state._without_waiting()._through_factor(Rows.joined(state.waiting))
+            state, is_due = state._holding(part)
+            if is_due:
+                state = state._without_backlog()
         return state if fuller.n_rows else state._without_cells()
+
+    def _without_backlog(self) -> Accumulation:
+        with linalg.blas_threads(self.form.size, thread_limit()):
+            return replace(self, backlog=_NO_BACKLOG)._through_factor(self.backlog.rows())
 
     def _without_cells(self) -> Accumulation:
         if self.cells is None or self.factor is None or not self.cells.n_rows:
@@ -147,11 +150,10 @@ class Accumulation:
     def settled(self) -> Accumulation:
         """The same rows, all in the factor."""
         state = self
-        if state.waiting:
-            state = state._without_waiting()._absorb(Rows.joined(state.waiting))
-        if state.waiting:  # The cells refused these.
-            with linalg.blas_threads(self.form.size, thread_limit()):
-                state = state._without_waiting()._through_factor(Rows.joined(state.waiting))
+        if state.n_waiting:
+            state = replace(state, backlog=_NO_BACKLOG)._absorb(state.backlog.rows())
+        if state.n_waiting:  # The cells refused these.
+            state = state._without_backlog()
         return state if state.cells is None else state._without_cells()
 
     def check_shapes(self, n_targets: int) -> None:

@@ -66,20 +66,6 @@ class Rows:
         sample = (self if len(self) <= _SAMPLE_ROWS else self[self.spaced(_SAMPLE_ROWS)]).matrix()
         return require_finite(sample)
 
-    @classmethod
-    def joined(cls, parts: Sequence[Rows]) -> Rows:
-        """Rows that are each one matrix already, one after another."""
-        if len(parts) == 1:
-            return parts[0]
-        weighted = any(part.weighted for part in parts)
-        matrices = [
-            part.blocks[0]
-            if part.weighted == weighted
-            else np.c_[part.blocks[0], np.ones(len(part))]
-            for part in parts
-        ]
-        return cls([np.concatenate(matrices)], weighted)
-
 
 def require_finite(array: np.ndarray) -> np.ndarray:
     if not np.isfinite(array).all():

@@ -33,7 +33,7 @@ class Triangle(NamedTuple):
     def with_root(self, root: np.ndarray) -> Triangle:
         """The factor of a changed `root()`."""
         upper = root.T[self.order].T
-        return Triangle(linalg.triangular(upper) if np.tril(upper, -1).any() else upper, self.order)
+        return Triangle(upper if linalg.is_upper(upper) else linalg.triangular(upper), self.order)
 
     def with_rows(self, rows: np.ndarray) -> Triangle:
         ordered = rows if (np.diff(self.order) > 0).all() else rows[:, self.order]

@@ -11,9 +11,42 @@ from fastbasis.kernels.elementary import exp, log
 from fastbasis.kernels.jit import helper
 from fastbasis.kernels.program import UNWANTED, Program, Step, step_kernel
 from fastbasis.kernels.target import LANES, WIDTH
-from fastbasis.kernels.vector import Vector, fma, load, splat, sqrt, store, where_less
+from fastbasis.kernels.vector import (
+    Vector,
+    fma,
+    load,
+    load_pair,
+    splat_pair,
+    sqrt,
+    store,
+    where_less,
+)
 
 _TINY = 1e-300
+
+
+@helper
+def _distances_to_four(step: Step, first: int, same_width: bool) -> None:
+    """r² for four centres, by differences: ‖x‖² − 2x·c + ‖c‖² would lose far-off points' digits."""
+    tile, inputs, centers = step.tile, step.inputs, step.table[first:]
+    inverse = step.table[len(step.outputs)]
+    scale = inverse[0] * inverse[0] if same_width else 1.0
+    for row in range(0, (step.n_rows + WIDTH - 1) & -WIDTH, 2 * LANES):
+        sum0 = sum1 = sum2 = sum3 = splat_pair(0.0)
+        for axis in range(len(inputs)):
+            x, rate = load_pair(tile, inputs[axis], row), 1.0 if same_width else inverse[axis]
+            sum0 = _add_square(sum0, (x - centers[0, axis]) * rate)
+            sum1 = _add_square(sum1, (x - centers[1, axis]) * rate)
+            sum2 = _add_square(sum2, (x - centers[2, axis]) * rate)
+            sum3 = _add_square(sum3, (x - centers[3, axis]) * rate)
+        sums = (sum0, sum1, sum2, sum3)
+        for offset in range(4):
+            store(tile, step.outputs[first + offset], row, sums[offset] * scale)
+
+
+@helper
+def _add_square(total: Vector, value: Vector) -> Vector:
+    return fma(value, value, total)
 
 
 def _radial_step(profile: Callable[[Vector], Vector]) -> Callable[[], int]:
@@ -21,27 +54,17 @@ def _radial_step(profile: Callable[[Vector], Vector]) -> Callable[[], int]:
     helper(profile)
 
     def fill(step: Step) -> None:
-        tile, inputs, inverse = step.tile, step.inputs, step.table[len(step.outputs)]
-        same_width = True
-        for axis in range(len(inputs)):
+        inverse, same_width = step.table[len(step.outputs)], True
+        for axis in range(len(inverse)):
             same_width &= inverse[axis] == inverse[0]
-        scale = inverse[0] * inverse[0] if same_width else 1.0
-        for index in range(len(step.outputs)):
-            center, out = step.table[index], step.outputs[index]
-            for row in range(0, step.n_rows, WIDTH):
-                # By differences: ‖x‖² − 2x·c + ‖c‖² would lose the digits of far-off points.
-                square = splat(0.0)
-                if same_width:
-                    for axis in range(len(inputs)):
-                        difference = load(tile, inputs[axis], row) - center[axis]
-                        square = fma(difference, difference, square)
-                else:
-                    for axis in range(len(inputs)):
-                        difference = (load(tile, inputs[axis], row) - center[axis]) * inverse[axis]
-                        square = fma(difference, difference, square)
-                store(tile, out, row, square * scale)
-            for row in range(0, step.n_rows, WIDTH):
-                store(tile, out, row, profile(load(tile, out, row)))
+        for first in range(0, len(step.outputs), 4):
+            if same_width:  # A constant saves a product for each input.
+                _distances_to_four(step, first, True)
+            else:
+                _distances_to_four(step, first, False)
+            for out in step.outputs[first : first + 4]:
+                for row in range(0, step.n_rows if out != UNWANTED else 0, WIDTH):
+                    store(step.tile, out, row, profile(load(step.tile, out, row)))
 
     fill.__qualname__ = f"fill{profile.__name__}"  # The name of its machine code and its cache.
     return step_kernel(fill)
@@ -141,7 +164,7 @@ def add_profile(
 ) -> None:
     """Add a step that puts the profile around `centers[j]` in the slot `outputs[j]`."""
     wanted = outputs != UNWANTED
-    table = np.vstack([centers[wanted], 1 / width])
-    program.add(
-        profile, inputs, outputs[wanted], table, cycles=len(table) * (12 + len(inputs)) / LANES
-    )
+    spare = -np.count_nonzero(wanted) % 4
+    table = np.vstack([centers[wanted], np.zeros((spare, len(inputs))), 1 / width])
+    slots = np.append(outputs[wanted], np.full(spare, UNWANTED))
+    program.add(profile, inputs, slots, table, cycles=len(slots) * (14 + 0.6 * len(inputs)) / LANES)

@@ -58,7 +58,7 @@ def step_kernel(function: Callable[[Step], None]) -> Callable[[], int]:
 
 
 def address(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
+    return array.ctypes.data
 
 
 class Program:
