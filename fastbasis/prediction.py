@@ -12,20 +12,23 @@ from fastbasis.estimation import Estimates
 from fastbasis.kernels.linear import GROUP, combine, sum_squares
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.sparse import add_quadratic_form, clear
+from fastbasis.kernels.threads import thread_limit
 from fastbasis.solve.coordinates import conversion_matrix
 from fastbasis.tally import Tally
 
 Outputs = tuple[Program, np.ndarray]
 
-_SAFE_CONDITION = 1e5  # Up to here φᵀΣφ keeps six digits when it is summed as it stands.
+_MOST_CANCELLATION = 1e12  # Of the terms of φᵀΣφ beside its least value: the sum keeps 4 digits.
 
 
 class Predictor:
     """Each program is built when it is first needed, and comes with its output slots."""
 
     def __init__(self, tally: Tally, estimates: Estimates) -> None:
-        assert tally.accumulation.frame is not None
-        self._form, self._frame, self._estimates = tally.form, tally.accumulation.frame, estimates
+        state = tally.accumulation
+        assert state.frame is not None and state.spread is not None
+        self._form, self._frame, self._weight = tally.form, state.frame, state.spread.weight
+        self._estimates = estimates
 
     def _start(self, n_outputs: int) -> Outputs:
         program = Program(self._form.reader.n_columns)
@@ -34,6 +37,7 @@ class Predictor:
         return program, outputs
 
     def _values(self, coef: np.ndarray) -> Outputs:
+        """The working functions times any coefficients."""
         program, outputs = self._start(coef.shape[1])
         self._form.add_values(program, self._frame, coef, outputs)
         return program, outputs
@@ -44,13 +48,9 @@ class Predictor:
 
     def shares(self, groups: list[np.ndarray]) -> Outputs:
         """For each group of places in `coef`, their share of each target's mean."""
-        to_working, user = (
-            conversion_matrix(list(self._form.conversions(self._frame))),
-            self._estimates.user,
-        )
-        return self._values(
-            np.hstack([to_working[:, places + 1] @ user[places + 1] for places in groups])
-        )
+        to_working = conversion_matrix(list(self._form.conversions(self._frame)))
+        parts = [to_working[:, places + 1] @ self._estimates.user[places + 1] for places in groups]
+        return self._values(np.hstack(parts))
 
     @functools.cached_property
     def gradients(self) -> Outputs:
@@ -66,31 +66,33 @@ class Predictor:
     @functools.cached_property
     def means_and_variance(self) -> Outputs:
         """The means, then the variance of the mean at unit noise."""
-        form, coef, root = (
-            self._form,
-            self._estimates.working,
-            self._estimates.posterior.working_root,
-        )
-        program, outputs = self._start(coef.shape[1] + 1)
-        n_nonzero = sum(block.support for block in form.blocks)
-        if 5 * n_nonzero < form.size and self._estimates.condition < _SAFE_CONDITION:
-            stencils = [
-                product_stencil(program, form.factors(block, self._frame)).renumbered(
-                    block.indices().ravel()
-                )
-                for block in form.blocks
-            ]
-            form.add_values(program, self._frame, coef, outputs[:-1])
-            add_quadratic_form(program, stencils, linalg.cross(root.T), outputs[-1])
-            return program, outputs
-        functions, rotated = (program.allocate(form.size + GROUP)[: form.size] for _ in range(2))
-        form.fill(program, self._frame, functions)
-        combine(program, functions, coef, outputs[:-1])
+        form, root = self._form, self._estimates.posterior.working_root
+        program, outputs = self._start(self._estimates.working.shape[1] + 1)
+        is_sparse = 5 * sum(block.support for block in form.blocks) < form.size
+        cancellation = np.einsum("ij,ij->i", root, root).max() * self._weight
+        with linalg.blas_threads(form.size, thread_limit()):
+            if is_sparse and cancellation < _MOST_CANCELLATION:
+                self._add_by_covariance(program, root, outputs)
+            else:
+                self._add_by_root(program, root, outputs)
+        return program, outputs
+
+    def _add_by_covariance(self, program: Program, root: np.ndarray, outputs: np.ndarray) -> None:
+        """φᵀΣφ over the non-zeros of φ."""
+        form, stencils = self._form, []
+        for block in form.blocks:
+            stencil = product_stencil(program, form.factors(block, self._frame))
+            stencils.append(stencil.renumbered(block.indices().ravel()))
+        form.add_values(program, self._frame, self._estimates.working, outputs[:-1])
+        add_quadratic_form(program, stencils, linalg.cross(root.T), outputs[-1])
+
+    def _add_by_root(self, program: Program, root: np.ndarray, outputs: np.ndarray) -> None:
+        """‖φᵀU‖², which cannot cancel. A triangular U with UUᵀ = Σ is half the work."""
+        size = self._form.size
+        functions, rotated = (program.allocate(size + GROUP)[:size] for _ in range(2))
+        upper = linalg.triangular(root.T[:, ::-1]).T[::-1, ::-1]
+        self._form.fill(program, self._frame, functions)
+        combine(program, functions, self._estimates.working, outputs[:-1])
         clear(program, rotated)
-        with linalg.blas_threads(
-            form.size, None
-        ):  # A triangular root of the same matrix is half the work.
-            upper = linalg.triangular(root.T[:, ::-1]).T[::-1, ::-1]
         combine(program, functions, upper, rotated, upper=True)
         sum_squares(program, rotated, outputs[-1])
-        return program, outputs

@@ -13,7 +13,8 @@ from fastbasis.bases.working import WorkingForm
 from fastbasis.gram import routes
 from fastbasis.gram.backlog import Backlog
 from fastbasis.gram.cells import Cells
-from fastbasis.gram.rows import Design, Rows, require_finite
+from fastbasis.gram.design import Design
+from fastbasis.gram.rows import Rows, require_finite
 from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.threads import thread_limit
 

@@ -21,10 +21,11 @@ from fastbasis import linalg
 from fastbasis.bases.contract import CELL_DEGREE
 from fastbasis.bases.recurrences import recurrence
 from fastbasis.bases.working import WorkingForm
+from fastbasis.gram.design import Design
 from fastbasis.gram.moments import Moments, all_exponents, moments_for
 from fastbasis.gram.patches import NEGLIGIBLE, functions_near
 from fastbasis.gram.plain import CONDITION_LIMIT, with_targets
-from fastbasis.gram.rows import Design, Rows, require_finite
+from fastbasis.gram.rows import Rows, require_finite
 from fastbasis.gram.triangle import Triangle, factor_of_patches
 from fastbasis.kernels.binning import Grid, locate, sort_rows
 from fastbasis.kernels.program import Program

@@ -13,7 +13,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastbasis.gram.rows import Design, Rows
+from fastbasis.gram.design import Design
+from fastbasis.gram.rows import Rows
 from fastbasis.kernels.arithmetic import Recurrence, multiply, weigh
 from fastbasis.kernels.indices import list_indices
 from fastbasis.kernels.moments import add_ladder_sums, assemble

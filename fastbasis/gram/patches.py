@@ -10,8 +10,9 @@ import numpy as np
 from fastbasis.bases.contract import Boxes, Functions
 from fastbasis.bases.terms import Factor
 from fastbasis.bases.working import WorkingForm
+from fastbasis.gram.design import Design
 from fastbasis.gram.plain import dense_gram
-from fastbasis.gram.rows import Design, Rows, require_finite
+from fastbasis.gram.rows import Rows, require_finite
 from fastbasis.gram.triangle import Triangle, factor_of_patches
 from fastbasis.gram.whitened import add_whitened
 from fastbasis.kernels.binning import MARGIN, Grid, locate, sort_rows

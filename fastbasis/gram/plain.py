@@ -9,7 +9,8 @@ import numpy as np
 import scipy.linalg
 
 from fastbasis import linalg
-from fastbasis.gram.rows import Design, Rows, require_finite
+from fastbasis.gram.design import Design
+from fastbasis.gram.rows import Rows, require_finite
 from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.products import gram
 
@@ -23,7 +24,7 @@ GramOf = Callable[[Design, Rows], np.ndarray]
 
 
 def dense_gram(design: Design, rows: Rows) -> np.ndarray:
-    program, slots = design.program(rows)
+    program, slots = design.program(rows.n_columns)
     return gram(program, rows.blocks, slots)
 
 

@@ -17,10 +17,11 @@ import numpy as np
 
 from fastbasis.bases.contract import CELL_DEGREE
 from fastbasis.gram.cells import Cells, is_candidate, smooth_spans
+from fastbasis.gram.design import Design
 from fastbasis.gram.moments import moment_cycles, polynomial_cycles, polynomial_gram
 from fastbasis.gram.patches import Patches, local_axes
 from fastbasis.gram.plain import CONDITION_LIMIT, add_plainly, dense_gram, looks_hopeless
-from fastbasis.gram.rows import Design, Rows
+from fastbasis.gram.rows import Rows
 from fastbasis.gram.sparse import sparse_cycles, sparse_gram
 from fastbasis.gram.triangle import Triangle
 from fastbasis.gram.whitened import add_by_qr, add_whitened, pilot_size
@@ -30,6 +31,7 @@ from fastbasis.kernels.runner import reporting_to
 NAMES = ("qr", "dense", "whitened", "sparse", "moments", "patches", "whitened patches", "cells")
 
 _CALL = 1.5e6  # To build and start one program from Python, while the other cores idle.
+_DOUBT = 1.3  # A shortcut must promise this much gain, since the costs are rough.
 _LAPACK = 4.0  # How much longer a product takes in QR than in our kernels.
 
 _forced: ContextVar[str | None] = ContextVar("forced_route", default=None)
@@ -60,13 +62,13 @@ def _cheapest(routes: list[_Route]) -> _Route:
     return min(possible, key=lambda route: (route.name != _forced.get(), route.cycles))
 
 
-def _gram_cycles(n_rows: float, size: float) -> float:
+def _gram_cycles(n_rows: float, size: float, fill: float = 4.0) -> float:
     """To fill the rows and multiply them."""
-    return n_rows * size * (4 + 0.55 * size / PRODUCTS_PER_CYCLE)
+    return n_rows * size * (fill + 0.55 * size / PRODUCTS_PER_CYCLE)
 
 
 def _qr_cycles(n_rows: float, size: float) -> float:
-    return n_rows * size * (8 + _LAPACK * size / PRODUCTS_PER_CYCLE)
+    return n_rows * size * (25 + _LAPACK * size / PRODUCTS_PER_CYCLE)
 
 
 def _whitened_cycles(n_rows: float, size: float) -> float:
@@ -75,13 +77,13 @@ def _whitened_cycles(n_rows: float, size: float) -> float:
 
 
 def _plain_routes(design: Design, rows: Rows) -> list[_Route]:
-    n_rows, size = len(rows), design.size
+    n_rows, size, n_blocks = len(rows), design.size, len(design.form.blocks)
+    sparse = n_rows * sparse_cycles(design) + 10 * size**2 + _CALL * (0.5 + n_blocks**2 / 12)
+    moments = n_rows * polynomial_cycles(design) + 40 * size**2 + _CALL
     return [
-        _Route("dense", _gram_cycles(n_rows, size), dense_gram),
-        _Route("sparse", n_rows * sparse_cycles(design) + 10 * size**2 + _CALL / 2, sparse_gram),
-        _Route(
-            "moments", n_rows * polynomial_cycles(design) + 40 * size**2 + _CALL, polynomial_gram
-        ),
+        _Route("dense", _gram_cycles(n_rows, size, fill=1.5 if n_blocks == 1 else 4.0), dense_gram),
+        _Route("sparse", _DOUBT * sparse, sparse_gram),
+        _Route("moments", _DOUBT * moments, polynomial_gram),
     ]
 
 
@@ -115,7 +117,7 @@ def add_rows(before: Triangle, design: Design, rows: Rows, n_seen: int) -> tuple
     if asked:
         promising = "whitened" not in asked
     else:
-        enough_rows = n_rows + n_seen > size or plain.cycles < careful.cycles / 20
+        enough_rows = n_rows + n_seen > 2 * size or plain.cycles < careful.cycles / 20
         promising = enough_rows and not _probe_fails(before, design, rows, plain, careful)
     # Each batch factors the total again, so a long stream needs a margin for the rounding.
     limit = CONDITION_LIMIT * min(1, 10 * math.sqrt(n_rows / (n_rows + n_seen)))

@@ -1,19 +1,12 @@
-"""A batch of rows, and the programs that turn it into rows of √w·[working functions, targets]."""
+"""A batch of rows, wherever they lie in memory."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-
-from fastbasis.bases.frame import Frame
-from fastbasis.bases.working import WorkingForm
-from fastbasis.kernels.arithmetic import multiply, weigh
-from fastbasis.kernels.linear import GROUP
-from fastbasis.kernels.program import UNWANTED, Program
-from fastbasis.kernels.runner import Output, evaluate
 
 BATCH_BYTES = 16 << 20
 """The most that any one copy of some rows may take."""
@@ -71,62 +64,3 @@ def require_finite(array: np.ndarray) -> np.ndarray:
     if not np.isfinite(array).all():
         raise NotFiniteError
     return array
-
-
-@dataclass(frozen=True)
-class Design:
-    """The matrix A = √w·[working functions, targets − their shift − a reference fit]."""
-
-    form: WorkingForm
-    frame: Frame
-    wanted: np.ndarray | None = None  # Some of the working functions, if not all.
-    reference: np.ndarray | None = None  # Working coefficients.
-
-    @property
-    def n_targets(self) -> int:
-        return len(self.frame.target_shift)
-
-    @property
-    def size(self) -> int:
-        return (self.form.size if self.wanted is None else len(self.wanted)) + self.n_targets
-
-    def only(self, wanted: np.ndarray) -> Design:
-        return replace(self, wanted=wanted)
-
-    def columns(self) -> np.ndarray:
-        """Where its columns stand among those of the whole design."""
-        targets = self.form.size + np.arange(self.n_targets)
-        return np.concatenate(
-            [np.arange(self.form.size) if self.wanted is None else self.wanted, targets]
-        )
-
-    def fill_targets(self, program: Program, outputs: np.ndarray) -> None:
-        """Add steps for the last columns of A, unweighted."""
-        given = program.columns[self.form.reader.n_columns :][: self.n_targets]
-        multiply(program, outputs, given, shift=self.frame.target_shift)
-        if self.reference is not None:
-            fitted = program.allocate(self.n_targets + GROUP)[: self.n_targets]
-            multiply(program, fitted, outputs)
-            self.form.add_values(program, self.frame, -self.reference, fitted)
-            multiply(program, outputs, fitted)
-
-    def weight_slot(self, program: Program) -> np.ndarray:
-        """A list of one slot, or of none."""
-        return program.columns[self.form.reader.n_columns + self.n_targets :]
-
-    def program(self, rows: Rows) -> tuple[Program, np.ndarray]:
-        """A program that fills consecutive slots with A, and those slots."""
-        program = Program(rows.n_columns)
-        slots = program.allocate(self.size + GROUP)[: self.size]
-        outputs = np.full(self.form.size + self.n_targets, UNWANTED)
-        outputs[self.columns()] = slots
-        self.form.fill(program, self.frame, outputs)
-        self.fill_targets(program, slots[self.size - self.n_targets :])
-        weigh(program, slots, self.weight_slot(program))
-        return program, slots
-
-    def matrix(self, rows: Rows) -> np.ndarray:
-        """A itself, for a few rows."""
-        program, slots = self.program(rows)
-        out = np.empty((len(rows), self.size), order="F")
-        return require_finite(evaluate(program, rows.blocks, Output(slots[0], out)))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from fastbasis.bases.terms import fill_product, is_sparse, product_stencil
-from fastbasis.gram.rows import Design, Rows
+from fastbasis.gram.design import Design
+from fastbasis.gram.rows import Rows
 from fastbasis.kernels.arithmetic import weigh
 from fastbasis.kernels.products import staircase_cycles
 from fastbasis.kernels.program import Program

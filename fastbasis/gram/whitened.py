@@ -10,8 +10,9 @@ import numpy as np
 from scipy.linalg import blas
 
 from fastbasis import linalg
+from fastbasis.gram.design import Design
 from fastbasis.gram.plain import CONDITION_LIMIT
-from fastbasis.gram.rows import BATCH_BYTES, Design, Rows, require_finite
+from fastbasis.gram.rows import BATCH_BYTES, Rows, require_finite
 from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.linear import substitute, sum_squares
 from fastbasis.kernels.products import gram
@@ -72,7 +73,7 @@ def _add_batch(before: Triangle, design: Design, rows: Rows) -> Triangle:
 
 def _whitened_gram(design: Design, rows: Rows, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """YᵀY without the novel rows, and the leverage of each row, up to `_NOVEL`."""
-    program, slots = design.program(rows)
+    program, slots = design.program(rows.n_columns)
     substitute(program, slots, upper)
     leverages = Output(program.allocate(1)[0], np.empty((len(rows), 1)))
     sum_squares(program, slots, leverages.first_slot, _NOVEL)
