@@ -327,7 +327,10 @@ class Model:
         }
 
     def gradient(self, X: Any, *, threads: int | None = None) -> np.ndarray:
-        """The (N, D) slopes of the mean: per second for dates, 0 for labels and unused columns."""
+        """The (N, D) slopes of the mean, by the inputs of training and in their order.
+
+        They are per second for dates, and 0 for labels and unused columns.
+        """
         for family in self.basis.families():
             if family.reads == "rows":
                 raise ValueError(

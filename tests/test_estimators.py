@@ -170,6 +170,11 @@ def test_feature_names_pass_through_a_pipeline_of_arrays(frame):
     assert pipeline.get_feature_names_out().tolist() == ["z", "z^2", "x"]
 
 
+def test_a_basis_resolved_on_a_wider_table_keeps_its_names(frame):
+    features = fb.BasisFeatures(fb.Categorical().on("site").resolve(frame[0]))
+    assert features.fit(frame[0][["site"]]).get_feature_names_out().tolist() == ["site=a", "site=b"]
+
+
 @pytest.mark.parametrize("start_with", ["fit", "partial_fit"])
 def test_partial_fit_equals_fit(rng, cubic, start_with):
     (X, y), weights = cubic, rng.uniform(0, 2, 200)

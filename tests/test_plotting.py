@@ -164,6 +164,12 @@ def test_one_axes_is_shared_out_and_very_many_panels_are_cut_short(rng):
     assert figure.get_supxlabel() == "The first 24 of 30 panels"
 
 
+def test_a_subfigure_can_be_shared_out(table):
+    part = plt.figure(layout="constrained").subfigures(1, 2)[1]
+    axes = fb.fit(fb.Linear().on("a", "b"), table, "y").plot(ax=part.subplots())
+    assert part.axes == list(axes)
+
+
 def test_names_are_never_read_as_formulas(table):
     bad = r"_$\nonsense{$"
     data = {bad: table.a, bad + "g": bad + table.g, bad + "b": table.b, bad + "y": table.y}

@@ -49,7 +49,8 @@ class BasisEstimator(BaseEstimator):
     def _checked(self, X: Any, *, reset: bool) -> Any:
         """X, after a look at its shape and names. Its values are checked as they are used."""
         check_missing(self.missing)
-        if hasattr(X, "columns") or is_dask(X):
+        is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"
+        if is_matrix or hasattr(X, "columns") or is_dask(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         array = validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
         if isinstance(X, np.ma.MaskedArray) or array.dtype.kind in "US":

@@ -61,9 +61,11 @@ class BasisFeatures(TransformerMixin, BasisEstimator):
         """A readable name for each function."""
         check_is_fitted(self, "basis_")
         inputs = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
-        assert self.basis_.schema is not None
-        named = self.basis_.completed_as(Schema(tuple(inputs), self.basis_.schema.kinds))
-        return np.array(named.names, object)
+        basis, schema = self.basis_, self.basis_.schema
+        assert schema is not None
+        if schema.names is None:
+            basis = basis.completed_as(Schema(tuple(inputs), schema.kinds))
+        return np.array(basis.names, object)
 
     def _resolved(self, X: Any, sample_weight: Any) -> Basis:
         if sample_weight is not None and not np.asarray(sample_weight).any():

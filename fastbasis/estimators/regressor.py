@@ -10,6 +10,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastbasis.bases import Basis
+from fastbasis.bases.arguments import flag
 from fastbasis.estimators.base import BasisEstimator
 from fastbasis.fitting import accumulate
 from fastbasis.model import Model
@@ -114,6 +115,7 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BasisEstimator):
         if y is None:
             raise ValueError("BasisRegressor requires y to be passed, but the target y is None.")
         check_alpha(self.alpha, self.penalty)
+        flag("fit_intercept", self.fit_intercept)
         return self._checked(X, reset=not self.__sklearn_is_fitted__())
 
     def _solver(self, statistics: Statistics) -> functools.partial[Model]:

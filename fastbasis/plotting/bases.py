@@ -36,7 +36,7 @@ def plot_basis(basis: Basis, X: Any = None, *, ax: Any = None, inputs: Any = Non
         The Axes, or an array of them if there are several.
     """
     if X is None:
-        basis = basis if basis.schema else basis.completed_as(basis._implied_schema())
+        basis = basis if basis.schema else basis.completed_as(basis.implied_schema())
         columns = Inputs(basis, _own_ranges(basis))
     else:
         source = open_source(X, targets=False)

@@ -15,7 +15,7 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """For all text that comes from the user, in which "$" is a dollar."""
 
 _MOST_PANELS = 24
-_MOST_TICKS = 25
+_MOST_TICKS = 20
 
 
 def axes_for(n_panels: int, ax: Any, per_row: int = 1) -> list[Any]:
@@ -34,7 +34,9 @@ def axes_for(n_panels: int, ax: Any, per_row: int = 1) -> list[Any]:
         figure = require("matplotlib.pyplot", "plot").figure(figsize=size, layout="constrained")
         places = figure.add_gridspec(n_rows, n_columns)
     elif len(given) == 1 and given[0].get_subplotspec():
-        figure, places = given[0].figure, given[0].get_subplotspec().subgridspec(n_rows, n_columns)
+        figure = given[0].figure
+        gaps = {} if figure.figure.get_layout_engine() else {"wspace": 0.5, "hspace": 0.5}
+        places = given[0].get_subplotspec().subgridspec(n_rows, n_columns, **gaps)
         given[0].remove()
     else:
         raise ValueError(
@@ -68,8 +70,10 @@ def label_axis(axis: Any, shown: Input, grid: np.ndarray) -> None:
         dates = require("matplotlib.dates", "plot")
         axis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
         axis.set_major_formatter(dates.ConciseDateFormatter(locator))
-    elif shown.kind == "duration":
-        name += " (seconds)"
+    else:
+        name += " (seconds)" * (shown.kind == "duration")
+        if axis.axis_name == "x" and axis.get_scale() == "linear":  # Long numbers would touch.
+            axis.axes.locator_params("x", nbins=5)
     axis.set_label_text(name, **PLAIN)
 
 

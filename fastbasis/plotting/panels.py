@@ -58,9 +58,10 @@ def _curve(ax: Any, piece: Slice, level: float | None) -> dict[str, Any]:
 def _levels(ax: Any, piece: Slice, level: float | None) -> None:
     [along] = piece.panel
     values = {along.position: (grid := along.grid())}
-    [marks] = ax.plot(grid, piece.mean(values), "o", markersize=6 if len(grid) < 30 else 3)
+    size = 6 if len(grid) < 30 else 2
+    [marks] = ax.plot(grid, piece.mean(values), "o", markersize=size)
     if level is not None:
-        ax.vlines(grid, *piece.band(values, level), color=marks.get_color(), linewidth=2)
+        ax.vlines(grid, *piece.band(values, level), color=marks.get_color(), linewidth=size / 3)
     if (points := piece.points()) and (shown := points[0][along.position] < len(grid)).any():
         jitter = np.random.default_rng(0).uniform(-0.25, 0.25, shown.sum())
         _scatter(ax, points[0][along.position][shown] + jitter, points[1][shown], "0.6")
