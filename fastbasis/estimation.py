@@ -15,6 +15,7 @@ from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.bases.arguments import flag
 from fastbasis.bases.frame import Frame, Placement
+from fastbasis.bases.redundancy import partitions
 from fastbasis.bases.roughness import flexible_terms
 from fastbasis.bases.working import WorkingForm
 from fastbasis.kernels.threads import thread_limit
@@ -98,6 +99,10 @@ class Estimator:
         assert factor is not None and frame is not None and state.spread is not None
         self._form, self._placement, self._n_rows = form, frame.placement, tally.n_rows
         self._intercept = flag("intercept", intercept)
+        if not (intercept or tally.basis.n_functions):
+            raise ValueError(
+                f"There is nothing to fit: {tally.basis!r} has no functions. Keep the intercept."
+            )
         self._shift = frame.target_shift * self._intercept
         if not intercept:  # Nothing can take up the targets' shift, so it goes back into them.
             factor = factor.with_targets_plus(np.eye(form.size, 1) * frame.target_shift)
@@ -112,17 +117,17 @@ class Estimator:
         self._problems: dict[tuple[int, ...], Problem] = {}
 
     def _problem_for(self, penalty: Penalty) -> Problem:
-        needs_constant = not self._intercept and self._form.blocks[0].degree > 0
-        spared = filter(penalty.spares, self._form.partitions if needs_constant else [])
-        partition = tuple(next(spared, ()))
-        if partition not in self._problems:
-            variables = _coordinates(
-                self._form, self._placement, self._intercept or bool(partition)
-            )
-            if partition:
-                variables = variables.with_intercept_in(np.add(partition, 1))
-            self._problems[partition] = Problem(*self._factor, self._noise, variables, self._n_rows)
-        return self._problems[partition]
+        form = self._form
+        stand_in: tuple[int, ...] = ()
+        if not self._intercept and form.blocks[0].degree:  # A term may stand in for the intercept.
+            spared = (tuple(own) for own in partitions(form.blocks) if penalty.spares(own))
+            stand_in = next(spared, ())
+        if stand_in not in self._problems:
+            variables = _coordinates(form, self._placement, self._intercept or bool(stand_in))
+            if stand_in:
+                variables = variables.with_intercept_in(np.add(stand_in, 1))
+            self._problems[stand_in] = Problem(*self._factor, self._noise, variables, self._n_rows)
+        return self._problems[stand_in]
 
     def solve(self, penalty: Penalty) -> Estimates:
         with _threads_for(self._form.size):

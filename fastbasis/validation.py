@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,12 @@ from fastbasis.estimation import Estimator, penalty_for
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
 from fastbasis.progress import Progress, reporting
+from fastbasis.solve.penalties import Penalty
 from fastbasis.sources import Chunk, Missing, Source, check_missing, open_source, screen
 from fastbasis.tally import Tally, Targets
 
 _MOST_BYTES = 8 << 30  # For the factors of all the folds together.
-_ROWS_PER_SPLIT = 1 << 21
+_ROWS_PER_SPLIT = 1 << 19
 _MOST_WAITING_ROWS = 1 << 20  # In all the folds together.
 
 
@@ -67,43 +69,48 @@ def cross_validate(
     """
     if isinstance(alphas, str) or not np.iterable(alphas) or not len(alphas := list(alphas)):
         raise ValueError("alphas must list one or more strengths, such as [0.01, 0.1, 1].")
-    n_folds = (
-        count("folds", folds, least=2)
-        if is_count(folds) or isinstance(folds, float | None)
-        else None
-    )
-    source, policy = (
-        open_source(X, y, sample_weight, groups=None if n_folds else folds),
-        check_missing(missing),
-    )
+    is_dealt = is_count(folds) or isinstance(folds, float | None)
+    n_folds = count("folds", folds, least=2) if is_dealt else None
+    basis, policy = check_basis(basis), check_missing(missing)
+    source = open_source(X, y, sample_weight, groups=None if is_dealt else folds)
     with limited_to(threads):
-        basis = (
-            check_basis(basis).resolved_on(source, policy)
-            if source.rereadable
-            else basis.completed_for(source)
-        )
-        penalties = [penalty_for(basis, alpha, penalty) for alpha in alphas]
-        tallies, n_dropped = _tally_folds(
-            Tally.empty(basis, Targets.of(source)), source, n_folds, policy, progress
-        )
+        if source.rereadable:
+            basis = basis.resolved_on(source, policy)
+        empty = Tally.empty(basis.completed_for(source), Targets.of(source))
+        penalties = [penalty_for(empty.basis, alpha, penalty) for alpha in alphas]
+        tallies, n_dropped = _tally_folds(empty, source, n_folds, policy, progress)
         squares, weight = np.zeros(len(alphas)), 0.0
         for held_out, training in _each_against_the_rest(tallies):
-            estimator, root = (
-                Estimator(training, intercept=intercept),
-                _root_in_frame_of(held_out, training),
-            )
-            functions, targets = np.hsplit(root, [training.form.size])
-            weight += root[:, 0] @ root[:, 0]
-            for index, terms in enumerate(penalties):
-                coef = estimator.solve(terms).working.copy()
-                coef[0] -= training.accumulation.design.frame.target_shift
-                squares[index] += ((linalg.product(functions, coef) - targets) ** 2).sum()
+            own_squares, own_weight = _errors(held_out, training, penalties, intercept)
+            squares, weight = squares + own_squares, weight + own_weight
         best, whole = int(np.argmin(squares)), held_out.merged(training).with_dropped(n_dropped)
         model = Model(whole, Estimator(whole, intercept=intercept).solve(penalties[best]))
-    listed = np.array(
-        alphas, float if all(np.isreal(a) and np.isscalar(a) for a in alphas) else object
-    )
-    return CrossValidation(listed, squares / (weight * source.n_targets), listed.item(best), model)
+    listed = np.array(alphas, float if all(isinstance(a, Real) for a in alphas) else object)
+    return CrossValidation(listed, squares / weight, listed.item(best), model)
+
+
+def _errors(
+    held_out: Tally, training: Tally, penalties: list[Penalty], intercept: bool
+) -> tuple[np.ndarray, float]:
+    """The held-out Σ w·error² for each penalty, averaged over the targets; and Σ w."""
+    frame, spread = training.accumulation.frame, training.accumulation.spread
+    assert frame is not None and spread is not None
+    factor = held_out.accumulation.in_frame(frame, spread).factor
+    assert factor is not None
+    functions, targets = np.hsplit(factor.root(), [training.form.size])
+    estimator, squares = Estimator(training, intercept=intercept), []
+    for penalty in penalties:
+        coef = estimator.solve(penalty).working.copy()
+        coef[0] -= frame.target_shift
+        squares.append(np.square(linalg.product(functions, coef) - targets).sum(axis=0).mean())
+    return np.array(squares), functions[:, 0] @ functions[:, 0]
+
+
+def _in_parts(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Short enough that splitting one by fold copies little."""
+    for chunk in chunks:
+        for start in range(0, chunk.n_rows, _ROWS_PER_SPLIT):
+            yield chunk.take(slice(start, start + _ROWS_PER_SPLIT))
 
 
 def _split(chunk: Chunk, n_folds: int | None) -> Iterator[tuple[object, Chunk]]:
@@ -112,7 +119,11 @@ def _split(chunk: Chunk, n_folds: int | None) -> Iterator[tuple[object, Chunk]]:
         for first in range(min(n_folds, chunk.n_rows)):
             yield (chunk.first_row + first) % n_folds, chunk.take(slice(first, None, n_folds))
         return
-    codes, labels = (chunk.positions() % n_folds, None) if n_folds else chunk.groups or ()
+    if n_folds:
+        codes, labels = chunk.positions() % n_folds, None
+    else:
+        assert chunk.groups is not None
+        codes, labels = chunk.groups
     order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
         code = int(codes[rows[0]])
@@ -126,20 +137,16 @@ def _tally_folds(
     tallies: dict[object, Tally] = {}
     n_dropped, most = 0, _MOST_BYTES // (8 * empty.form.size**2 + 10_000)
     with reporting(progress, source.n_rows) as advance:
-        for chunk in empty.form.reader.chunks(source):
-            for start in range(0, chunk.n_rows, _ROWS_PER_SPLIT):
-                part = chunk.take(slice(start, start + _ROWS_PER_SPLIT))
-                for piece, dropped in screen(part, missing):
-                    n_dropped += dropped
-                    for fold, rows in _split(piece, n_folds) if piece.n_rows else ():
-                        if max(len(tallies), min(n_folds or 0, source.n_rows or 0)) > most:
-                            raise ValueError(
-                                f"With this basis the limit is {most:,} folds. Use fewer."
-                            )
-                        tallies[fold] = tallies.get(fold, empty).with_chunk(rows, "raise")
-                        if tallies[fold].accumulation.n_waiting * len(tallies) > _MOST_WAITING_ROWS:
-                            tallies[fold] = tallies[fold].settled()
-                advance(part.n_rows)
+        for part in _in_parts(empty.form.reader.chunks(source)):
+            for piece, dropped in screen(part, missing):
+                n_dropped += dropped
+                for fold, rows in _split(piece, n_folds) if piece.n_rows else ():
+                    if max(len(tallies), min(n_folds or 0, source.n_rows or 0)) > most:
+                        raise ValueError(f"With this basis the limit is {most:,} folds. Use fewer.")
+                    tally = tallies.get(fold, empty).with_chunk(rows, "raise")
+                    is_full = tally.accumulation.n_waiting * len(tallies) > _MOST_WAITING_ROWS
+                    tallies[fold] = tally.settled() if is_full else tally
+            advance(part.n_rows)
     if len(tallies) < 2:
         raise ValueError(
             f"Cross-validation needs usable rows in two or more folds, not {len(tallies)}."
@@ -157,11 +164,3 @@ def _each_against_the_rest(
     first, second = folds[: len(folds) // 2], folds[len(folds) // 2 :]
     for own, others in ((first, second), (second, first)):
         yield from _each_against_the_rest(own, [functools.reduce(Tally.merged, [*rest, *others])])
-
-
-def _root_in_frame_of(tally: Tally, other: Tally) -> np.ndarray:
-    state = other.accumulation
-    assert state.frame is not None and state.spread is not None
-    factor = tally.accumulation.in_frame(state.frame, state.spread).factor
-    assert factor is not None
-    return factor.root()

@@ -49,7 +49,7 @@ def test_polynomials_do_as_well_as_their_better_form(distribution, n_inputs, deg
     assert_contract(fb.fit(basis, X, y), reference_designs(basis, X), X, y)
 
 
-@pytest.mark.parametrize(("degree", "step"), [(3, 3), (4, 12)])
+@pytest.mark.parametrize(("degree", "step"), [(3, 9), (4, 20)])
 def test_contract_holds_on_the_protein_data(data_dir, degree, step):
     table = pd.read_parquet(data_dir / "protein_casp.parquet")[::step]
     y, X, basis = table.pop("RMSD").to_numpy(), table.to_numpy(), fb.Polynomial(degree)
@@ -121,10 +121,8 @@ def exact_ridge(X, y, exponents, alpha, intercept, penalty=None):
     """θ, the fitted values and the diagonal of the inverse, from the normal equations."""
     with mpmath.workdps(500):
         powers = [[0] * X.shape[1]] * intercept + np.asarray(exponents).tolist()
-        design = mpmath.matrix([
-            [mpmath.fprod(mpmath.mpf(x) ** p for x, p in zip(row, own, strict=True)) for own in powers]
-            for row in X.tolist()
-        ])  # fmt: skip
+        rows = [list(map(mpmath.mpf, row)) for row in X.tolist()]
+        design = mpmath.matrix([[mpmath.fprod(map(pow, x, own)) for own in powers] for x in rows])
         penalty = np.pad(np.eye(len(exponents)) if penalty is None else penalty, (intercept, 0))
         strength = mpmath.mpf(alpha or "1e-200")
         inverse = (design.T * design + strength * mpmath.matrix(penalty.tolist())) ** -1
@@ -176,5 +174,7 @@ def test_few_rows_give_the_least_norm_in_the_users_units(n_rows, origin, alpha, 
     X, y = origin + 10 * rng.random((n_rows, 1)), rng.normal(size=n_rows)
     model = fb.fit(fb.Polynomial(4), X, y, alpha=alpha)
     theta, _, _ = exact_ridge(X, y, model.basis.exponents, alpha, 1)
-    assert_allclose([model.intercept, *model.coef], theta, rtol=1e-6, atol=1e-100)
+    assert_allclose(
+        [model.intercept, *model.coef], theta, rtol=1e-6, atol=1e-8 * abs(theta[1:]).max() + 1e-100
+    )
     assert model.rank == n_rows

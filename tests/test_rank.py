@@ -16,9 +16,8 @@ def least_norm(design, y, intercept=True):
         A, penalty = mpmath.matrix(columns.tolist()), mpmath.eye(columns.shape[1])
         penalty[0, 0] = int(not intercept)
         gram = A.T * A + mpmath.mpf("1e-180") * penalty
-        return np.array(list(mpmath.lu_solve(gram, A.T * mpmath.matrix(y.tolist()))), float)[
-            intercept:
-        ]
+        theta = mpmath.lu_solve(gram, A.T * mpmath.matrix(y.tolist()))
+        return np.array(list(theta), float)[intercept:]
 
 
 def test_a_repeated_centre_shares_its_coefficient(rng):
@@ -79,13 +78,19 @@ DEFICIENT = {
     "a line": (fb.Polynomial(2), lambda x: x[:, :1] * [1, 4] + [0, 32]),
     "three values": (fb.Polynomial(5), lambda x: x[:, :1] % 3 + 10),
     "two sets of labels": (fb.Categorical(), lambda x: x % 3),
-    "slopes by label": (fb.Categorical().on(0) * fb.Linear().on(1) + fb.Linear().on(1), lambda x: x % 4),
+    "slopes by label": (
+        fb.Categorical().on(0) * fb.Linear().on(1) + fb.Linear().on(1),
+        lambda x: x % 4,
+    ),
     "labels and powers": (fb.Categorical().on(0, 1) + fb.Polynomial(2).on(1), lambda x: x % 4),
-    "labels and a constant": (fb.Constant() + fb.Linear().on(0) + fb.Categorical().on(1), lambda x: x),
+    "labels and a constant": (
+        fb.Constant() + fb.Linear().on(0) + fb.Categorical().on(1),
+        lambda x: x,
+    ),
     "linear splines": (fb.Spline(5, 1, bounds=(0, 16)) + fb.Linear(), lambda x: x),
     "empty intervals": (fb.Spline(9, 1, bounds=(0, 64)), lambda x: x[:, :1]),
     "a far centre": (fb.Gaussian([2.0, 8, 8, 30, 1e3], 2.0), lambda x: x[:, :1]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", DEFICIENT)
@@ -138,3 +143,8 @@ def test_points_on_a_level_line_give_a_finite_fit(alpha, rng):
     model = fb.fit(fb.Gaussian(20), X, X[:, 0] ** 2, alpha=alpha)
     assert (np.asarray(model.basis.width) > 0).all()
     assert_allclose(model.predict(X), X[:, 0] ** 2, atol=1e-6)
+
+
+def test_no_functions_and_no_intercept_is_refused():
+    with pytest.raises(ValueError, match="nothing to fit"):
+        fb.fit(fb.Polynomial(0), [1, 2, 3], [1, 2, 6], intercept=False)

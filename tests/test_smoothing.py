@@ -136,7 +136,7 @@ def test_the_feed_does_not_change_the_choice(name, feed, rng):
     basis, (X, y) = MODELS[name][0], sample(rng, 2000)
     order = np.argsort(X[:, 0])
     model = FEEDS[feed](basis, X[order], y[order], None, rng).solve()
-    assert_allclose(model.predict(X), fb.fit(basis, X, y).predict(X), atol=1e-6)
+    assert_allclose(model.predict(X), fb.fit(basis, X, y).predict(X), atol=1e-8)
 
 
 @pytest.mark.parametrize("method", ["auto", "gcv"])
@@ -153,7 +153,7 @@ def test_units_do_not_change_the_choice(basis, scale, method, rng):
         (fb.fit(basis, X, y * scale, alpha=method), X, scale),
         (fb.fit(basis, X, y, alpha=method, sample_weight=weights), X, 1),
     ]:
-        assert_allclose(model.predict(inputs) / unit, expected, atol=1e-5)
+        assert_allclose(model.predict(inputs) / unit, expected, atol=1e-7)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -202,6 +202,16 @@ def test_more_functions_than_rows_still_smooth(basis, rng):
     model = fb.fit(basis, x, np.sin(6 * x) + rng.normal(0, 0.1, 50))
     assert model.dof < 15
     assert_allclose(model.predict(grid), np.sin(6 * grid), atol=0.15)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_terms_that_all_but_overlap_leave_no_direction_loose(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(size=400)
+    y = np.log(x) + rng.normal(0, 0.3, 400)
+    model = fb.fit(fb.Spline(8) + fb.Sigmoid(6) + fb.Polynomial(2), x, y)
+    assert_allclose(model.rss, np.sum((y - model.predict(x)) ** 2), rtol=1e-8)
+    assert abs(model.coef).max() < 1e4
 
 
 def test_a_straight_term_and_a_wiggly_one_each_get_their_own(rng):

@@ -75,18 +75,17 @@ class Frame(NamedTuple):
         # Chebyshev's are best on data that fills its range, powers on data with long tails.
         reach = 8.0 if np.count_nonzero(degrees) == 1 else 2.6
         inputs = tuple(
-            _place(*column, degree, reach) if degree else (0.0, 1.0, False)
+            _place(column, degree, reach) if degree else (0.0, 1.0, False)
             for column, degree in zip(columns, degrees.tolist(), strict=False)
         )
-        targets = [_place(*column, 1, reach)[0] for column in columns[len(degrees) :]]
+        targets = [_place(column, 1, reach)[0] for column in columns[len(degrees) :]]
         return cls.placed(inputs, targets)
 
     @classmethod
     def placed(cls, placement: Placement, target_shift: Sequence[float] = ()) -> Frame:
         shift, scale, chebyshev = zip(*placement, strict=True) if placement else ((), (), ())
-        return cls(
-            *map(np.array, (shift, scale)), np.array(chebyshev, bool), np.array(target_shift)
-        )
+        flags = np.array(chebyshev, bool)
+        return cls(np.array(shift), np.array(scale), flags, np.array(target_shift))
 
     @property
     def placement(self) -> Placement:
@@ -101,9 +100,8 @@ class Frame(NamedTuple):
         return _rule(tuple(placement[index] for index in inputs.tolist()), int(degree))
 
 
-def _place(
-    mean: float, deviation: float, low: float, high: float, degree: int, reach: float
-) -> tuple[float, float, bool]:
+def _place(column: Sequence[float], degree: int, reach: float) -> tuple[float, float, bool]:
+    mean, deviation, low, high = column
     half_range = high / 2 - low / 2
     chebyshev = degree > 2 and (half_range <= reach * deviation or degree > 24)
     middle, scale = (low + half_range, half_range) if chebyshev else (mean, deviation)

@@ -7,7 +7,6 @@ working form; coefficients and penalties stay in the user's units.
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,12 +15,12 @@ import numpy as np
 
 from fastbasis.bases.basis import Basis
 from fastbasis.bases.blocks import Block, blocks_of
-from fastbasis.bases.categorical import Categorical
 from fastbasis.bases.contract import Functions
 from fastbasis.bases.frame import Frame, Spread
 from fastbasis.bases.reader import Reader
 from fastbasis.bases.recurrences import conversion, convert
-from fastbasis.bases.terms import Factor, Wired, fill_product, is_sparse, product_stencil
+from fastbasis.bases.redundancy import relations
+from fastbasis.bases.terms import Wired, fill_product, is_sparse, product_stencil
 from fastbasis.kernels.arithmetic import Recurrence
 from fastbasis.kernels.linear import combine
 from fastbasis.kernels.monomials import Monomials, as_monomials
@@ -103,9 +102,8 @@ class WorkingForm:
         for block in self.blocks:
             factors, part = self.factors(block, frame), coef[block.indices().ravel()]
             for index, factor in enumerate(factors):
-                for wrt, slot in enumerate(
-                    factor.inputs if factor.functions.reads == "numbers" else ()
-                ):
+                slots = factor.inputs if factor.functions.reads == "numbers" else ()
+                for wrt, slot in enumerate(slots):
                     derived = [*factors[:index], factor._replace(wrt=wrt), *factors[index + 1 :]]
                     _add_product(program, derived, part, outputs[slot - FIRST_COLUMN])
 
@@ -117,9 +115,8 @@ class WorkingForm:
                 _converted(member.rule, member.exponents, rule, working) for member in block.members
             ]
             places = np.vstack([member.places for member in block.members])
-            yield Conversion(
-                np.hstack(parts), leads, block.indices().reshape(len(working), -1), places + 1
-            )
+            rows = block.indices().reshape(len(working), -1)
+            yield Conversion(np.hstack(parts), leads, rows, places + 1)
 
     @functools.cached_property
     def _leads(self) -> list[np.ndarray]:
@@ -136,44 +133,14 @@ class WorkingForm:
         """For each block of polynomials: its columns, a row for each, and B with new = old @ B."""
         for block in self.blocks:
             if len(exponents := block.monomials.exponents) > 1:
-                change = _converted(
-                    self._rule(block, new), exponents, self._rule(block, old), exponents
-                )
+                source, target = self._rule(block, new), self._rule(block, old)
+                change = _converted(source, exponents, target, exponents)
                 yield block.indices().reshape(len(exponents), -1), change
 
     @functools.cached_property
     def redundancy(self) -> np.ndarray:
-        """Combinations of the working functions that should be zero at any row, a column each.
-
-        Splines and indicators sum to one, so summing over them can give what another block holds.
-        """
-        if not any(
-            carrier.functions.sums_to_one for block in self.blocks for carrier in block.carriers
-        ):
-            return np.empty((self.size, 0))
-        first: dict[object, np.ndarray] = {}
-        parts = [np.empty((self.size, 0))]
-        for block in self.blocks:
-            for rest, sums in _margins(block):
-                for monomial, number in block.numbers.items():
-                    own = sums[number]
-                    if (other := first.setdefault((rest, monomial), own)) is not own:
-                        part, each = np.zeros((self.size, len(own))), np.arange(len(own))[:, None]
-                        part[own, each] += 1
-                        part[other, each] -= 1
-                        parts.append(part)
-        return np.hstack(parts)
-
-    @functools.cached_property
-    def partitions(self) -> list[np.ndarray]:
-        """The places in `coef` of each term whose functions sum to one on any row at all."""
-        return [
-            member.places.ravel()
-            for block in self.blocks[1:]
-            if all(_always_sums_to_one(carrier.functions) for carrier in block.carriers)
-            for member in block.members
-            if member.exponents.shape[0] == 1 and not member.exponents.any()
-        ]
+        """Combinations of the working functions that should be zero at any row, a column each."""
+        return relations(self.blocks)
 
     def check_powers(self, spread: Spread) -> None:
         """Refuse inputs whose polynomials, in the user's units, are beyond float64."""
@@ -208,7 +175,8 @@ class WorkingForm:
                 # Re-centring errs on the scale of the constant, also in a column that cancels to 0.
                 own, exponents = self.inputs_of(block), block.monomials.exponents
                 floor = _RECENTRING.take(exponents.sum(axis=1), mode="clip")
-                floor[exponents @ ~varies[own] > 0] = 0.0  # These have no known scale.
+                if not varies.all():  # An input that seems constant has no known scale.
+                    floor[exponents @ ~varies[own] > 0] = 0.0
                 sizes = norms[columns.T]
                 noise[columns.T] = sizes * (exponents @ blur[own]) + sizes[..., :1] * floor
             for axis, carrier in enumerate(block.carriers, 1):
@@ -228,26 +196,6 @@ def _converted(
         table = np.zeros((len(own), target.lead.shape[1] + 1, own.shape[2]))
         table[:, : own.shape[1]] = own
         return convert(table, exponents, working)
-
-
-def _always_sums_to_one(functions: Functions) -> bool:
-    ignores = isinstance(functions, Categorical) and functions.unseen == "ignore"
-    return functions.sums_to_one and not ignores
-
-
-def _margins(block: Block) -> Iterator[tuple[tuple[Factor, ...], np.ndarray]]:
-    """For each set of carriers that sum to one: the others, and the columns to add up."""
-    axes = range(len(block.carriers))
-    summable = [axis for axis in axes if block.carriers[axis].functions.sums_to_one]
-    for count in range(len(summable) + 1):
-        for summed in itertools.combinations(summable, count):
-            rest = [axis for axis in axes if axis not in summed]
-            indices = block.indices().transpose([0, *(axis + 1 for axis in (*rest, *summed))])
-            n_rest = int(np.prod(indices.shape[1 : 1 + len(rest)]))
-            yield (
-                tuple(block.carriers[axis] for axis in rest),
-                indices.reshape(len(indices), n_rest, -1),
-            )
 
 
 def _add_product(

@@ -2,5 +2,5 @@
 
 `coordinates` picks well-conditioned variables, and `problem` states least squares in them, with the
 `rank` found on demand. `solution` adds `penalties`, which makes a `system` with one answer, chooses
-their `strengths`, and takes that answer back to the user's units.
+their `strengths` by one of the `criteria`, and takes that answer back to the user's units.
 """

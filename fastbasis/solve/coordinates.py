@@ -106,17 +106,17 @@ def _orthonormalise(
     free = np.zeros(n_rows, bool)
     for row in sorted(pivots):
         free[row] = free[:row][matrix[:row, pivots[row]] != 0].all()
-    own = [pivots[row] for row in np.flatnonzero(free)]
+    own = [pivots[row] for row in np.flatnonzero(free).tolist()]
     rest = [column for row, column in pivots.items() if not free[row]]
     size = len(own) + len(rest)
     basis, upper = np.zeros((n_rows, n_columns)), np.zeros((size, size))
     basis[free, : len(own)] = np.eye(len(own))
     if rest:
-        factors = GradedQR(matrix[np.ix_(~free, rest)])
+        factors = GradedQR(matrix[~free][:, rest])
         basis[~free, len(own) : size] = factors.expand(np.eye(len(rest)))
         upper[len(own) :, len(own) :] = factors.upper
         rest = [rest[index] for index in factors.pivots]
-    upper[: len(own)] = matrix[np.ix_(free, own + rest)]
+    upper[: len(own)] = matrix[free][:, own + rest]
     order = np.array(own + rest + sorted(set(range(n_columns)) - set(pivots.values())), np.intp)
     inverse = mixing[:, order]
     inverse[:, :size] = linalg.product(inverse[:, :size], linalg.invert_upper(upper))

@@ -90,7 +90,7 @@ class Point:
     @functools.cached_property
     def _whitened(self) -> np.ndarray:
         """E·R⁻¹."""
-        return linalg.product(self._rows, self.solved.inverse_root())
+        return self.solved.divide(self._rows)
 
     @functools.cached_property
     def taken(self) -> np.ndarray:

@@ -49,7 +49,7 @@ def scale_rows(matrix: Matrix, factors: np.ndarray) -> Matrix:
 
 
 def upper_gram(upper: np.ndarray) -> np.ndarray:
-    """At least the upper triangle of `upper.T @ upper`, for a matrix that is 0 below its diagonal."""
+    """At least the upper triangle of `upper.T @ upper`, where `upper` is 0 below its diagonal."""
     size = upper.shape[1]
     if len(upper) < size or size < 64:
         return linalg.cross(upper)

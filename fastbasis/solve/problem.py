@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 
 import numpy as np
-import scipy.linalg
 
 from fastbasis import linalg
 from fastbasis.solve.coordinates import Coordinates
-from fastbasis.solve.matrices import GradedQR, Matrix, pivoted_qr
+from fastbasis.solve.matrices import Matrix, dense
 from fastbasis.solve.rank import Reduced, reduce
 from fastbasis.solve.system import Equations
 
@@ -44,36 +43,33 @@ class Problem:
     def reduced(self) -> Reduced:
         return reduce(self.whole, self.noise)
 
-    def determined(self, root: Matrix) -> tuple[Equations, np.ndarray]:
+    def determined(self, root: Matrix, owners: np.ndarray) -> tuple[Equations, np.ndarray]:
         """Equations that have one solution under a penalty, and the directions left out of them."""
-        equations, null, _ = self.reduced
-        if not null.size:
-            return equations, null
-        if not root.shape[0]:
-            return equations.only(np.arange(len(null)) < self.reduced.rank), null
-        free, kept = _unseen_by(root, null), np.ones(len(null), bool)
-        if free.size:
-            # Fix the variables that weigh most in them, which leaves the rest best posed.
-            norms = linalg.column_norms(equations.data)
-            weights = np.where(norms > 0, norms.clip(1e-4 * norms.max()), norms.max() or 1.0)
-            _, pivots, _ = pivoted_qr(free[equations.order].T * weights)
-            kept[pivots[: free.shape[1]]] = False
-        return equations.only(kept), free
+        joint = self.reduced
+        if joint.null.size and len(owners):
+            # Not from the data's own null directions, which are no more exact than its condition.
+            rows = _on_the_scale_of(self.whole.data, dense(root[:, self.whole.order]), owners)
+            joint = reduce(self.whole.with_rows(rows), self.noise)
+        equations, kept = self.reduced.equations, np.zeros(len(self.noise), bool)
+        kept[joint.equations.order[: joint.rank]] = True
+        return equations.only(kept[equations.order]), joint.null
 
     def is_harmless(self, variables: np.ndarray, change: np.ndarray) -> bool:
-        """Whether a change moves the fitted values little, and by no more than the data's rounding."""
+        """Whether a change moves the fitted values little, and no more than rounding does."""
         order, data = self.whole.order, self.whole.data
-        noise = np.maximum(self.noise, 1e-15 * linalg.column_norms(data))
-        size = linalg.column_norms(self.whole.rhs)
-        allowed = np.clip(10 * noise @ abs(variables[order]), 1e-9 * size, 1e-6 * size)
-        return bool((linalg.column_norms(linalg.product(data, change[order])) <= allowed).all())
+        norms, size = linalg.column_norms(data), linalg.column_norms(self.whole.rhs)
+        before, change = abs(variables[order]), change[order]
+        rounding = 10 * np.maximum(self.noise, 1e-15 * norms) @ before
+        moved = linalg.column_norms(linalg.product(data, change))
+        is_slight = moved <= np.clip(rounding, 1e-9 * size, 1e-6 * size)
+        # Huge terms that cancel would cost `predict` its digits, even along an exact relation.
+        is_modest = norms @ abs(change) <= np.maximum(1e7 * size, 10 * norms @ before)
+        return bool((is_slight & is_modest).all())
 
 
-def _unseen_by(root: Matrix, directions: np.ndarray) -> np.ndarray:
-    """An orthonormal basis for those combinations of the directions that have no penalty."""
-    basis = GradedQR(directions).expand(np.eye(directions.shape[1]))
-    seen = linalg.product(root, basis) / np.ravel(abs(root).sum(axis=1))[:, None]
-    _, values, vectors = scipy.linalg.svd(linalg.triangular(seen), lapack_driver="gesvd")
-    free = linalg.product(basis, vectors[values < 1e-9].T)
-    free[abs(free) < 1e-13] = 0.0
-    return free
+def _on_the_scale_of(data: np.ndarray, rows: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Each penalty's rows, scaled to the largest column of the data that it touches."""
+    norms = linalg.column_norms(data)
+    sizes = np.zeros(owners[-1] + 1)
+    np.maximum.at(sizes, owners, ((rows != 0) * norms).max(axis=1))
+    return rows / abs(rows).max(axis=1, keepdims=True) * np.where(sizes, sizes, 1.0)[owners, None]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis import linalg
+from fastbasis.solve.criteria import CRITERIA
 from fastbasis.solve.matrices import GradedQR, dense
 from fastbasis.solve.penalties import Penalty
 from fastbasis.solve.problem import Problem
@@ -42,10 +43,11 @@ def solve(problem: Problem, penalty: Penalty) -> Solution:
     if penalty.is_definite:
         system = system_of(problem.reduced.equations)
     else:
-        equations, free = problem.determined(root)
+        equations, free = problem.determined(root, owners)
         system = system_of(equations)
     if isinstance(strengths, str):
-        strengths = choose_strengths(system, penalty.spectrum(), problem.n_rows, strengths)
+        criterion = CRITERIA[strengths](system, penalty.spectrum(), problem.n_rows)
+        strengths = choose_strengths(criterion, system_of(problem.whole))
     return Solution(problem, penalty, strengths, system, system.solve(strengths), free)
 
 
@@ -153,7 +155,7 @@ class Solution:
         problem, root = self.problem, self.problem.coordinates.to_user[1:]
         if self.free.size or not self.penalty.is_ridge or not problem.reduced.null.size:
             return None
-        equations, null = problem.determined(root[:0])
+        equations, null = problem.determined(root[:0], self.system.owners[:0])
         _, projected = GradedQR(linalg.product(root, null)).solve(dense(root[:, equations.order]))
         system = self.system._replace(equations=equations, root=projected)
         narrower = replace(self, system=system, solved=system.solve(self.strengths), free=null)

@@ -9,19 +9,22 @@ from __future__ import annotations
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.solve.criteria import CRITERIA, Criterion, Point, Ray
+from fastbasis.solve.criteria import Criterion, Point, Ray
 from fastbasis.solve.system import System
 
-_FLAT = 2e-3  # A slope of the criterion, which is on the scale of a deviance, that counts as none.
+_FLAT = 1e-2  # A slope of the criterion, which is on the scale of a deviance, that counts as none.
 _LONGEST_STEP = 5.0
 _SCANS = (np.linspace(-25, 25, 126), np.linspace(-0.4, 0.4, 41), np.linspace(-0.02, 0.02, 21))
 
 
-def choose_strengths(system: System, spectrum: np.ndarray, n_rows: int, method: str) -> np.ndarray:
-    """The strengths that minimise the criterion of a method."""
-    criterion = CRITERIA[method](system, spectrum, n_rows)
-    balance, least, greatest = _balances(system)
-    if n_rows <= criterion.n_unpenalised:  # The fit is exact at any strength.
+def choose_strengths(criterion: Criterion, whole: System) -> np.ndarray:
+    """The strengths that minimise a criterion.
+
+    The search starts from the `whole` system, with all its variables. Which of them are left out
+    depends on rounding, and the result should not.
+    """
+    balance, least, greatest = _balances(whole)
+    if criterion.n_rows <= criterion.n_unpenalised:  # The fit is exact at any strength.
         return np.exp(balance)
     ray, shift = Ray(criterion, balance), 0.0
     for steps in _SCANS:

@@ -35,7 +35,7 @@ class Equations:
         """With the variables of the other columns fixed at 0."""
         if kept.all():
             return self
-        is_triangular = self.is_triangular and kept[: np.count_nonzero(kept)].all()
+        is_triangular = self.is_triangular and bool(kept[: np.count_nonzero(kept)].all())
         return replace(
             self, order=self.order[kept], data=self.data[:, kept], is_triangular=is_triangular
         )
@@ -48,7 +48,17 @@ class Equations:
     @functools.cached_property
     def triangle(self) -> np.ndarray:
         """The square triangular factor of [data, rhs]."""
-        return linalg.triangular(np.hstack([self.data, self.rhs]))
+        both = np.hstack([self.data, self.rhs])
+        n_missing = both.shape[1] - len(both)
+        if n_missing < 0 or np.tril(both, -1).any():
+            return linalg.triangular(both)
+        return np.asfortranarray(np.pad(both, ((0, n_missing), (0, 0))))
+
+    def with_rows(self, rows: np.ndarray) -> Equations:
+        """With more equations, whose right side is 0, as a triangle."""
+        upper = linalg.add_rows(self.triangle, np.pad(rows, ((0, 0), (0, self.rhs.shape[1]))))
+        data, rhs = np.hsplit(upper, [rows.shape[1]])
+        return Equations(self.order, data, rhs, self.leftover, is_triangular=True)
 
     def residuals(self, solution: np.ndarray) -> np.ndarray:
         return self.rhs - linalg.product(self.data, solution)
@@ -69,10 +79,17 @@ class Solved(NamedTuple):
         inverse = linalg.invert_upper(self.upper)
         return inverse if self.graded is None else inverse[np.argsort(self.graded.pivots)]
 
-    def whiten(self, matrix: np.ndarray) -> np.ndarray:
+    def divide(self, matrix: Matrix) -> np.ndarray:
         """matrix·R⁻¹."""
-        ordered = matrix if self.graded is None else matrix[:, self.graded.pivots]
-        return linalg.solve_upper(self.upper, ordered.T, transposed=True).T
+        if self.graded is None and isinstance(matrix, np.ndarray):
+            return linalg.solve_upper(self.upper, matrix.T, transposed=True).T
+        return linalg.product(matrix, self.inverse_root())
+
+    def whiten(self, data: np.ndarray) -> np.ndarray:
+        """The same for the data of the system. A graded QR holds that in Q, with all its digits."""
+        if self.graded is None:
+            return self.divide(data)
+        return self.graded.expand(np.eye(len(self.upper)))[: len(data)]
 
 
 class System(NamedTuple):
@@ -118,11 +135,10 @@ class System(NamedTuple):
 
     def _by_qr(self, strengths: np.ndarray) -> Solved:
         equations, rows = self.equations, dense(self.penalty_rows(strengths))
-        size, zeros = rows.shape[1], np.zeros((len(rows), equations.rhs.shape[1]))
         if self.is_graded:
             factors = GradedQR(np.vstack([equations.data, rows]))
-            solution, _ = factors.solve(np.vstack([equations.rhs, zeros]))
+            solution, _ = factors.solve(np.pad(equations.rhs, ((0, len(rows)), (0, 0))))
             return Solved(solution, factors.upper, factors)
-        upper = linalg.add_rows(equations.triangle, np.hstack([rows, zeros]))
-        leading = np.asfortranarray(upper[:size, :size])
-        return Solved(linalg.solve_upper(leading, upper[:size, size:]), leading)
+        stacked, size = equations.with_rows(rows), rows.shape[1]
+        upper = np.asfortranarray(stacked.data[:size])
+        return Solved(linalg.solve_upper(upper, stacked.rhs[:size]), upper)
