@@ -250,7 +250,10 @@ class Model:
             return predict_lazily(self, X, return_std, sample_weight)
         if return_std:
             return self._mean_and_std(X, sample_weight, threads, with_noise=True)
-        return self._shaped(self._run(self._predictor.means, X, threads))
+        reader, source = self._tally.form.reader, open_source(X, targets=False)
+        with limited_to(threads):
+            means = map_rows(*self._predictor.means, reader, source, run=self._predictor.run_means)
+        return self._shaped(means)
 
     def _mean_and_std(
         self, X: Any, sample_weight: Any, threads: int | None, *, with_noise: bool
@@ -302,7 +305,7 @@ class Model:
         coef = np.hstack([self._estimates.working, self._estimates.posterior.working_root])
         with limited_to(threads):
             difference, spread = differences(
-                self._tally, self._predictor._values(coef), n_targets, X, reference
+                self._tally, self._predictor.values(coef), n_targets, X, reference
             )
         half = np.outer(spread, reach * self._sigmas)
         return (

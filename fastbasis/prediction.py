@@ -13,6 +13,7 @@ from fastbasis.kernels.linear import GROUP, combine, sum_squares
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.sparse import add_quadratic_form, clear
 from fastbasis.kernels.threads import thread_limit
+from fastbasis.means import Means
 from fastbasis.solve.coordinates import conversion_matrix
 from fastbasis.tally import Tally
 
@@ -29,6 +30,9 @@ class Predictor:
         assert state.frame is not None and state.spread is not None
         self._form, self._frame, self._weight = tally.form, state.frame, state.spread.weight
         self._estimates = estimates
+        self.run_means = Means(
+            state, estimates.working, np.sqrt(estimates.total_squares / self._weight)
+        )
 
     def _start(self, n_outputs: int) -> Outputs:
         program = Program(self._form.reader.n_columns)
@@ -36,7 +40,8 @@ class Predictor:
         clear(program, outputs)
         return program, outputs
 
-    def _values(self, coef: np.ndarray) -> Outputs:
+    def values(self, coef: np.ndarray) -> Outputs:
+        """The working functions times any coefficients."""
         """The working functions times any coefficients."""
         program, outputs = self._start(coef.shape[1])
         self._form.add_values(program, self._frame, coef, outputs)
@@ -44,13 +49,13 @@ class Predictor:
 
     @functools.cached_property
     def means(self) -> Outputs:
-        return self._values(self._estimates.working)
+        return self.values(self._estimates.working)
 
     def shares(self, groups: list[np.ndarray]) -> Outputs:
         """For each group of places in `coef`, their share of each target's mean."""
         to_working = conversion_matrix(list(self._form.conversions(self._frame)))
         parts = [to_working[:, places + 1] @ self._estimates.user[places + 1] for places in groups]
-        return self._values(np.hstack(parts))
+        return self.values(np.hstack(parts))
 
     @functools.cached_property
     def gradients(self) -> Outputs:

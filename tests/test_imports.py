@@ -20,7 +20,7 @@ LAYERS = """
     bases
     gram
     tally
-    estimation
+    estimation means
     prediction
     scoring contrasts report distributed
     model

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fastbasis.bases.reader import Reader
 from fastbasis.bases.terms import Term, fill_product
 from fastbasis.kernels.program import Program
-from fastbasis.kernels.runner import Output, evaluate
+from fastbasis.kernels.runner import Blocks, Output, evaluate
 from fastbasis.sources import Schema, Source
 
 
@@ -32,6 +32,7 @@ def map_rows(
     source: Source,
     out: np.ndarray | None = None,
     weights: list[np.ndarray] | None = None,
+    run: Callable[[Program, Blocks, Output], object] = evaluate,
 ) -> np.ndarray:
     """What the program leaves in consecutive slots, as an (N, len(slots)) array.
 
@@ -52,7 +53,7 @@ def map_rows(
         if is_borrowed and any(np.shares_memory(out, block) for block in blocks):
             raise ValueError("out overlaps X. Give it memory of its own.")
         if part.size:
-            evaluate(program, blocks, Output(slots[0], part))
+            run(program, blocks, Output(slots[0], part))
         done += chunk.n_rows
         if weights is not None and chunk.weights is not None:
             weights.append(chunk.weights)

@@ -11,21 +11,21 @@ rows come later. Other rows are handed back.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from fastbasis import linalg
 from fastbasis.bases.contract import CELL_DEGREE
 from fastbasis.bases.recurrences import recurrence
-from fastbasis.bases.working import WorkingForm
 from fastbasis.gram.design import Design
 from fastbasis.gram.moments import Moments, all_exponents, moments_for
-from fastbasis.gram.patches import NEGLIGIBLE, functions_near
+from fastbasis.gram.nearby import NEGLIGIBLE, Neighbourhoods
 from fastbasis.gram.plain import CONDITION_LIMIT, with_targets
 from fastbasis.gram.rows import Rows, require_finite
+from fastbasis.gram.smooth import Interpolation, cell_grid
 from fastbasis.gram.triangle import Triangle, factor_of_patches
 from fastbasis.kernels.binning import Grid, locate, sort_rows
 from fastbasis.kernels.program import Program
@@ -33,32 +33,8 @@ from fastbasis.kernels.runner import Runner, aligned_zeros, reporting_to, slices
 from fastbasis.kernels.scans import ranges
 from fastbasis.kernels.threads import workers_for
 
-MOST_SUMS = 3 << 20
-"""In all cells together."""
-
+_MOST_SUMS = 3 << 20  # In all the cells together.
 _SLICE_ROWS = 1 << 18
-
-
-def is_candidate(form: WorkingForm) -> bool:
-    """Whether there are one or two inputs, both plain numbers, and more than polynomials."""
-    return len(form.blocks) > 1 and form.reader.n_columns == len(form.degrees) <= 2
-
-
-def smooth_spans(form: WorkingForm, sample: np.ndarray) -> np.ndarray:
-    """The longest side of a cell along each input. Zero if the basis is not smooth."""
-    rates = np.zeros(len(form.degrees))
-    for block in form.blocks:
-        if block.degree > (1 if block.carriers else CELL_DEGREE):
-            return rates * 0
-        own = np.zeros_like(rates)
-        for carrier in block.carriers:  # A product varies as fast as its factors together.
-            inputs = form.reader.columns_of(carrier)
-            with np.errstate(divide="ignore"):
-                own[inputs] += (1 + block.degree / 4) / np.asarray(
-                    carrier.functions.smooth_span(sample[:, inputs])
-                )
-        rates = np.maximum(rates, own)
-    return 1 / np.maximum(rates, 1e-300)
 
 
 @dataclass(frozen=True)
@@ -70,26 +46,25 @@ class Cells:
     n_rows: int = 0
 
     @classmethod
-    def over(cls, design: Design, rows: Rows, spans: np.ndarray) -> Cells | None:
-        """Empty cells that cover the rows, unless there would be too many, or too small ones."""
-        low, high = require_finite(np.array(ranges(rows.blocks)))[:, : len(spans)]
-        counts = np.maximum(1, np.ceil((high - low) / spans - 0.01))
-        sides = (high - low) / counts
-        shape = moments_for(len(spans), CELL_DEGREE, design.n_targets).shape
-        if (
-            counts.prod() * np.prod(shape) > MOST_SUMS
-            or (sides <= 1e-11 * np.maximum(-low, high)).any()
-        ):
-            return None
-        grid = Grid(np.arange(len(spans)), low, sides, counts.astype(np.intp))
-        return cls(grid, design, np.zeros((grid.size, *shape)), np.zeros(grid.size))
+    def over(cls, design: Design, rows: Rows) -> Cells | None:
+        """Empty cells that cover the rows, if the functions are smooth enough."""
+        n_inputs = len(design.form.degrees)
+        shape = moments_for(n_inputs, CELL_DEGREE, design.n_targets).shape
+        with reporting_to(None):
+            low, high = require_finite(np.array(ranges(rows.blocks)))[:, :n_inputs]
+        grid = cell_grid(design.form, low, high, rows.sample, _MOST_SUMS / np.prod(shape))
+        return grid and cls(grid, design, np.zeros((grid.size, *shape)), np.zeros(grid.size))
 
     @property
     def _moments(self) -> Moments:
         return moments_for(len(self.grid.axes), CELL_DEGREE, self.design.n_targets)
 
-    def _gram(self, sums: np.ndarray, exponents: np.ndarray) -> np.ndarray:
-        return self._moments.gram(sums, exponents, np.ones(exponents.shape[1], bool))
+    @functools.cached_property
+    def _exponents(self) -> np.ndarray:
+        return all_exponents(len(self.grid.axes), CELL_DEGREE)
+
+    def _gram(self, sums: np.ndarray) -> np.ndarray:
+        return self._moments.gram(sums, self._exponents, np.ones(len(self.grid.axes), bool))
 
     def suit(self, rows: Rows) -> bool:
         """Whether most of the rows lie within the grid."""
@@ -101,14 +76,11 @@ class Cells:
         sums, counts = self._sum(rows)
         sums += self.sums
         weights, allowance = self._moments.weight(sums), self.allowance.copy()
-        exponents = all_exponents(len(self.grid.axes), CELL_DEGREE)
-        size = len(exponents)
+        size = len(self._exponents)
         for cell in np.flatnonzero(
             (weights > allowance) & ((counts[:-1] > 2 * size) | (allowance > 0))
         ):
-            upper = linalg.cholesky(
-                self._gram(sums[cell], exponents)[:size, :size], CONDITION_LIMIT
-            )
+            upper = linalg.cholesky(self._gram(sums[cell])[:size, :size], CONDITION_LIMIT)
             if upper is not None:  # Moments err by eps·weight, and rows only raise this eigenvalue.
                 allowance[cell] = CONDITION_LIMIT * linalg.extreme_singular_values(upper)[0] ** 2
         refused = np.append(~(weights <= allowance) | ~np.isfinite(sums).all(axis=(1, 2)), True)
@@ -167,34 +139,21 @@ class Cells:
             return Triangle.zero(design.size)
         weights = self._moments.weight(self.sums)[cells]
         negligible = NEGLIGIBLE * np.sqrt(weights.min() / weights.max())
-        near = functions_near(design.form, self.grid, cells, self.grid.corners(cells), negligible)
-        parts = [design.only(np.flatnonzero(mask)) for mask in near]
-        exponents = all_exponents(len(self.grid.axes), CELL_DEGREE)
-        stand_ins = (
-            self._stand_ins(cell, part, exponents) for cell, part in zip(cells, parts, strict=True)
-        )
+        near = Neighbourhoods(design.form, self.grid, self.grid.corners(cells), negligible)
+        parts = [design.only(np.flatnonzero(mask)) for mask in near.functions(cells)]
+        interpolation = Interpolation(self.grid, CELL_DEGREE + 1)
+        stand_ins = map(functools.partial(self._stand_ins, interpolation), cells.tolist(), parts)
         with reporting_to(None):
             return factor_of_patches(design.size, [part.columns() for part in parts], stand_ins)
 
-    def _stand_ins(self, cell: np.intp, design: Design, exponents: np.ndarray) -> np.ndarray:
-        size, n_nodes, n_targets = len(exponents), CELL_DEGREE + 1, design.n_targets
-        upper = with_targets(self._gram(self.sums[cell], exponents), np.arange(size), size, np.inf)
+    def _stand_ins(self, interpolation: Interpolation, cell: int, design: Design) -> np.ndarray:
+        size, n_targets = len(self._exponents), design.n_targets
+        upper = with_targets(self._gram(self.sums[cell]), np.arange(size), size, np.inf)
         assert upper is not None
-        starts = np.unravel_index(cell, tuple(self.grid.counts))
-        offsets = np.add.outer(starts, (chebpts1(n_nodes) + 1) / 2)
-        nodes = self.grid.low[:, None] + self.grid.sides[:, None] * offsets
-        points = np.stack(np.meshgrid(*nodes, indexing="ij"), axis=-1).reshape(-1, len(nodes))
-        values = design.matrix(Rows([points, np.zeros((len(points), n_targets))], False)).T
-        for axis in reversed(range(len(nodes))):  # From values at the nodes to coefficients.
-            # Where the nodes really are, since rounding moves them on inputs far from the origin.
-            positions = (
-                2 * ((nodes[axis] - self.grid.low[axis]) / self.grid.sides[axis] - starts[axis]) - 1
-            )
-            inverse = np.linalg.inv(chebvander(positions, CELL_DEGREE))
-            values = linalg.product(inverse, values.reshape(-1, n_nodes).T)
-            values = np.ascontiguousarray(values)
-        places = np.ravel_multi_index(tuple(exponents.T), (n_nodes,) * len(nodes))
-        rows = linalg.product(upper[:, :size], values.reshape(len(points), -1)[places])
+        points = interpolation.points(cell)
+        values = design.matrix(Rows([points, np.zeros((len(points), n_targets))], False))
+        series = interpolation.coefficients(cell, values)[tuple(self._exponents.T)]
+        rows = linalg.product(upper[:, :size], series)
         moved = self.design.frame.target_shift - design.frame.target_shift
         rows[:, -n_targets:] = upper[:, size:] + upper[:, :1] * moved
         return rows

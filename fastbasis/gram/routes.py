@@ -16,12 +16,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbasis.bases.contract import CELL_DEGREE
-from fastbasis.gram.cells import Cells, is_candidate, smooth_spans
+from fastbasis.gram.cells import Cells
 from fastbasis.gram.design import Design
 from fastbasis.gram.moments import moment_cycles, polynomial_cycles, polynomial_gram
-from fastbasis.gram.patches import Patches, local_axes
+from fastbasis.gram.nearby import local_axes
+from fastbasis.gram.patches import add_whitened_patches, grids_for, patch_gram
 from fastbasis.gram.plain import CONDITION_LIMIT, add_plainly, dense_gram, looks_hopeless
 from fastbasis.gram.rows import Rows
+from fastbasis.gram.smooth import may_be_smooth
 from fastbasis.gram.sparse import sparse_cycles, sparse_gram
 from fastbasis.gram.triangle import Triangle
 from fastbasis.gram.whitened import add_by_qr, add_whitened, pilot_size
@@ -92,14 +94,16 @@ def _patch_routes(design: Design, rows: Rows) -> _Choices:
     if not len(local_axes(design.form)):
         return [], []
     plain, careful = [], []
-    for patches in Patches.candidates(design, rows):
-        count, size = patches.n_occupied * -(-len(rows) // rows.capacity), patches.mean_size
+    for boxes in grids_for(design, rows):
+        n_occupied, sizes = boxes.survey()
+        count, size = n_occupied * -(-len(rows) // rows.capacity), np.sqrt(np.mean(sizes**2.0))
         sorting = 40 * len(rows) + count * (_CALL + 60 * size**2)
-        plain.append(_Route("patches", sorting + _gram_cycles(len(rows), size), patches.gram))
-        front = math.sqrt(size * design.size)
-        merging = _qr_cycles(min(len(rows), count * size), front)
+        cycles = sorting + _gram_cycles(len(rows), size)
+        plain.append(_Route("patches", _DOUBT * cycles, functools.partial(patch_gram, boxes)))
+        merging = _qr_cycles(min(len(rows), count * size), math.sqrt(size * design.size))
         cycles = sorting + count * _whitened_cycles(len(rows) / count, size) + merging
-        careful.append(_Route("whitened patches", cycles, patches.add_carefully))
+        run = functools.partial(add_whitened_patches, boxes)
+        careful.append(_Route("whitened patches", _DOUBT * cycles, run))
     return plain, careful
 
 
@@ -150,7 +154,7 @@ def _probe_fails(
 def cells_for(design: Design, rows: Rows, n_seen: int) -> Cells | None:
     """Empty cells, if they would pay for themselves on as many rows as there have been."""
     asked = _forced.get()
-    if asked not in (None, "cells") or not is_candidate(design.form):
+    if asked not in (None, "cells") or not may_be_smooth(design.form):
         return None
     n_inputs, size, n_rows = len(design.form.degrees), design.size, len(rows) + n_seen
     gain = _gram_cycles(n_rows, size) - n_rows * (
@@ -158,9 +162,7 @@ def cells_for(design: Design, rows: Rows, n_seen: int) -> Cells | None:
     )
     if gain < 20 * _CALL and not asked:
         return None
-    spans = smooth_spans(design.form, rows.sample)
-    with reporting_to(None):
-        cells = Cells.over(design, rows, spans) if spans.all() else None
+    cells = Cells.over(design, rows)
     if cells is None or asked:
         return cells
     n_stand_ins = math.comb(CELL_DEGREE + n_inputs, n_inputs)

@@ -54,17 +54,23 @@ def _locate(step: Step) -> None:
         store(tile, step.outputs[0], row, where_less(box, elsewhere, box, elsewhere))
 
 
+def add_locate(program: Program, grid: Grid, box: int, positions: np.ndarray) -> None:
+    """Add a step for each row's box, and its position there along each axis, from -1 to 1."""
+    table = np.column_stack([grid.low, grid.sides, grid.counts, np.full(len(grid.axes), grid.size)])
+    program.add(_locate, program.columns[grid.axes], [box, *positions], table, cycles=8)
+
+
 def locate(grid: Grid, blocks: Blocks, *, local: bool = False) -> np.ndarray:
     """The rows as one matrix, after a first column of box numbers (NaN if a row is not finite).
 
-    With `local`, the grid's axes are given as positions within the box, from -1 to 1.
+    With `local`, the grid's axes are given as positions within the box.
     """
     program = Program(sum(block.shape[1] for block in blocks))
     out = program.allocate(1 + len(program.columns))
     multiply(program, out[1:], program.columns)
-    positions = out[1 + grid.axes] if local else program.allocate(len(grid.axes))
-    table = np.column_stack([grid.low, grid.sides, grid.counts, np.full(len(grid.axes), grid.size)])
-    program.add(_locate, program.columns[grid.axes], [out[0], *positions], table, cycles=8)
+    add_locate(
+        program, grid, out[0], out[1 + grid.axes] if local else program.allocate(len(grid.axes))
+    )
     return evaluate(program, blocks, Output(out[0], np.empty((len(blocks[0]), len(out)))))
 
 

@@ -120,12 +120,17 @@ def _runs(stencil: Stencil) -> list[_Run]:
 class _Layout:
     """Where each product is summed, and which entry of the Gram matrix each sum belongs to."""
 
-    def __init__(self, first_place: int) -> None:
-        self.end = first_place
+    def __init__(self, dense: Stencil) -> None:
+        self.end = 0
         self.pairs: list[_Pair] = []
-        self._regions: list[tuple[int, np.ndarray, np.ndarray, float]] = []
+        self._regions: list[tuple[int, np.ndarray, np.ndarray, float | np.ndarray]] = []
+        # First the dense values' own products: the lower triangle of a square.
+        columns = np.full(padded(len(dense.columns)), NO_COLUMN)
+        columns[: len(dense.columns)] = dense.columns
+        lower = np.where(np.tri(len(columns), dtype=bool), columns, NO_COLUMN)
+        self._reserve(columns[:, None], lower, (1 - np.eye(len(columns)) / 2).ravel())
 
-    def _reserve(self, across: np.ndarray, down: np.ndarray, share: float) -> int:
+    def _reserve(self, across: np.ndarray, down: np.ndarray, share: float | np.ndarray) -> int:
         """Room for the products of two arrays of columns, which broadcast together."""
         self._regions.append((place := self.end, across, down, share))
         self.end += -(-np.broadcast(across, down).size // 16) * 16
@@ -161,7 +166,7 @@ class _Layout:
                     )
 
     def gather(self, sums: np.ndarray, size: int) -> np.ndarray:
-        """A matrix that, with its transpose, adds up to these products' part of the Gram matrix."""
+        """A matrix that, with its transpose, adds up to the Gram matrix."""
         entries, values = [], []
         for (
             place,
@@ -189,7 +194,7 @@ def scatter_gram(
     """AᵀA, where stencils give the `size` columns of A. The dense one has consecutive slots."""
     n_dense, side = len(dense.values), padded(len(dense.values))
     add_products(program, dense.values[0], dense.values[0], np.arange(1, n_dense + 1))
-    layout = _Layout(side * side)
+    layout = _Layout(dense)
     # A stencil meets the later ones a value at a time, so those with short runs come last.
     ordered = sorted(sparse, key=lambda stencil: len(_runs(stencil)) / len(stencil.values))
     for index, stencil in enumerate(ordered):
@@ -203,6 +208,4 @@ def scatter_gram(
 
     sums = total(program, blocks, (-(-layout.end // side), side))
     half = layout.gather(sums.ravel(), size)
-    corner = sums[:n_dense, :n_dense]
-    half[np.ix_(dense.columns, dense.columns)] = np.tril(corner) - np.diag(corner.diagonal() / 2)
     return half + half.T

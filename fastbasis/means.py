@@ -1,0 +1,152 @@
+"""The mean at many rows, with the shortcuts that make it as quick as the fit.
+
+A smooth model of one or two inputs is tabulated on cells, once. Otherwise narrow functions are
+evaluated only near the rows that they reach.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from fastbasis import linalg
+from fastbasis.bases.recurrences import recurrence
+from fastbasis.gram.accumulation import Accumulation
+from fastbasis.gram.nearby import NEGLIGIBLE, Neighbourhoods, local_axes
+from fastbasis.gram.rows import Rows
+from fastbasis.gram.smooth import Interpolation, cell_grid, may_be_smooth
+from fastbasis.kernels.binning import Grid
+from fastbasis.kernels.cell_values import N_TERMS, add_cell_values
+from fastbasis.kernels.linear import GROUP, combine
+from fastbasis.kernels.program import UNWANTED, Program
+from fastbasis.kernels.runner import Blocks, Output, evaluate
+from fastbasis.kernels.sparse import clear
+
+_WORTH_PLANNING = 2e8  # Cycles: a few tens of milliseconds.
+_PER_BOX = 1.5e6  # Cycles of Python.
+_TOLERANCE = 1e-11  # On the last terms of a cell's series, beside the spread of the targets.
+_MOST_COEFFICIENTS = 2 << 20
+
+Table = tuple[Program, int]  # And its first output slot.
+
+
+class Means:
+    """Called as `evaluate` is, with the direct program. `scale` is each target's spread."""
+
+    def __init__(self, state: Accumulation, coef: np.ndarray, scale: np.ndarray) -> None:
+        assert state.frame is not None and state.spread is not None
+        self._form, self._frame, self._coef, self._scale = state.form, state.frame, coef, scale
+        self._range = [
+            end[: len(state.form.degrees)] for end in (state.spread.low, state.spread.high)
+        ]
+        self._table: Table | None = None
+        self._spent = 0.0  # On rows that a table would have made cheap.
+
+    def __call__(self, direct: Program, blocks: Blocks, output: Output) -> None:
+        rows = Rows(blocks, False)
+        is_costly = len(rows) > 1000 and direct.cycles > 250 * len(self._scale)
+        if is_costly and (table := self._table_if_it_pays(direct, output.first_slot, len(rows))):
+            self._by_table(table, direct, rows, output)
+        elif is_costly and (boxes := self._boxes(direct, rows)):
+            self._by_boxes(boxes, rows, output.array)
+        else:
+            evaluate(direct, blocks, output)
+
+    def _table_if_it_pays(self, direct: Program, first_slot: int, n_rows: int) -> Table | None:
+        self._spent += n_rows * direct.cycles
+        if self._table is None and self._spent > _WORTH_PLANNING and (grid := self._grid):
+            cycles = grid.size * (_PER_BOX + N_TERMS ** len(grid.axes) * direct.cycles)
+            if 2 * cycles < self._spent:
+                self._table = self._tabulate(grid, direct, first_slot)
+        return self._table
+
+    @functools.cached_property
+    def _grid(self) -> Grid | None:
+        """Cells over the training range."""
+        if not may_be_smooth(self._form):
+            return None
+        low, high = self._range
+        pad = 0.01 * (high - low)  # The range is from a sample.
+        everywhere = low + (high - low) * np.random.default_rng(0).random((4096, len(low)))
+        most = _MOST_COEFFICIENTS / (N_TERMS ** len(low) * len(self._scale))
+        return cell_grid(self._form, low - pad, high + pad, everywhere, most)
+
+    def _tabulate(self, grid: Grid, direct: Program, first_slot: int) -> Table:
+        interpolation, cells, n_targets = (
+            Interpolation(grid, N_TERMS),
+            range(grid.size),
+            len(self._scale),
+        )
+        points = np.vstack([interpolation.points(cell) for cell in cells])
+        values = evaluate(direct, [points], Output(first_slot, np.empty((len(points), n_targets))))
+        values -= self._frame.target_shift
+        with linalg.blas_threads(0, None):
+            series = [
+                interpolation.coefficients(*own) for own in enumerate(np.split(values, grid.size))
+            ]
+        table = np.reshape(series, (grid.size, -1, N_TERMS, n_targets))
+        is_last = np.add.outer(np.arange(table.shape[1]), np.arange(N_TERMS)) >= N_TERMS - 1
+        table[:, 0, 0] += self._frame.target_shift
+        table[~(abs(table[:, is_last]).sum(axis=1) <= _TOLERANCE * self._scale).all(axis=1)] = (
+            np.nan
+        )
+        program = Program(len(grid.axes))
+        outputs = program.allocate(n_targets)
+        add_cell_values(
+            program, grid, recurrence("chebyshev", len(grid.axes), N_TERMS), table, outputs
+        )
+        return program, outputs[0]
+
+    def _by_table(self, table: Table, direct: Program, rows: Rows, output: Output) -> None:
+        """The table gives NaN outside its grid and where it is inexact. Those rows are redone."""
+        for start in range(0, len(rows), rows.capacity):
+            part, out = (whole[start : start + rows.capacity] for whole in (rows, output.array))
+            evaluate(table[0], part.blocks, Output(table[1], out))
+            if len(left := np.flatnonzero(np.isnan(out[:, 0]))):
+                out[left] = evaluate(
+                    direct, part[left].blocks, Output(output.first_slot, out[left])
+                )
+
+    def _boxes(self, direct: Program, rows: Rows) -> Neighbourhoods | None:
+        """The best grid, if any saves a third of the work."""
+        if len(rows) * direct.cycles < _WORTH_PLANNING or not len(local_axes(self._form)):
+            return None
+        sample = rows[rows.spaced(2048)].matrix()
+        sample = sample[np.isfinite(sample).all(axis=1)]
+        if not len(sample):
+            return None
+        with np.errstate(all="ignore"):  # What is dropped must be small beside the targets.
+            negligible = NEGLIGIBLE * np.nan_to_num(
+                (self._scale / abs(self._coef[1:]).max(axis=0)).min()
+            ).clip(1e-280, 1)
+        best, least = None, len(rows) * direct.cycles / 1.5
+        for boxes in Neighbourhoods.ever_finer(
+            self._form, sample.min(axis=0), sample.max(axis=0), sample, negligible
+        ):
+            count, sizes = boxes.survey()
+            cycles = len(rows) * (150 + direct.cycles * sizes.mean() / self._form.size)
+            if (cycles := cycles + count * _PER_BOX * -(-2 * len(rows) // rows.capacity)) < least:
+                best, least = boxes, cycles
+        return best
+
+    def _by_boxes(self, boxes: Neighbourhoods, rows: Rows, out: np.ndarray) -> None:
+        step = rows.capacity // 2
+        out[:] = np.nan  # A row with a missing input loses its number, and is not written.
+        for start in range(0, len(rows), step):
+            part = rows[start : start + step]
+            numbers = np.arange(start, start + len(part), dtype=float)[:, None]
+            for wanted, matrix in boxes.split([*part.blocks, numbers]):
+                usable = matrix[~np.isnan(matrix[:, -1])]
+                out[usable[:, -1].astype(np.intp)] = self._from_some(wanted, usable[:, :-1])
+
+    def _from_some(self, wanted: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """The part of the means that some of the working functions give."""
+        program, n_targets = Program(inputs.shape[1]), len(self._scale)
+        slots = np.full(self._form.size, UNWANTED)
+        slots[wanted] = program.allocate(len(wanted))
+        means = program.allocate(n_targets + GROUP)[:n_targets]
+        self._form.fill(program, self._frame, slots)
+        clear(program, means)
+        combine(program, slots[wanted], self._coef[wanted], means)
+        return evaluate(program, [inputs], Output(means[0], np.empty((len(inputs), n_targets))))
