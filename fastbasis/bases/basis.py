@@ -15,10 +15,10 @@ from fastbasis.bases.expression import Expression, Leaf, Learn
 from fastbasis.bases.mapping import design_program, map_rows
 from fastbasis.bases.reader import Reader
 from fastbasis.bases.scope import Scope
-from fastbasis.bases.terms import Term
+from fastbasis.bases.terms import Term, numbered_repeats
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.threads import limited_to
-from fastbasis.sources import Schema, open_source
+from fastbasis.sources import open_source
 
 
 class Basis(Expression):
@@ -67,23 +67,13 @@ class Basis(Expression):
 
     @property
     def names(self) -> list[str]:
-        """A readable name for each function."""
+        """A readable, distinct name for each function."""
         names = np.empty(self.n_functions, object)
-        resolved = self if self.schema is not None else self.completed_as(self._implied_schema())
+        resolved = self if self.schema is not None else self.completed_as(self.implied_schema())
         assert resolved.schema is not None
         for term in resolved.terms:
             names[term.places.ravel()] = term.names(resolved.schema)
-        return names.tolist()
-
-    def _implied_schema(self) -> Schema:
-        """The columns, as far as the arguments alone tell."""
-        mentioned = dict.fromkeys(self._mentioned())
-        names = tuple(column for column in mentioned if isinstance(column, str))
-        positions = [column for column in mentioned if isinstance(column, int)]
-        if (names and positions) or min(positions, default=0) < 0:
-            raise ValueError(f"The columns of {self!r} depend on the data. Call .resolve(X) first.")
-        count = len(names) or max(positions, default=-1) + 1
-        return Schema(names or None, tuple("number" for _ in range(count)))
+        return numbered_repeats(names)
 
 
 def check_basis(basis: Any) -> Basis:

@@ -121,6 +121,16 @@ class Expression(Value, ABC):
         """Kept because small calls are mostly this work."""
         return {}
 
+    def implied_schema(self) -> Schema:
+        """The columns, as far as the arguments alone tell."""
+        mentioned = dict.fromkeys(self._mentioned())
+        names = tuple(column for column in mentioned if isinstance(column, str))
+        positions = [column for column in mentioned if isinstance(column, int)]
+        if (names and positions) or min(positions, default=0) < 0:
+            raise ValueError(f"The columns of {self!r} depend on the data. Call .resolve(X) first.")
+        count = len(names) or max(positions, default=-1) + 1
+        return Schema(names or None, tuple("number" for _ in range(count)))
+
     def stamped(self, schema: Schema) -> Self:
         """A copy that knows its columns."""
         stamped = copy.copy(self)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,15 +45,19 @@ class Term(NamedTuple):
         )
 
 
+def numbered_repeats(names: Iterable[str]) -> list[str]:
+    """The names, with " #2", " #3" and so on after those that came before."""
+    seen: Counter[str] = Counter()
+    distinct = []
+    for name in names:
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+    return distinct
+
+
 def term_labels(terms: Sequence[Term], schema: Schema) -> list[str]:
     """A distinct name for each term, such as "Spline(lon) * Spline(lat)"."""
-    labels: list[str] = []
-    seen: dict[str, int] = {}
-    for term in terms:
-        label = " * ".join(factor.label(schema) for factor in term.factors)
-        seen[label] = seen.get(label, 0) + 1
-        labels.append(label if seen[label] == 1 else f"{label} #{seen[label]}")
-    return labels
+    return numbered_repeats(" * ".join(f.label(schema) for f in term.factors) for term in terms)
 
 
 def split_linear(terms: Sequence[Term]) -> list[Term]:
