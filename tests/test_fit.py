@@ -47,7 +47,7 @@ def test_bishops_table_1_1(degree, data_dir):
     table = json.loads((data_dir / "prml/published.json").read_text())["table_1_1"]
     published = np.array(table[f"M={degree}"], float)
     # The inputs are printed to six digits, which moves the interpolating polynomial a little.
-    tolerance = 3e-4 if degree == 9 else 0
+    tolerance = 2e-5 if degree == 9 else 0
     assert_allclose(all_coef(fb.fit(fb.Polynomial(degree), x, t)), published, tolerance, 0.0051)
 
 

@@ -58,7 +58,7 @@ def numbers(name: str, value: Any, dimensions: Collection[int]) -> np.ndarray:
         array = np.asarray(to_seconds(value)[0], order="C")
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"{name}: {error}") from None
+        raise kind(f"{name.rstrip(',')}: {error}") from None
     if array.ndim not in dimensions or array.size == 0:
         shapes = " or ".join(f"a {ndim}-D array" if ndim else "a number" for ndim in dimensions)
         found = f"an array of shape {array.shape}" if array.ndim else repr(value)
@@ -130,5 +130,6 @@ def check_size(what: object, size: int | None, limit: int = MAX_FUNCTIONS) -> No
 def too_large(what: object, size: str, limit: int) -> ValueError:
     return ValueError(
         f"{what} has {size} functions, and the limit is {limit:,}. Use a lower degree, "
-        f"max_interaction, fewer knots or a count of centres, or fewer inputs with .on(...)."
+        f"max_interaction, fewer knots or levels, a count of centres, or fewer inputs with "
+        f".on(...)."
     )

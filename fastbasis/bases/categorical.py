@@ -125,7 +125,11 @@ class Categorical(Family, LocalFunctions):
     @functools.cached_property
     def _level_array(self) -> np.ndarray:
         levels = self._levels_of(0)
-        return np.array(levels, object if isinstance(levels[0], str) else None)
+        if isinstance(levels[0], str):
+            return np.array(levels, object)
+        # NumPy would make floats of 64-bit hashes beside small integers, and merge some.
+        are_hashes = all(isinstance(level, int) for level in levels) and levels[0] >= 0
+        return np.array(levels, np.uint64 if are_hashes and 2**63 <= levels[-1] < 2**64 else None)
 
     def encode(self, data: Labels | np.ndarray, title: str) -> np.ndarray:
         assert isinstance(data, Labels)
@@ -151,7 +155,7 @@ class Categorical(Family, LocalFunctions):
 
     def labels(self, inputs: Sequence[str]) -> list[str]:
         levels: Iterable[Any] = self._levels_of(0)[self.drop_first :]
-        if self.schema is not None and self.schema.kinds == ("time",):
+        if self.schema and self.schema.kinds == ("time",) and self._level_array.dtype != object:
             microseconds = np.round(1e6 * np.array(levels)).astype("datetime64[us]")
             levels = np.datetime_as_string(microseconds, unit="auto")
         return [f"{inputs[0]}={level}" for level in levels]

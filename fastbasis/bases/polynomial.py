@@ -25,6 +25,7 @@ from fastbasis.kernels.program import Program
 MAX_DEGREE = 1000
 _MAX_EXPONENTS = 400_000_000  # Entries in an array of multi-indices.
 _QUICKLY_COUNTED = 30  # Up to this degree, for any q and any number of inputs.
+_MAX_COUNTED = 1_000_000
 
 
 def _truncation(degree: Any, max_interaction: Any, q: Any) -> tuple[int, int | None, float]:
@@ -46,12 +47,13 @@ def _count(n_inputs: int, degree: int, max_interaction: int | None, q: float) ->
     """The number of multi-indices. It refuses a set so large that even counting would be slow."""
     most = min(n_inputs, max_interaction or degree, math.ceil(degree**q))
     if q < 1 and degree > _QUICKLY_COUNTED:
-        for fewer in range(2, most):  # The work of counting grows with each input in a term.
-            if count_indices(fewer, degree, None, q) > arguments.MAX_FUNCTIONS:
-                least = f"at least {count_indices(n_inputs, degree, fewer, q):,}"
-                raise arguments.too_large(
-                    _describe(n_inputs, degree), least, arguments.MAX_FUNCTIONS
-                )
+        for size in range(2, most + 1):
+            # With so many inputs in a term, the set holds every multi-index up to this degree.
+            whole = int(degree * size ** (1 - 1 / q))
+            if math.comb(whole + size, size) > _MAX_COUNTED:
+                least = f"at least {count_indices(n_inputs, whole, size, 1.0):,}"
+                what = _describe(n_inputs, degree)
+                raise arguments.too_large(what, least, arguments.MAX_FUNCTIONS)
     return count_indices(n_inputs, degree, most, q)
 
 

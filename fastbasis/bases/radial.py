@@ -69,7 +69,8 @@ class _Radial(Family):
             centers = _choose_centers(centers, facts, unit)
         if self.width is not None:
             return self.replace(centers=centers)
-        standard = np.unique((centers - facts.low) / unit, axis=0)
+        standard = (centers - facts.low) / unit
+        standard = standard[_distinct(_rounded(standard))[0]]
         gaps = nearest(standard, standard, apart=True)[1]
         spacing = np.median(gaps) if np.isfinite(gaps).all() else 1.0
         return self.replace(centers=centers, width=_WIDTH_IN_SPACINGS * spacing * unit)
@@ -111,17 +112,27 @@ def _units(facts: Facts) -> np.ndarray:
     return (high - low) * np.where(facts.varies() & (spread > 1e-9), spread, 1.0)
 
 
+def _rounded(standard: np.ndarray) -> np.ndarray:
+    """So that rounding, or a change of unit or origin, does not break ties another way."""
+    return np.round(standard * 2.0**24) / 2.0**24
+
+
+def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct row first stands, and how often it does. Quicker than `np.unique`."""
+    order = np.lexsort(rows.T[::-1])
+    firsts = np.flatnonzero(np.append(True, np.diff(rows[order], axis=0).any(axis=1)))
+    return order[firsts], np.diff(firsts, append=len(order))
+
+
 def _choose_centers(count: int, facts: Facts, unit: np.ndarray) -> np.ndarray:
-    varies = facts.varies()
-    # Rounded, so that a change of unit or origin does not break ties another way.
-    standard = np.round((facts.sample - facts.low) / unit * 2.0**24) / 2.0**24 * varies
-    order = np.lexsort(standard.T[::-1])
-    firsts = np.flatnonzero(np.append(True, np.diff(standard[order], axis=0).any(axis=1)))
-    distinct, repeats = order[firsts], np.diff(firsts, append=len(order))
-    if len(distinct) < count or (len(distinct) == count and varies.sum() != 1):
+    standard = _rounded((facts.sample - facts.low) / unit) * facts.varies()
+    distinct, repeats = _distinct(standard)
+    if facts.varies().sum() == 1:
+        misses_an_end = np.any(np.ptp(facts.sample, axis=0) < facts.high - facts.low)
+        if len(distinct) >= count or misses_an_end:
+            return evenly(facts.low, facts.high, count)
+    if len(distinct) <= count:
         return facts.sample[distinct]
-    if varies.sum() == 1:
-        return evenly(facts.low, facts.high, count)
     return facts.low + unit * kmeans(standard[distinct], repeats.astype(float), count)
 
 

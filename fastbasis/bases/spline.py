@@ -42,6 +42,13 @@ def _checked_knots(knots: Any) -> Knots | int:
     return arguments.numbers("knots", np.column_stack(lists), (2,)) if same_length else tuple(lists)
 
 
+def _without_ties(knots: np.ndarray) -> np.ndarray:
+    """Both ends, and the knots between that differ from their neighbours by more than rounding."""
+    inner = knots[1:-1]
+    is_apart = np.minimum(inner - knots[:-2], knots[-1] - inner) > 1e-15 * abs(inner)
+    return np.concatenate([knots[:1], inner[is_apart], knots[-1:]])
+
+
 class Spline(Family, LocalFunctions):
     """B-splines for each input: the columns of scikit-learn's `SplineTransformer`.
 
@@ -159,7 +166,7 @@ class Spline(Family, LocalFunctions):
             values = values if self.period is None else low + (values - low) % self.period
             if len(values := values[(low <= values) & (values <= high)]):
                 knots[1:-1] = np.quantile(values, np.linspace(0, 1, self.knots)[1:-1])
-            lists.append(np.unique(knots))
+            lists.append(_without_ties(knots))
         ends = tuple(np.array([knots[end] for knots in lists]) for end in (0, -1))
         return self.replace(knots=tuple(lists), bounds=ends)
 

@@ -9,6 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
+_MOST_SHOWN = 8
+
 
 class Value:
     """Compares, hashes and prints by its arguments."""
@@ -86,9 +88,14 @@ def _hashable(value: Any) -> Hashable:
 
 def _brief(value: Any) -> str:
     if isinstance(value, np.ndarray):
-        shape = "×".join(map(str, value.shape))
-        return repr(value.tolist()) if value.size <= 8 else f"<{shape} values>"
+        text = _brief(value.tolist()) if value.size <= _MOST_SHOWN else ""
+        return text if 0 < len(text) <= 50 else f"<{'×'.join(map(str, value.shape))} values>"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_brief, value))}]"
     if isinstance(value, tuple):
-        inside = ", ".join(map(_brief, value)) + "," * (len(value) == 1)
-        return f"({inside})" if len(value) <= 8 else f"<{len(value)} values>"
+        if len(value) > _MOST_SHOWN:
+            return f"<{len(value)} values>"
+        return f"({', '.join(map(_brief, value))}{',' * (len(value) == 1)})"
+    if type(value) is float and abs(value) < 1e6:  # Dates need all their digits.
+        return repr(float(f"{value:.8g}"))
     return getattr(value, "__name__", None) or repr(value)

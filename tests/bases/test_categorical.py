@@ -13,6 +13,7 @@ LEVELS = {
     "bytes": (np.array([b"a", b"b", b"c"]), ["a", "b", "c"]),
     "integers": (np.array([-3, 9, 10], np.int8), ["-3", "9", "10"]),
     "long integers": (2**60 + np.arange(3), [str(2**60 + n) for n in range(3)]),
+    "hashes": (np.array([1, 2**64 - 2, 2**64 - 1], np.uint64), [1, 2**64 - 2, 2**64 - 1]),
     "floats": (np.array([-0.5, 0.1, 1e30]), ["-0.5", "0.1", "1e+30"]),
     "singles": (np.array([0.1, 0.25, 3], np.float32), ["0.10000000149011612", "0.25", "3.0"]),
     "booleans": (np.array([False, True]), ["False", "True"]),

@@ -47,7 +47,12 @@ def test_values_match_the_formula(case, resolved):
 
 
 def test_each_function_has_a_name(resolved):
-    assert len(resolved.names) == resolved.n_functions == resolved(NEW).shape[1]
+    assert (
+        len(resolved.names)
+        == len(set(resolved.names))
+        == resolved.n_functions
+        == resolved(NEW).shape[1]
+    )
     assert all(isinstance(name, str) and name for name in resolved.names)
 
 

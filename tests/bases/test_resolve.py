@@ -97,6 +97,15 @@ def test_names_say_what_each_function_is(table):
     assert basis.resolve(table).names == expected
 
 
+def test_names_that_repeat_are_numbered():
+    seasons = (fb.Fourier(1, 7) + fb.Fourier(1, 365)).on("t")
+    assert seasons.names == ["cos1(t)", "sin1(t)", "cos1(t) #2", "sin1(t) #2"]
+
+
+def test_a_resolved_basis_prints_briefly():
+    assert repr(fb.Spline(8).resolve([0, 1 / 3])) == "Spline(<8 values>, bounds=(0.0, 0.33333333))"
+
+
 def test_names_need_no_data_if_the_columns_are_given():
     assert fb.Linear().on("p", "q").names == ["p", "q"]
     assert fb.Linear().on(2, 0).names == ["x2", "x0"]

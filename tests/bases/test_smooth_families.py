@@ -79,6 +79,17 @@ def test_a_centre_given_twice_changes_no_prediction(width, rng):
     assert twice.rank == once.rank
 
 
+def test_centres_that_differ_by_rounding_do_not_shrink_the_width():
+    x = np.arange(1.0, 11)
+    assert fb.Gaussian("data").resolve([*x, *np.nextafter(x, 0)]).width == pytest.approx(1.5)
+
+
+def test_rare_values_of_one_input_still_get_centres():
+    x = np.zeros(1_000_000)
+    x[:3] = [1, 2, 4]
+    assert_allclose(fb.Gaussian(5).resolve(x).centers[:, 0], np.arange(5))
+
+
 def test_sigmoids_saturate_without_overflow():
     values = fb.Sigmoid([0.0], 1.0)([-1e300, -300, 0, 800, 1e300])[:, 0]
     assert_allclose(values, [0, np.exp(-300), 0.5, 1, 1], rtol=1e-14)

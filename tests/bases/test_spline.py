@@ -50,6 +50,11 @@ def test_quantiles_that_coincide_count_once():
     assert_array_equal(basis(X), np.hstack(expected))
 
 
+def test_quantiles_that_differ_by_rounding_count_once():
+    x = np.repeat([0, 0.3, 0.1 + 0.2, 1], [1, 50, 50, 1])
+    assert_array_equal(fb.Spline(9, spacing="quantile").resolve(x).knots, [0, 0.3, 1])
+
+
 def test_quantiles_are_of_the_rows_within_the_bounds_or_the_period():
     x = np.arange(-100, 101) / 10
     within = fb.Spline(3, bounds=(0, 50), spacing="quantile").resolve(x)

@@ -45,7 +45,7 @@ def test_gram_at_every_edge_of_the_columns(either_path, n_workers, rng):
 
 
 def test_a_wide_gram_over_several_panels(n_workers, rng):
-    A = integers(rng, 3001, 701)
+    A = integers(rng, 3001, 901)
     assert np.array_equal(gram(A), A.T @ A)
 
 
@@ -57,16 +57,17 @@ def test_rounding_does_not_grow_with_the_rows():
 @pytest.mark.parametrize("n_dense", [1, 4, 5, 13])
 def test_scattered_gram_equals_the_dense_one(n_dense, n_workers, rng):
     size = n_dense + 20
-    for n_rows in ROW_COUNTS:
+    for n_rows in [*ROW_COUNTS, *around(512, 1024)]:
         supports = rng.integers(1, 10, size=rng.integers(1, 4))
         program = Program(n_dense + len(supports) + supports.sum())
         X, A = integers(rng, n_rows, len(program.columns)), np.zeros((n_rows, size + 1))
-        dense = Stencil.dense(program.columns[:n_dense], rng.permutation(size)[:n_dense])
+        own, others = np.split(rng.permutation(size), [n_dense])
+        dense = Stencil.dense(program.columns[:n_dense], own)
         A[:, dense.columns], sparse, at = X[:, :n_dense], [], n_dense
         for support in supports:
             start, *values = range(at, at := at + 1 + support)
             offsets = np.sort(rng.permutation(support + 2)[:support])
-            columns = rng.integers(NO_COLUMN, size, 25)  # With repeats, as periodic splines have.
+            columns = rng.choice([NO_COLUMN, *others], 25)  # With repeats, as if periodic.
             X[:, start] = starts = rng.integers(len(columns) - offsets[-1], size=n_rows)
             places = np.arange(n_rows)[:, None], columns[starts[:, None] + offsets]
             np.add.at(A, places, X[:, values])

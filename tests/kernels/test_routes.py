@@ -13,12 +13,13 @@ from tests.kernels.edges import ROW_COUNTS
 _TENSOR = splines(5).on(0) * splines(4, 2).on(1)
 _BUMPS = radial("gaussian", np.linspace(-1, 1, 40), 0.04).on(0)
 
-SUITED = {
-    "moments": polynomials(6, "legendre").on(0, 1),
-    "patches": _BUMPS,
-    "whitened patches": _BUMPS,
-    "cells": radial("gaussian", np.linspace(-1, 1, 9), 0.25).on(0),
-}
+SUITED = [
+    *((route, _TENSOR) for route in ("qr", "dense", "whitened", "sparse")),
+    *((route, _BUMPS) for route in ("patches", "whitened patches")),
+    ("moments", polynomials(10, "legendre").on(0)),
+    ("moments", polynomials(6, "legendre").on(0, 1)),
+    ("cells", radial("gaussian", np.linspace(-1, 1, 9), 0.25).on(0)),
+]
 
 
 @pytest.mark.parametrize(
@@ -42,9 +43,13 @@ def test_a_family_at_every_edge_of_the_rows(name):
         assert_allclose(basis(X[:n_rows]), expected[:n_rows], rtol=1e-13, atol=1e-13)
 
 
-@pytest.mark.parametrize("route", routes.NAMES)
-def test_a_forced_route_gives_the_least_squares_fit(route, rng):
-    case, X = SUITED.get(route, _TENSOR), rows(40 * TILE_ROWS + 3, seed=6)
+def test_every_route_has_a_case():
+    assert {route for route, _ in SUITED} == set(routes.NAMES)
+
+
+@pytest.mark.parametrize(("route", "case"), SUITED, ids=[route for route, _ in SUITED])
+def test_a_forced_route_gives_the_least_squares_fit(route, case, rng):
+    X = rows(40 * TILE_ROWS + 3, seed=6)
     Y = np.sin(3 * X[:, :2]) + rng.normal(0, 0.1, (len(X), 2))
     weights = rng.uniform(0.5, 2, len(X))
     with routes.forced(route):
