@@ -101,7 +101,8 @@ class Means:
     def _by_table(self, table: Table, direct: Program, rows: Rows, output: Output) -> None:
         """The table gives NaN outside its grid and where it is inexact. Those rows are redone."""
         for start in range(0, len(rows), rows.capacity):
-            part, out = (whole[start : start + rows.capacity] for whole in (rows, output.array))
+            span = slice(start, start + rows.capacity)
+            part, out = rows[span], output.array[span]
             evaluate(table[0], part.blocks, Output(table[1], out))
             if len(left := np.flatnonzero(np.isnan(out[:, 0]))):
                 out[left] = evaluate(

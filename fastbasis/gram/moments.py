@@ -1,4 +1,4 @@
-"""The shortcut for polynomials: their Gram matrix holds few distinct sums.
+"""The Gram matrix of polynomials holds few distinct sums.
 
 A product of two polynomials of degree P is a short sum of polynomials of degree 2P, so the
 *moments* of degree 2P give the whole matrix. With the inputs split in two halves, each moment is
@@ -13,8 +13,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastbasis.gram.design import Design
-from fastbasis.gram.rows import Rows
 from fastbasis.kernels.arithmetic import Recurrence, multiply, weigh
 from fastbasis.kernels.indices import list_indices
 from fastbasis.kernels.moments import add_ladder_sums, assemble
@@ -22,11 +20,12 @@ from fastbasis.kernels.monomials import Monomials
 from fastbasis.kernels.products import PRODUCTS_PER_CYCLE, add_products, padded
 from fastbasis.kernels.program import ONE, Program
 from fastbasis.kernels.register_tile import LEFT
-from fastbasis.kernels.runner import total
 from fastbasis.kernels.target import LANES
 
 _LARGEST_LOOKUP = 1 << 23
 _THIN_TILE_ROWS = 512  # With so few slots, a longer tile still fits in L1 and spreads the calls.
+
+FillTargets = Callable[[Program, np.ndarray], None]
 
 
 def all_exponents(n_inputs: int, degree: int) -> np.ndarray:
@@ -36,7 +35,7 @@ def all_exponents(n_inputs: int, degree: int) -> np.ndarray:
 
 def moment_cycles(n_inputs: int, degree: int, n_targets: int) -> float:
     """The cost of a row, or infinity if there is nothing to gain."""
-    if degree < 2 or (2 * degree + 1) ** -(-n_inputs // 2) > _LARGEST_LOOKUP:
+    if degree < 2 or n_inputs > 24 or (2 * degree + 1) ** -(-n_inputs // 2) > _LARGEST_LOOKUP:
         return np.inf
     if n_inputs == 1:
         return 4 + ((2 + n_targets) * degree + n_targets**2) * 1.2 / LANES
@@ -90,7 +89,7 @@ class Moments:
         program: Program,
         inputs: np.ndarray,
         rule: Recurrence,
-        fill_targets: Callable[[Program, np.ndarray], None],
+        fill_targets: FillTargets,
         weight: np.ndarray,
     ) -> None:
         """Add steps that add to a matrix of sums of `shape`. `rule` goes up to twice the degree."""
@@ -153,7 +152,7 @@ class SingleInputMoments(Moments):
         program: Program,
         inputs: np.ndarray,
         rule: Recurrence,
-        fill_targets: Callable[[Program, np.ndarray], None],
+        fill_targets: FillTargets,
         weight: np.ndarray,
     ) -> None:
         targets, weights = program.allocate(self.n_targets), program.allocate(1)
@@ -174,20 +173,3 @@ def moments_for(n_inputs: int, degree: int, n_targets: int) -> Moments:
     if n_inputs == 1:
         return SingleInputMoments(degree, n_targets)
     return Moments(n_inputs, degree, n_targets)
-
-
-def polynomial_cycles(design: Design) -> float:
-    block, *others = design.form.blocks
-    return np.inf if others else moment_cycles(len(block.columns), block.degree, design.n_targets)
-
-
-def polynomial_gram(design: Design, rows: Rows) -> np.ndarray:
-    [block], program = design.form.blocks, Program(rows.n_columns)
-    inputs = design.form.inputs_of(block)
-    moments = moments_for(len(inputs), block.degree, design.n_targets)
-    rule = design.frame.rule(inputs, 2 * block.degree)
-    moments.add_steps(
-        program, program.columns[inputs], rule, design.fill_targets, design.weight_slot(program)
-    )
-    sums = total(program, rows.blocks, moments.shape)
-    return moments.gram(sums, block.monomials.exponents, design.frame.chebyshev[inputs])

@@ -18,10 +18,11 @@ import numpy as np
 from fastbasis.bases.contract import CELL_DEGREE
 from fastbasis.gram.cells import Cells
 from fastbasis.gram.design import Design
-from fastbasis.gram.moments import moment_cycles, polynomial_cycles, polynomial_gram
+from fastbasis.gram.moments import moment_cycles
 from fastbasis.gram.nearby import local_axes
 from fastbasis.gram.patches import add_whitened_patches, grids_for, patch_gram
 from fastbasis.gram.plain import CONDITION_LIMIT, add_plainly, dense_gram, looks_hopeless
+from fastbasis.gram.polynomials import polynomial_cycles, polynomial_gram
 from fastbasis.gram.rows import Rows
 from fastbasis.gram.smooth import may_be_smooth
 from fastbasis.gram.sparse import sparse_cycles, sparse_gram
@@ -81,7 +82,7 @@ def _whitened_cycles(n_rows: float, size: float) -> float:
 def _plain_routes(design: Design, rows: Rows) -> list[_Route]:
     n_rows, size, n_blocks = len(rows), design.size, len(design.form.blocks)
     sparse = n_rows * sparse_cycles(design) + 10 * size**2 + _CALL * (0.5 + n_blocks**2 / 12)
-    moments = n_rows * polynomial_cycles(design) + 40 * size**2 + _CALL
+    moments = polynomial_cycles(design, n_rows) + _CALL
     return [
         _Route("dense", _gram_cycles(n_rows, size, fill=1.5 if n_blocks == 1 else 4.0), dense_gram),
         _Route("sparse", _DOUBT * sparse, sparse_gram),

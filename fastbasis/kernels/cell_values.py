@@ -48,9 +48,9 @@ def add_cell_values(
     coefficients: np.ndarray,
     outputs: np.ndarray,
 ) -> None:
-    """Add steps for Σ coefficients[cell, i, j, output]·Tᵢ(u)·Tⱼ(v), at least over i + j < `N_TERMS`.
+    """Add steps for Σ coefficients[cell, i, j, output]·Tᵢ(u)·Tⱼ(v). Outside the grid it is NaN.
 
-    With one input there is only i = 0. Outside the grid the result is NaN.
+    Terms with i + j ≥ `N_TERMS` may be left out. With one input there is only i = 0.
     """
     cell, positions = program.allocate(1), program.allocate(len(grid.axes))
     add_locate(program, grid, cell[0], positions)

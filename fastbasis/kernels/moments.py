@@ -107,3 +107,59 @@ def assemble(
                     column -= (choice >> bit & 1) * shared[bit, 1]
                 value += sums[lookup[0, row], lookup[1, column]]
             gram[first, second] = gram[second, first] = value / (1 << n_shared)
+
+
+@helper
+def _moment_by_factors(
+    sums: np.ndarray,
+    first_column: int,
+    powers: np.ndarray,
+    chebyshev: np.ndarray,
+    terms: np.ndarray,
+) -> float:
+    """The moment with these exponents, which it uses up. See `FactorMoments` for the layout."""
+    degree, moment, sign = terms.shape[1], 0.0, 1.0
+    while True:
+        row, column, position, cut, n_right = 0, first_column, 2 * degree, -1, 0
+        for axis in range(len(powers) - 1, -2, -1):  # From the last factor back to the constant.
+            count = powers[axis] if axis >= 0 else position
+            if axis >= 0 and chebyshev[axis] and position - count < degree < position:
+                cut, n_right = axis, position - degree
+            for _ in range(count):
+                position -= 1
+                if position < degree:
+                    row += terms[axis + 1, position]
+                else:
+                    column += terms[len(powers) - axis - 1, 2 * degree - 1 - position]
+        if cut < 0:
+            return moment + sign * sums[row, column]
+        # One input is on both sides, so the sum is of Tᵢ·Tⱼ. Then Tᵢ₊ⱼ = 2·Tᵢ·Tⱼ − T|ᵢ₋ⱼ|.
+        moment, sign = moment + 2 * sign * sums[row, column], -sign
+        powers[cut] = abs(powers[cut] - 2 * n_right)
+
+
+@kernel
+def assemble_by_factors(
+    sums: np.ndarray,
+    first_column: int,
+    exponents: np.ndarray,
+    chebyshev: np.ndarray,
+    terms: np.ndarray,
+    powers: np.ndarray,
+    gram: np.ndarray,
+) -> None:
+    """As `assemble`, for the other layout of the sums. `powers` is scratch."""
+    for first in range(len(exponents)):
+        for second in range(first + 1):
+            value, choice, n_shared = 0.0, 0, 0
+            while choice < 1 << n_shared:
+                n_shared = 0
+                for axis in range(len(powers)):
+                    own, other = exponents[first, axis], exponents[second, axis]
+                    powers[axis] = own + other
+                    if own * other > 0 and chebyshev[axis]:
+                        powers[axis] -= (choice >> n_shared & 1) * 2 * min(own, other)
+                        n_shared += 1
+                value += _moment_by_factors(sums, first_column, powers, chebyshev, terms)
+                choice += 1
+            gram[first, second] = gram[second, first] = value / choice

@@ -1,0 +1,41 @@
+"""The shortcut for a basis that is all polynomials: moments, in the cheaper of two layouts."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from fastbasis.gram.design import Design
+from fastbasis.gram.factor_moments import FactorMoments, factor_moment_cycles
+from fastbasis.gram.moments import moment_cycles, moments_for
+from fastbasis.gram.rows import Rows
+from fastbasis.kernels.program import Program
+from fastbasis.kernels.runner import total
+
+_factor_moments_for = functools.lru_cache(maxsize=2)(FactorMoments)
+
+
+def _sizes(design: Design) -> tuple[int, int, int]:
+    block = design.form.blocks[0]
+    return len(block.columns), block.degree, design.n_targets
+
+
+def polynomial_cycles(design: Design, n_rows: int) -> float:
+    """The cost of the rows, and of reading the Gram matrix off their moments."""
+    if len(design.form.blocks) > 1:
+        return np.inf
+    sizes = _sizes(design)
+    per_row = min(moment_cycles(*sizes), factor_moment_cycles(*sizes))
+    return n_rows * per_row + (60 + 6 * sizes[0]) * design.size**2
+
+
+def polynomial_gram(design: Design, rows: Rows) -> np.ndarray:
+    [block], sizes, program = design.form.blocks, _sizes(design), Program(rows.n_columns)
+    by_inputs = moment_cycles(*sizes) < factor_moment_cycles(*sizes)
+    moments = moments_for(*sizes) if by_inputs else _factor_moments_for(*sizes)
+    inputs = design.form.inputs_of(block)
+    rule, weight = design.frame.rule(inputs, 2 * block.degree), design.weight_slot(program)
+    moments.add_steps(program, program.columns[inputs], rule, design.fill_targets, weight)
+    sums = total(program, rows.blocks, moments.shape)
+    return moments.gram(sums, block.monomials.exponents, design.frame.chebyshev[inputs])
