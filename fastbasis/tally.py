@@ -56,11 +56,8 @@ class Tally:
     def empty(cls, basis: Basis, targets: Targets) -> Tally:
         check_size(basis, basis.n_functions, MAX_FITTED)
         form = working_form(basis)
-        check_size(
-            f"{basis!r}, with its lower-order terms and targets,",
-            form.size + targets.n_columns,
-            2 * MAX_FITTED,
-        )
+        what = "The basis, with its lower-order terms and the targets,"
+        check_size(what, form.size + targets.n_columns, 2 * MAX_FITTED)
         return cls(basis, targets, Accumulation(form))
 
     @property
@@ -164,6 +161,11 @@ class Tally:
             self.n_dropped + other.n_dropped,
             self.log_weights + other.log_weights,
         )
+
+    def __sizeof__(self) -> int:
+        """Dask goes by this in placing tasks and in spilling results to disk."""
+        factor = self.accumulation.factor
+        return object.__sizeof__(self) + (0 if factor is None else factor.upper.nbytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tally.from_document, (self.settled().to_document(for_file=False),)

@@ -177,6 +177,13 @@ def test_a_failure_is_one_line_and_changes_no_file(table, run, line, status, mes
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+def test_a_narrow_encoding_does_not_fail_the_run(table, run, monkeypatch):
+    table.assign(site="東京").to_csv("data.csv", index=False)
+    monkeypatch.setattr("sys.stdout", stdout := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    run(FIT)
+    assert rb"\u6771\u4eac" in stdout.buffer.getvalue()
+
+
 def test_a_missing_extra_is_named(table, run, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert "[files]" in run(FIT, 1)

@@ -50,6 +50,11 @@ def test_labels_are_matched_across_dictionaries(tmp_path):
     assert_allclose(fb.fit(fb.Categorical(), tmp_path, "y", intercept=False).coef, [1, 2, 4])
 
 
+def test_a_label_is_the_same_however_its_accent_is_stored(tmp_path):
+    (path := tmp_path / "towns.csv").write_bytes("at,y\nZu\u0308rich,1\nZürich,3\n".encode())
+    assert_allclose(fb.fit(fb.Categorical(), path, "y", intercept=False).coef, [2])
+
+
 def test_a_late_fraction_among_integers_is_kept(tmp_path):
     path = tmp_path / "late.csv"
     path.write_text("x,y\n" + "1,2\n0,0\n" * 50_000 + "1.5,3\n")

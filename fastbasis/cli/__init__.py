@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from fastbasis.cli import commands
 from fastbasis.cli.arguments import build_parser, in_flags
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The exit status is 0, 1 for an error, 2 for wrong usage, or 128 plus a signal's number."""
     options = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack some label's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        from fastbasis.cli import commands
-
         with _cleaning_up_if_terminated():
             getattr(commands, options.command)(options)
         sys.stdout.flush()

@@ -152,8 +152,9 @@ def in_flags(message: str) -> str:
     message = re.sub(r"fb\.CSV\(path, ([^()]*)\)", r"\1", message)
     message = message.replace("header=False", "--names A,B,...").replace("header=True", "--header")
     names = "|".join([*CSV_OPTIONS, "missing", "alpha", "penalty"])
+    message = re.sub(rf"(?<= )({names})=\.\.\.", r"\1=", message)
     return re.sub(
         rf"(?<= )({names})=(?=(\S?))",
-        lambda found: _flag(found[1]) + " " * (found[2] not in ("", ",")),
+        lambda found: _flag(found[1]) + " " * (found[2] not in ("", ",", ".")),
         message,
     )

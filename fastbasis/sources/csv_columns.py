@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from contextlib import suppress
 from typing import Any
 
@@ -53,7 +54,9 @@ def labels(cells: Any, field: Field, options: CSV) -> Labels:
         return as_labels(numbers(cells, field, ".", options))
     missing = {*(("",) if field.kind == "label" else MISSING), *options.missing_values}
     codes, texts = _encoded(cells)
-    return from_dictionary(codes, np.array([None if t in missing else t for t in texts], object))
+    # An accent is one character or two, depending on the program that saved the file.
+    values = [None if text in missing else unicodedata.normalize("NFC", text) for text in texts]
+    return from_dictionary(codes, np.array(values, object))
 
 
 def _encoded(cells: Any) -> tuple[np.ndarray, list[str]]:

@@ -76,7 +76,7 @@ def find_layout(file: Iterable[str], options: CSV, separators: str) -> Layout:
     separator = options.separator or _separator(lines, separators)
     rows = [row for row in records(lines, separator, above, False) if not row.is_empty()]
     if not rows:
-        raise ValueError("It has no header and no rows. Leave it out, or check skip_rows.")
+        raise ValueError("It has no header and no rows. Leave it out, or lower skip_rows=.")
     width = _usual(len(row.cells) for row in rows)
     if options.skip_rows is None and options.header is not False:
         extent = _usual(row.extent() for row in rows if len(row.cells) == width)
