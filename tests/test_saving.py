@@ -226,3 +226,19 @@ def test_inconsistent_statistics_are_refused(field, change, path):
     storage.write(path, document)
     with pytest.raises(ValueError, match="damaged"):
         fb.load(path)
+
+
+def test_the_arrays_mean_what_the_format_says(path):
+    splines, weights = fb.Spline(3, degree=1, bounds=(0, 4)).on("b"), TABLE["w"]
+    basis = splines * fb.Linear().on("a") + fb.Polynomial(2).on("a")
+    fb.accumulate(basis, TABLE, "y", sample_weight="w").save(path)
+    tally, model = storage.read(path)["tally"], fb.load(path).solve(1)
+    frame, (upper, order) = tally["frame"], tally["factor"].values()
+    z = (TABLE["a"][:, None] - frame["shift"][0]) / frame["scale"][0]
+    working = np.hstack([z**0, z, z**2, splines(TABLE), z * splines(TABLE)])
+    rows = np.c_[working, TABLE["y"] - frame["target_shift"]][:, order]
+    assert_allclose(upper.T @ upper, rows.T * weights @ rows, atol=1e-10)
+    model.save(path)
+    assert_allclose(
+        working @ storage.read(path)["estimates"]["working"][:, 0], model.predict(TABLE)
+    )
