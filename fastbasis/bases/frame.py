@@ -31,13 +31,14 @@ class Spread(NamedTuple):
         columns = np.ascontiguousarray(sample.T)
         low, high = columns.min(axis=1), columns.max(axis=1)
         span = np.where(high > low, high - low, 1.0)
-        unit = (columns - low[:, None]) / span[:, None]  # So that no square overflows.
-        weights = np.ones(len(sample)) if weights is None else weights
-        total = float(weights.sum())
-        shares = weights / total
+        unit = columns - low[:, None]
+        unit /= span[:, None]  # So that no square overflows.
+        total = float(len(sample) if weights is None else weights.sum())
+        shares = np.full(len(sample), 1 / total) if weights is None else weights / total
         middle = np.einsum("ij,j->i", unit, shares)
         unit -= middle[:, None]
-        deviation = span * np.sqrt(np.einsum("ij,ij,j->i", unit, unit, shares))
+        unit *= unit
+        deviation = span * np.sqrt(np.einsum("ij,j->i", unit, shares))
         return cls(total * (n_rows / len(sample)), low + span * middle, deviation, low, high)
 
     def pooled(self, other: Spread) -> Spread:

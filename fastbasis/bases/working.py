@@ -163,27 +163,40 @@ class WorkingForm:
 
     def noise(self, spread: Spread, norms: np.ndarray) -> np.ndarray:
         """How much of each working column is rounding, given the norms of those columns."""
-        inputs, magnitudes = slice(len(self.degrees)), spread.magnitudes
-        varies = spread.deviation[inputs] > 0
-        blur = _EPS * magnitudes[inputs] / np.where(varies, spread.deviation[inputs], np.inf)
+        n_inputs, magnitudes = len(self.degrees), spread.magnitudes
+        sizes, deviations = magnitudes.tolist(), spread.deviation[:n_inputs].tolist()
+        blur = np.array(
+            [_EPS * s / d if d else 0.0 for s, d in zip(sizes, deviations, strict=False)]
+        )
         if np.count_nonzero(self.degrees) == 1:  # A lone input has no other to be confused with.
             blur[blur < 0.1] = 0.0
         noise = np.zeros(self.size)
-        for block in self.blocks:
-            columns = block.indices()
+        for block, (columns, floor) in zip(self.blocks, self._floors, strict=True):
             if block.columns:
-                # Re-centring errs on the scale of the constant, also in a column that cancels to 0.
                 own, exponents = self.inputs_of(block), block.monomials.exponents
-                floor = _RECENTRING.take(exponents.sum(axis=1), mode="clip")
-                if not varies.all():  # An input that seems constant has no known scale.
-                    floor[exponents @ ~varies[own] > 0] = 0.0
-                sizes = norms[columns.T]
-                noise[columns.T] = sizes * (exponents @ blur[own]) + sizes[..., :1] * floor
+                if not all(deviations):  # An input that seems constant has no known scale.
+                    floor = floor * (exponents @ (spread.deviation[own] == 0) == 0)
+                lengths = norms[columns]
+                noise[columns] = lengths * (exponents @ blur[own]) + lengths[..., :1] * floor
             for axis, carrier in enumerate(block.carriers, 1):
                 if carrier.functions.reads == "numbers":
                     amount = carrier.functions.noise(magnitudes[self.reader.columns_of(carrier)])
-                    noise[columns.swapaxes(axis, -1)] += amount * norms[0]
+                    noise[columns.swapaxes(-1 - axis, -1)] += amount * norms[0]
         return noise
+
+    @functools.cached_property
+    def _floors(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each block's columns with the polynomials last, and what re-centring may leave in those.
+
+        It errs on the scale of the block's constant, also in a column that cancels to 0.
+        """
+        return [
+            (
+                block.indices().T,
+                _RECENTRING.take(block.monomials.exponents.sum(axis=1), mode="clip"),
+            )
+            for block in self.blocks
+        ]
 
 
 def _converted(

@@ -29,11 +29,10 @@ class Posterior(NamedTuple):
 
 def solve(problem: Problem, penalty: Penalty) -> Solution:
     root, owners = penalty.root(problem.coordinates.to_user)
-    is_graded = bool((abs(root) @ problem.coordinates.converted).any())
     strengths, free = penalty.strengths, np.empty((root.shape[1], 0))
 
     def system_of(equations: Equations) -> System:
-        return System(equations, root[:, equations.order], owners, is_graded)
+        return System(equations, root[:, equations.order], owners, problem.coordinates.converted)
 
     if penalty.is_definite and not isinstance(strengths, str):
         # Ridge seldom needs the rank, which can cost several times as much as the solution.

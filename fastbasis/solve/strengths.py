@@ -38,6 +38,7 @@ def choose_strengths(criterion: Criterion, whole: System) -> np.ndarray:
 def _balances(system: System) -> np.ndarray:
     """The log strengths at which each penalty matches the data: typically, first and last."""
     sizes, balances = linalg.column_norms(system.equations.data), []
+    is_graded = system.is_graded
     for owner in range(system.owners[-1] + 1):
         root = system.root[system.owners == owner]
         if isinstance(root, np.ndarray):
@@ -46,7 +47,7 @@ def _balances(system: System) -> np.ndarray:
             stiffness = np.sqrt((root * root).sum(axis=0))
         both = (stiffness > 0) & (sizes > 0)
         pairs = np.column_stack([sizes[both], stiffness[both]]) if both.any() else np.ones((1, 2))
-        if not system.is_graded:
+        if not is_graded:
             pairs = linalg.column_norms(pairs)[None]
         ratios = np.sort(np.log(pairs) @ [2, -2])
         balances.append(ratios[[len(ratios) // 2, 0, -1]])

@@ -98,7 +98,12 @@ class System(NamedTuple):
     equations: Equations
     root: Matrix
     owners: np.ndarray  # Which strength each row has, in rising order.
-    is_graded: bool  # Whether the rows are of wildly different sizes, as for ridge on powers.
+    converted: np.ndarray  # Which variables are not the user's own coefficients.
+
+    @property
+    def is_graded(self) -> bool:
+        """Whether the rows may be of wildly different sizes, as for ridge on powers."""
+        return bool((abs(self.root) @ self.converted[self.equations.order]).any())
 
     def penalty_rows(self, strengths: np.ndarray) -> Matrix:
         return scale_rows(self.root, np.sqrt(strengths)[self.owners])
