@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastbasis.bases.frame import Frame, Placement
+from fastbasis.bases.frame import Frame
 from fastbasis.bases.working import WorkingForm
 from fastbasis.gram.rows import Rows, require_finite
 from fastbasis.kernels.arithmetic import multiply, weigh
@@ -16,7 +17,7 @@ from fastbasis.kernels.program import UNWANTED, Program
 from fastbasis.kernels.runner import Output, evaluate
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Design:
     """The matrix A = √w·[working functions, targets − their shift − a reference fit]."""
 
@@ -24,6 +25,19 @@ class Design:
     frame: Frame
     wanted: np.ndarray | None = None  # Some of the working functions, if not all.
     reference: np.ndarray | None = None  # Working coefficients.
+
+    @functools.cached_property
+    def _key(self) -> Hashable:
+        frame = self.frame.placement, self.frame.target_shift.tobytes()
+        return self.form, frame, id(self.wanted), id(self.reference)
+
+    # So that programs can be cached: building one is much of a small batch's time, and the next
+    # batch has the same frame as a rule.
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Design) and self._key == other._key
 
     @property
     def n_targets(self) -> int:
@@ -70,18 +84,9 @@ class Design:
 
     def matrix(self, rows: Rows) -> np.ndarray:
         """A itself, for a few rows."""
-        if self.wanted is None and self.reference is None:
-            frame = self.frame.placement, tuple(self.frame.target_shift.tolist())
-            program, slots = _recent_program(self.form, *frame, rows.n_columns)
-        else:
-            program, slots = self.program(rows.n_columns)
+        program, slots = _recent_program(self, rows.n_columns)
         out = np.empty((len(rows), self.size), order="F")
         return require_finite(evaluate(program, rows.blocks, Output(slots[0], out)))
 
 
-@functools.lru_cache(maxsize=4)
-def _recent_program(
-    form: WorkingForm, placement: Placement, target_shift: tuple[float, ...], n_columns: int
-) -> tuple[Program, np.ndarray]:
-    """Building the program is much of a small fit, and similar data has the same frame."""
-    return Design(form, Frame.placed(placement, target_shift)).program(n_columns)
+_recent_program = functools.lru_cache(maxsize=4)(Design.program)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from fastbasis.bases.terms import fill_product, is_sparse, product_stencil
@@ -10,6 +13,7 @@ from fastbasis.gram.rows import Rows
 from fastbasis.kernels.arithmetic import weigh
 from fastbasis.kernels.products import staircase_cycles
 from fastbasis.kernels.program import Program
+from fastbasis.kernels.runner import Blocks
 from fastbasis.kernels.scatter import CYCLES_PER_UPDATE, scatter_gram
 from fastbasis.kernels.sparse import Stencil
 
@@ -35,7 +39,12 @@ def sparse_cycles(design: Design) -> float:
 
 
 def sparse_gram(design: Design, rows: Rows) -> np.ndarray:
-    form, program = design.form, Program(rows.n_columns)
+    return _prepared(design, rows.n_columns)(rows.blocks)
+
+
+@functools.lru_cache(maxsize=2)
+def _prepared(design: Design, n_columns: int) -> Callable[[Blocks], np.ndarray]:
+    form, program = design.form, Program(n_columns)
     dense_blocks = [block for block in form.blocks if not is_sparse(block.carriers)]
     columns = [block.indices().ravel() for block in dense_blocks]
     columns.append(np.arange(form.size, design.size))
@@ -53,4 +62,4 @@ def sparse_gram(design: Design, rows: Rows) -> np.ndarray:
     ]
     values = np.concatenate([stencil.values for stencil in (dense, *sparse)])
     weigh(program, values, design.weight_slot(program))
-    return scatter_gram(program, rows.blocks, dense, sparse, design.size)
+    return scatter_gram(program, dense, sparse, design.size)

@@ -7,7 +7,7 @@ additions partly overlap, which would stall the CPU. They are gathered into a ma
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -165,19 +165,16 @@ class _Layout:
                         _Pair(run.slot, run.length, other.slot, other.length, place, *steps)
                     )
 
-    def gather(self, sums: np.ndarray, size: int) -> np.ndarray:
-        """A matrix that, with its transpose, adds up to the Gram matrix."""
-        entries, values = [], []
-        for (
-            place,
-            across,
-            down,
-            share,
-        ) in self._regions:  # `NO_COLUMN` goes to a spare row or column.
-            entries.append(((across % (size + 1)) * (size + 1) + down % (size + 1)).ravel())
-            values.append(share * sums[place : place + len(entries[-1])])
-        bordered = np.bincount(np.concatenate(entries), np.concatenate(values), (size + 1) ** 2)
-        return bordered.reshape(size + 1, -1)[:size, :size]
+    def destinations(self, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each sum: where it goes in a flat matrix of side `size + 1`, and its share there.
+
+        That matrix and its transpose add up to the Gram matrix. `NO_COLUMN` goes to its border.
+        """
+        entries, shares = np.full(self.end, size), np.ones(self.end)
+        for place, across, down, share in self._regions:
+            own = ((across % (size + 1)) * (size + 1) + down % (size + 1)).ravel()
+            entries[place : place + len(own)], shares[place : place + len(own)] = own, share
+        return entries, shares
 
 
 def _quad_columns(stencil: Stencil, length: int) -> np.ndarray:
@@ -189,9 +186,12 @@ def _quad_columns(stencil: Stencil, length: int) -> np.ndarray:
 
 
 def scatter_gram(
-    program: Program, blocks: Blocks, dense: Stencil, sparse: Sequence[Stencil], size: int
-) -> np.ndarray:
-    """AᵀA, where stencils give the `size` columns of A. The dense one has consecutive slots."""
+    program: Program, dense: Stencil, sparse: Sequence[Stencil], size: int
+) -> Callable[[Blocks], np.ndarray]:
+    """A function from rows to AᵀA, where stencils give the `size` columns of A.
+
+    The dense stencil has consecutive slots.
+    """
     n_dense, side = len(dense.values), padded(len(dense.values))
     add_products(program, dense.values[0], dense.values[0], np.arange(1, n_dense + 1))
     layout = _Layout(dense)
@@ -205,7 +205,11 @@ def scatter_gram(
     cycles = CYCLES_PER_UPDATE * sum(pair.other_length for pair in pairs)
     program.add(_scatter, np.ravel(pairs), program.allocate(5), cycles=cycles)
     program.tile_rows = _TILE_ROWS if len(pairs) > 4 else _TILE_ROWS // 2
+    entries, shares = layout.destinations(size)
 
-    sums = total(program, blocks, (-(-layout.end // side), side))
-    half = layout.gather(sums.ravel(), size)
-    return half + half.T
+    def gram(blocks: Blocks) -> np.ndarray:
+        sums = total(program, blocks, (-(-layout.end // side), side)).ravel()[: layout.end]
+        half = np.bincount(entries, shares * sums, (size + 1) ** 2).reshape(size + 1, -1)
+        return half[:size, :size] + half[:size, :size].T
+
+    return gram

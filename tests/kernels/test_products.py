@@ -75,4 +75,4 @@ def test_scattered_gram_equals_the_dense_one(n_dense, n_workers, rng):
                 Stencil(program.columns[start], program.columns[values], offsets, columns)
             )
         weigh(program, np.concatenate([stencil.values for stencil in (dense, *sparse)]), ())
-        assert_array_equal(scatter_gram(program, [X], dense, sparse, size), (A.T @ A)[:-1, :-1])
+        assert_array_equal(scatter_gram(program, dense, sparse, size)([X]), (A.T @ A)[:-1, :-1])
