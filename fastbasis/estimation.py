@@ -145,7 +145,7 @@ class Estimator:
 
 
 def _threads_for(size: int) -> contextlib.AbstractContextManager[None]:
-    return linalg.blas_threads(size, thread_limit())
+    return linalg.blas_threads(size, thread_limit(), size * size)
 
 
 @functools.lru_cache(maxsize=4)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import threading
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -12,6 +13,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 _SMALLEST_THREADED = 500  # Below this size, idle BLAS threads cost our kernels more than they gain.
+_FEW_VALUES = 20_000  # BLAS does not thread these, and setting a limit would take longer.
 
 
 @functools.cache
@@ -50,10 +52,14 @@ class _BlasLimit:
             library.set_num_threads(count)
 
 
-def blas_threads(size: int, most: int | None) -> contextlib.AbstractContextManager[None]:
-    """Suit BLAS's threads to matrices of this size, and to the user's limit."""
+def blas_threads(
+    size: int, most: int | None, n_values: float = math.inf
+) -> contextlib.AbstractContextManager[None]:
+    """Suit BLAS's threads to the user's limit, and to matrices of so many columns and values."""
     threads = 1 if size < _SMALLEST_THREADED else most
-    return contextlib.nullcontext() if threads is None else _BlasLimit(threads)
+    if threads is None or (size < 32 and n_values < _FEW_VALUES):
+        return contextlib.nullcontext()
+    return _BlasLimit(threads)
 
 
 def product(left: Any, right: Any) -> Any:

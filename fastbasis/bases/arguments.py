@@ -113,7 +113,7 @@ def check_period(value: float | None, schema: Schema) -> None:
 
 def inputs_implied_by(**scales: Any) -> int | None:
     """The number of inputs that arguments with one entry an input agree on, if there are any."""
-    sizes = {name: np.shape(scale)[-1] for name, scale in scales.items() if np.ndim(scale)}
+    sizes = {name: scale.shape[-1] for name, scale in scales.items() if getattr(scale, "ndim", 0)}
     if len(set(sizes.values())) > 1:
         listed = " and ".join(f"{size} for {name}" for name, size in sizes.items())
         raise ValueError(f"The arguments disagree on the number of inputs: {listed}.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -133,8 +132,8 @@ class Expression(Value, ABC):
 
     def stamped(self, schema: Schema) -> Self:
         """A copy that knows its columns."""
-        stamped = copy.copy(self)
-        vars(stamped)["schema"] = schema
+        stamped = object.__new__(type(self))
+        vars(stamped).update(self.__getstate__(), schema=schema)
         check_size(self, stamped.n_functions)
         return stamped
 

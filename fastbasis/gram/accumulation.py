@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -78,10 +79,8 @@ class Accumulation:
         return replace(self, backlog=backlog), backlog.n_rows >= rows.capacity or not is_safe
 
     def _absorb(self, rows: Rows) -> Accumulation:
-        with (
-            linalg.blas_threads(self.form.size, thread_limit()),
-            np.errstate(over="ignore", invalid="ignore"),
-        ):
+        n_values = len(rows) * (self.form.size + rows.n_columns)
+        with self._blas_threads(n_values), np.errstate(over="ignore", invalid="ignore"):
             state = self._reframed(_spread_of(rows, self.form))
             if state.cells and not state.cells.suit(rows):  # The stream has moved on.
                 state = state._without_cells()
@@ -111,16 +110,19 @@ class Accumulation:
         return state if fuller.n_rows else state._without_cells()
 
     def _without_backlog(self) -> Accumulation:
-        with linalg.blas_threads(self.form.size, thread_limit()):
+        with self._blas_threads():
             return replace(self, backlog=_NO_BACKLOG)._through_factor(self.backlog.rows())
 
     def _without_cells(self) -> Accumulation:
         if self.cells is None or self.factor is None or not self.cells.n_rows:
             return replace(self, cells=None)
-        with linalg.blas_threads(self.form.size, thread_limit()):
+        with self._blas_threads():
             return replace(
                 self, factor=self.factor.merged(self.cells.factor(self.design)), cells=None
             )._via("cells")
+
+    def _blas_threads(self, n_values: float = np.inf) -> AbstractContextManager[None]:
+        return linalg.blas_threads(self.form.size, thread_limit(), n_values)
 
     def _via(self, *names: str) -> Accumulation:
         return replace(self, routes=tuple(dict.fromkeys((*self.routes, *names))))
@@ -178,7 +180,7 @@ class Accumulation:
         """The rows of both, which must be settled."""
         if self.spread is None or other.spread is None:
             return replace(other, form=self.form) if self.spread is None else self
-        with linalg.blas_threads(self.form.size, thread_limit()):
+        with self._blas_threads():
             state = self._reframed(other.spread)
             assert state.frame is not None and state.spread is not None
             own, theirs = state.factor, other.in_frame(state.frame, state.spread).factor

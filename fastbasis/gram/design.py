@@ -10,7 +10,7 @@ import numpy as np
 
 from fastbasis.bases.frame import Frame
 from fastbasis.bases.working import WorkingForm
-from fastbasis.gram.rows import Rows, require_finite
+from fastbasis.gram.rows import Rows
 from fastbasis.kernels.arithmetic import multiply, weigh
 from fastbasis.kernels.linear import GROUP
 from fastbasis.kernels.program import UNWANTED, Program
@@ -83,10 +83,10 @@ class Design:
         return program, slots
 
     def matrix(self, rows: Rows) -> np.ndarray:
-        """A itself, for a few rows."""
+        """A itself, for a few rows. It is not checked for values that are not finite."""
         program, slots = _recent_program(self, rows.n_columns)
         out = np.empty((len(rows), self.size), order="F")
-        return require_finite(evaluate(program, rows.blocks, Output(slots[0], out)))
+        return evaluate(program, rows.blocks, Output(slots[0], out))
 
 
 _recent_program = functools.lru_cache(maxsize=4)(Design.program)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.gram.rows import BATCH_BYTES
+from fastbasis.gram.rows import BATCH_BYTES, require_finite
 
 
 class Triangle(NamedTuple):
@@ -24,11 +24,12 @@ class Triangle(NamedTuple):
     def is_zero(self) -> bool:
         return not self.upper[:, np.argmin(self.order)].any()  # The constant's column.
 
+    def is_in_order(self) -> bool:
+        return self.order.tolist() == list(range(len(self.order)))
+
     def root(self) -> np.ndarray:
         """R with its columns back in their own order."""
-        if (np.diff(self.order) > 0).all():
-            return self.upper
-        return self.upper.T[np.argsort(self.order)].T
+        return self.upper if self.is_in_order() else self.upper.T[np.argsort(self.order)].T
 
     def with_root(self, root: np.ndarray) -> Triangle:
         """The factor of a changed `root()`."""
@@ -36,7 +37,7 @@ class Triangle(NamedTuple):
         return Triangle(upper if linalg.is_upper(upper) else linalg.triangular(upper), self.order)
 
     def with_rows(self, rows: np.ndarray) -> Triangle:
-        ordered = rows if (np.diff(self.order) > 0).all() else rows[:, self.order]
+        ordered = rows if self.is_in_order() else rows[:, self.order]
         return Triangle(linalg.add_rows(self.upper, ordered), self.order)
 
     def merged(self, other: Triangle) -> Triangle:
@@ -81,4 +82,4 @@ def factor_of_patches(
         square = np.ix_(front, front)
         upper.T[square] = linalg.add_rows(upper.T[square].T, stacked).T
         group = []
-    return Triangle(upper, order)
+    return Triangle(require_finite(upper), order)

@@ -36,7 +36,7 @@ def add_by_qr(before: Triangle, design: Design, rows: Rows) -> Triangle:
 
 
 def add_whitened(before: Triangle, design: Design, rows: Rows) -> Triangle:
-    if (np.diff(before.order) < 0).any():
+    if not before.is_in_order():
         before = Triangle(linalg.triangular(before.root()), np.arange(design.size))
     step = BATCH_BYTES // 8
     for start in range(0, len(rows), step):
