@@ -66,7 +66,8 @@ class Accumulation:
             return self._absorb(rows)
         state, is_due = self._holding(rows)
         if is_due:
-            return replace(state, backlog=_NO_BACKLOG)._absorb(state.backlog.rows())
+            emptied = Backlog(expects_many=state.n_waiting >= rows.capacity)
+            return replace(state, backlog=emptied)._absorb(state.backlog.rows())
         return state
 
     def _holding(self, rows: Rows) -> tuple[Accumulation, bool]:

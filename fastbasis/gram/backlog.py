@@ -22,11 +22,13 @@ class Backlog(NamedTuple):
     store: _Store | None = None
     n_rows: int = 0
     weighted: bool = False
+    expects_many: bool = False  # So that the store need not grow step by step.
 
     def extended(self, rows: Rows) -> Backlog:
         store, start, stop = self.store, self.n_rows, self.n_rows + len(rows)
         if store is None or store.n_written != start or stop > len(store.matrix):
-            room = max(stop, min(8 * stop, rows.capacity + len(rows)))
+            full = rows.capacity + len(rows)
+            room = max(stop, full if self.expects_many else min(2 * stop, full))
             matrix = np.empty((room, rows.n_columns + (not rows.weighted)), order="F")
             if store is not None:
                 matrix[:start] = store.matrix[:start]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from fastbasis.kernels.arithmetic import Recurrence
-from fastbasis.kernels.jit import helper, kernel
-from fastbasis.kernels.program import Program, Step, step_kernel
+from fastbasis.kernels.jit import array_at, helper, kernel
+from fastbasis.kernels.program import Program, Span, Step, step_kernel
 from fastbasis.kernels.target import LANES, WIDTH
-from fastbasis.kernels.vector import Vector, fma, fold, load, load_quad, splat, store
+from fastbasis.kernels.vector import Vector, fma, fold, load, load_quad, prefetch, splat, store
 
 
 @helper
@@ -22,11 +22,20 @@ def _next(doubled: Vector, current: Vector, previous: Vector, chebyshev: bool) -
 
 
 @helper
+def _prefetch_share(span: Span, row: int) -> None:
+    """So little is done for a row that waiting for the next ones would be a third of the time."""
+    for line in range(0, WIDTH, 8):
+        prefetch(array_at(span[0], (1, 1), np.float64), 0, row + line)
+
+
+@helper
 def _sum_ladder(step: Step, n_targets: int, chebyshev: bool) -> None:
     tile, sums, degree = step.tile, step.sums, step.outputs[0]
     source, weight, targets = step.inputs[0], step.inputs[1], step.inputs[2]
     shift, rate = step.table[0, 0], step.table[0, 1]
     for row in range(0, step.n_rows, WIDTH):
+        _prefetch_share(step.next_inputs, row)
+        _prefetch_share(step.next_targets, row)
         z = (load(tile, source, row) - shift) * rate
         # The recurrence is linear, so starting from the weight weighs all that follows.
         current = load(tile, weight, row)

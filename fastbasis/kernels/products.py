@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastbasis.kernels.jit import helper, kernel
-from fastbasis.kernels.program import Program, Step, step_kernel
+from fastbasis.kernels.program import Program, Span, Step, step_kernel
 from fastbasis.kernels.register_tile import LEFT, RIGHT, register_tile
 from fastbasis.kernels.runner import Blocks, Output, Runner, aligned_zeros, slices, total
 from fastbasis.kernels.target import LANES, SLOT_PADDING
@@ -41,7 +41,7 @@ def _add_staircase(
     widths: np.ndarray,
     window: tuple[int, int, int, int],
     sums: np.ndarray,
-    next_data: tuple[int, int],
+    next_data: Span,
 ) -> None:
     """`sums[i, j] += tile[firsts[0] + i] @ tile[firsts[1] + j]` for j < `widths[i // LEFT]`.
 
@@ -76,7 +76,9 @@ def _add_staircase(
 def _add_products(step: Step) -> None:
     firsts = step.inputs[0], step.inputs[1]
     window = (0, LEFT * len(step.outputs), 0, step.sums.shape[1])
-    _add_staircase(step.tile, step.n_rows, firsts, step.outputs, window, step.sums, step.next_data)
+    _add_staircase(
+        step.tile, step.n_rows, firsts, step.outputs, window, step.sums, step.next_inputs
+    )
 
 
 def padded(size: int) -> int:

@@ -30,6 +30,8 @@ FIRST_COLUMN = 3
 """The slots from here on hold the columns of the data."""
 
 Result = TypeVar("Result")
+Span = tuple[int, int]
+"""From one address up to another."""
 
 
 class Step(NamedTuple):
@@ -41,13 +43,14 @@ class Step(NamedTuple):
     outputs: np.ndarray
     table: np.ndarray
     sums: np.ndarray
-    next_data: tuple[int, int]  # The addresses from which, and up to which, the next rows lie.
+    next_inputs: Span  # Where the next tile's data lies, for a step with time to prefetch it.
+    next_targets: Span
 
 
 _MATRIX, _INDICES = numba.float64[:, ::1], numba.intp[::1]
 _SPAN = numba.types.UniTuple(numba.intp, 2)
 _STEP = numba.types.NamedTuple(
-    (_MATRIX, numba.intp, _INDICES, _INDICES, _MATRIX, _MATRIX, _SPAN), Step
+    (_MATRIX, numba.intp, _INDICES, _INDICES, _MATRIX, _MATRIX, _SPAN, _SPAN), Step
 )
 _NO_TABLE = np.empty((0, 0))
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis.kernels.jit import array_at, call_at, helper, kernel
-from fastbasis.kernels.program import Program, Step, address
+from fastbasis.kernels.program import Program, Span, Step, address
 from fastbasis.kernels.target import SLOT_PADDING, WIDTH
 from fastbasis.kernels.threads import run_workers, workers_for
 from fastbasis.kernels.transfer import describe, read_tile, span_of, write_tile
@@ -48,14 +48,20 @@ def aligned_zeros(*shape: int) -> np.ndarray:
 
 @helper
 def _run_steps(
-    listing: np.ndarray, tile: np.ndarray, n_rows: int, sums: np.ndarray, next_data: tuple[int, int]
+    listing: np.ndarray,
+    tile: np.ndarray,
+    n_rows: int,
+    sums: np.ndarray,
+    upcoming: tuple[Span, Span],
 ) -> None:
     for index in range(len(listing)):
         entry = listing[index]
         inputs = array_at(entry[1], (entry[2],), np.intp)
         outputs = array_at(entry[3], (entry[4],), np.intp)
         table = array_at(entry[5], (entry[6], entry[7]), np.float64)
-        call_at(entry[0], (Step(tile, n_rows, inputs, outputs, table, sums, next_data),))
+        call_at(
+            entry[0], (Step(tile, n_rows, inputs, outputs, table, sums, upcoming[0], upcoming[1]),)
+        )
 
 
 @helper
@@ -90,16 +96,12 @@ def _run_jobs(
         for start in range(first, stop, tile_rows):
             n_rows = min(tile_rows, stop - start)
             read_tile(blocks, start, n_rows, tile)
-            _run_steps(
-                listing,
-                tile,
-                n_rows,
-                own_recent,
-                span_of(blocks[0], start + n_rows, start + 2 * n_rows),
-            )
+            end, later = start + n_rows, start + 2 * n_rows
+            upcoming = span_of(blocks[0], end, later), span_of(blocks[-1], end, later)
+            _run_steps(listing, tile, n_rows, own_recent, upcoming)
             if len(output):
                 write_tile(tile, output_slot, output[0], start, n_rows)
-            if start + n_rows == stop or (start + n_rows - first) % rows_per_level == 0:
+            if end == stop or (end - first) % rows_per_level == 0:
                 _move_sums(own_recent, sums[jobs[job, 4]])
 
 

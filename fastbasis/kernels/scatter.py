@@ -190,7 +190,7 @@ def scatter_gram(
 ) -> Callable[[Blocks], np.ndarray]:
     """A function from rows to AᵀA, where stencils give the `size` columns of A.
 
-    The dense stencil has consecutive slots.
+    The dense stencil has consecutive slots, and no two stencils share a slot of values.
     """
     n_dense, side = len(dense.values), padded(len(dense.values))
     add_products(program, dense.values[0], dense.values[0], np.arange(1, n_dense + 1))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastbasis.kernels.jit import array_at, helper, pointer_at
-from fastbasis.kernels.program import FIRST_COLUMN, ONE, address
+from fastbasis.kernels.program import FIRST_COLUMN, ONE, Span, address
 from fastbasis.kernels.target import WIDTH
 from fastbasis.kernels.vector import fma, load, load_quad, splat, store, transpose
 
@@ -34,7 +34,7 @@ def _first_address(block: np.ndarray, row: int) -> int:
 
 
 @helper
-def span_of(block: np.ndarray, start: int, stop: int) -> tuple[int, int]:
+def span_of(block: np.ndarray, start: int, stop: int) -> Span:
     """The addresses between which some rows lie. Nothing, unless they lie close together."""
     close = abs(block[COLUMN_STEP]) == 1 and 0 < block[ROW_STEP] <= 2 * block[N_COLUMNS]
     return _first_address(block, start), _first_address(block, stop if close else start)
