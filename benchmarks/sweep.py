@@ -168,6 +168,7 @@ def sweep_operations():
 def interfaces(problem):
     """The name of each interface, our fit through it, and how NumPy's user gets the arrays."""
     import dask.array
+
     from fastbasis.cli import main
 
     def columns(table):
@@ -202,8 +203,8 @@ def quietly(function, *arguments):
 def sweep_interfaces():
     for family, n_rows in (
         (Powers(2, 3), 100_000),
-        (Powers(3, 5), 2_000_000),
-        (Splines(4, 27), 1_000_000),
+        (Powers(3, 5), 1_000_000),
+        (Splines(4, 27), 500_000),
     ):
         problem = problems.uniform(family)(n_rows)
         shape = describe(family, n_rows)

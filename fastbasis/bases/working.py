@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -214,7 +215,9 @@ def _converted(
 def _add_product(
     program: Program, factors: list[Wired], coef: np.ndarray, outputs: np.ndarray
 ) -> None:
-    if is_sparse(factors):
+    # A non-zero costs about as much as 16 dense values, once there are outputs enough for a tile.
+    support = math.prod(factor.functions.support for factor in factors)
+    if is_sparse(factors) and (len(outputs) < 4 or 16 * support < len(coef)):
         add_dots(program, product_stencil(program, factors), coef, outputs)
     else:
         slots = program.scratch(len(coef))
