@@ -7,6 +7,7 @@ evaluated only near the rows that they reach.
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from fastbasis.kernels.sparse import clear
 
 _WORTH_PLANNING = 2e8  # Cycles: a few tens of milliseconds.
 _PER_BOX = 1.5e6  # Cycles of Python.
+_PER_SORTED_ROW = 150
 _TOLERANCE = 1e-11  # On the last terms of a cell's series, beside the spread of the targets.
 _MOST_COEFFICIENTS = 2 << 20
 
@@ -73,29 +75,21 @@ class Means:
         return cell_grid(self._form, low - pad, high + pad, everywhere, most)
 
     def _tabulate(self, grid: Grid, direct: Program, first_slot: int) -> Table:
-        interpolation, cells, n_targets = (
-            Interpolation(grid, N_TERMS),
-            range(grid.size),
-            len(self._scale),
-        )
-        points = np.vstack([interpolation.points(cell) for cell in cells])
+        interpolation, n_targets = Interpolation(grid, N_TERMS), len(self._scale)
+        points = np.vstack([interpolation.points(cell) for cell in range(grid.size)])
         values = evaluate(direct, [points], Output(first_slot, np.empty((len(points), n_targets))))
-        values -= self._frame.target_shift
+        by_cell = np.split(values - self._frame.target_shift, grid.size)
         with linalg.blas_threads(0, None):
-            series = [
-                interpolation.coefficients(*own) for own in enumerate(np.split(values, grid.size))
-            ]
+            series = [interpolation.coefficients(*cell) for cell in enumerate(by_cell)]
         table = np.reshape(series, (grid.size, -1, N_TERMS, n_targets))
-        is_last = np.add.outer(np.arange(table.shape[1]), np.arange(N_TERMS)) >= N_TERMS - 1
         table[:, 0, 0] += self._frame.target_shift
-        table[~(abs(table[:, is_last]).sum(axis=1) <= _TOLERANCE * self._scale).all(axis=1)] = (
-            np.nan
-        )
+        degrees = np.add.outer(np.arange(table.shape[1]), np.arange(N_TERMS))
+        tails = abs(table[:, degrees >= N_TERMS - 1]).sum(axis=1)
+        table[~(tails <= _TOLERANCE * self._scale).all(axis=1)] = np.nan
         program = Program(len(grid.axes))
         outputs = program.allocate(n_targets)
-        add_cell_values(
-            program, grid, recurrence("chebyshev", len(grid.axes), N_TERMS), table, outputs
-        )
+        chebyshev = recurrence("chebyshev", len(grid.axes), N_TERMS)
+        add_cell_values(program, grid, chebyshev, table, outputs)
         return program, outputs[0]
 
     def _by_table(self, table: Table, direct: Program, rows: Rows, output: Output) -> None:
@@ -105,9 +99,8 @@ class Means:
             part, out = rows[span], output.array[span]
             evaluate(table[0], part.blocks, Output(table[1], out))
             if len(left := np.flatnonzero(np.isnan(out[:, 0]))):
-                out[left] = evaluate(
-                    direct, part[left].blocks, Output(output.first_slot, out[left])
-                )
+                redone = output._replace(array=out[left])
+                out[left] = evaluate(direct, part[left].blocks, redone)
 
     def _boxes(self, direct: Program, rows: Rows) -> Neighbourhoods | None:
         """The best grid, if any saves a third of the work."""
@@ -118,16 +111,15 @@ class Means:
         if not len(sample):
             return None
         with np.errstate(all="ignore"):  # What is dropped must be small beside the targets.
-            negligible = NEGLIGIBLE * np.nan_to_num(
-                (self._scale / abs(self._coef[1:]).max(axis=0)).min()
-            ).clip(1e-280, 1)
+            headroom = np.nan_to_num((self._scale / abs(self._coef[1:]).max(axis=0)).min())
+        low, high = sample.min(axis=0), sample.max(axis=0)
+        negligible = NEGLIGIBLE * headroom.clip(1e-280, 1)
         best, least = None, len(rows) * direct.cycles / 1.5
-        for boxes in Neighbourhoods.ever_finer(
-            self._form, sample.min(axis=0), sample.max(axis=0), sample, negligible
-        ):
+        for boxes in Neighbourhoods.ever_finer(self._form, low, high, sample, negligible):
             count, sizes = boxes.survey()
-            cycles = len(rows) * (150 + direct.cycles * sizes.mean() / self._form.size)
-            if (cycles := cycles + count * _PER_BOX * -(-2 * len(rows) // rows.capacity)) < least:
+            cycles = len(rows) * (_PER_SORTED_ROW + direct.cycles * sizes.mean() / self._form.size)
+            cycles += count * _PER_BOX * math.ceil(2 * len(rows) / rows.capacity)
+            if cycles < least:
                 best, least = boxes, cycles
         return best
 

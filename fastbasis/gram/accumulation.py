@@ -38,6 +38,19 @@ def _spread_of(rows: Rows, form: WorkingForm) -> Spread:
     return Spread.of(columns, weights, len(rows))
 
 
+def _recentred(factor: Triangle, form: WorkingForm, old: Frame, new: Frame) -> Triangle:
+    """Changing R, and not RᵀR, keeps all the digits."""
+    moved, has_same_inputs = old.target_shift - new.target_shift, new.has_inputs_of(old)
+    if has_same_inputs and not moved.any():
+        return factor
+    root = factor.root().copy(order="F")
+    for columns, change in () if has_same_inputs else form.changes(old, new):
+        for carried in columns.T:
+            root[:, carried] = linalg.product(root[:, carried], change)
+    root[:, form.size :] += np.outer(root[:, 0], moved)
+    return factor.with_root(require_finite(root))
+
+
 @dataclass(frozen=True)
 class Accumulation:
     """A factor in a frame, and what is still on its way there: a `backlog` of rows, and `cells`.
@@ -118,9 +131,8 @@ class Accumulation:
         if self.cells is None or self.factor is None or not self.cells.n_rows:
             return replace(self, cells=None)
         with self._blas_threads():
-            return replace(
-                self, factor=self.factor.merged(self.cells.factor(self.design)), cells=None
-            )._via("cells")
+            factor = self.factor.merged(self.cells.factor(self.design))
+        return replace(self, factor=factor, cells=None)._via("cells")
 
     def _blas_threads(self, n_values: float = np.inf) -> AbstractContextManager[None]:
         return linalg.blas_threads(self.form.size, thread_limit(), n_values)
@@ -134,21 +146,14 @@ class Accumulation:
         return self.in_frame(Frame.fitting(spread, self.form.degrees), spread)
 
     def in_frame(self, frame: Frame, spread: Spread) -> Accumulation:
-        """The same rows in another frame. Re-centring R, and not RᵀR, keeps all the digits."""
+        """The same rows in another frame."""
         factor, old = self.factor, self.frame
         if old is None or not frame.has_inputs_of(old):
             self.form.check_powers(spread)
         if factor is None or old is None:
             factor = Triangle.zero(self.form.size + len(frame.target_shift))
-        elif not (frame.has_inputs_of(old) and (old.target_shift == frame.target_shift).all()):
-            root = factor.root().copy(order="F")
-            for columns, change in (
-                self.form.changes(old, frame) if not frame.has_inputs_of(old) else ()
-            ):
-                for carried in columns.T:
-                    root[:, carried] = linalg.product(root[:, carried], change)
-            root[:, self.form.size :] += np.outer(root[:, 0], old.target_shift - frame.target_shift)
-            factor = factor.with_root(require_finite(root))
+        else:
+            factor = _recentred(factor, self.form, old, frame)
         return replace(self, spread=spread, frame=frame, factor=factor)
 
     def settled(self) -> Accumulation:
@@ -187,6 +192,5 @@ class Accumulation:
             own, theirs = state.factor, other.in_frame(state.frame, state.spread).factor
             assert own is not None and theirs is not None
             factor = own.merged(theirs)
-        return replace(state, factor=factor, n_absorbed=self.n_absorbed + other.n_absorbed)._via(
-            *other.routes
-        )
+        n_absorbed = self.n_absorbed + other.n_absorbed
+        return replace(state, factor=factor, n_absorbed=n_absorbed)._via(*other.routes)

@@ -37,6 +37,24 @@ _MOST_SUMS = 3 << 20  # In all the cells together.
 _SLICE_ROWS = 1 << 18
 
 
+def _sum_by_cell(runner: Runner, starts: np.ndarray, sums: np.ndarray) -> None:
+    """Run on sorted rows. `sums` has a matrix a cell, then a spare one a worker.
+
+    Workers get equal shares. Each adds its first cell to its spare matrix, since the worker before
+    it may be adding to that cell too.
+    """
+    n_cells, n_workers = len(starts) - 1, runner.n_workers
+    shares = np.arange(n_workers) * starts[-1] // n_workers
+    cuts = np.union1d(starts, shares)
+    workers = np.searchsorted(shares, cuts[:-1], "right") - 1
+    cells = np.searchsorted(starts, cuts[:-1], "right") - 1
+    is_first = cuts[:-1] == shares[workers]
+    destinations = np.where(is_first, n_cells + workers, cells)
+    runner.run(np.column_stack([workers, cuts[:-1], cuts[1:], workers, destinations]))
+    np.add.at(sums, cells[is_first], sums[destinations[is_first]])
+    sums[n_cells:] = 0.0
+
+
 @dataclass(frozen=True)
 class Cells:
     grid: Grid
@@ -65,6 +83,10 @@ class Cells:
 
     def _gram(self, sums: np.ndarray) -> np.ndarray:
         return self._moments.gram(sums, self._exponents, np.ones(len(self.grid.axes), bool))
+
+    def rows_to_cover(self) -> int:
+        """About the fewest, evenly spread, for which the cells are well conditioned."""
+        return 5 * len(self._exponents) * self.grid.size
 
     def suit(self, rows: Rows) -> bool:
         """Whether most of the rows lie within the grid."""
@@ -98,8 +120,6 @@ class Cells:
         inputs, weight = program.columns[:n_inputs], self.design.weight_slot(program)
         self._moments.add_steps(program, inputs, rule, self.design.fill_targets, weight)
         n_workers = workers_for(min(len(rows), _SLICE_ROWS) * program.cycles)
-        # Workers get equal shares of the sorted rows. Each has a spare matrix for its first cell,
-        # which the worker before it may be adding to.
         sums = aligned_zeros(self.grid.size + n_workers, *self._moments.shape)
         counts = np.zeros(self.grid.size + 1, np.intp)
         ordered = np.empty((min(len(rows), _SLICE_ROWS), rows.n_columns))
@@ -108,20 +128,7 @@ class Cells:
             with reporting_to(None):
                 starts = sort_rows(self.grid, rows[start:stop].blocks, ordered, local=True)[1]
             counts += np.diff(starts)
-            shares = np.arange(n_workers) * starts[-2] // n_workers
-            cuts = np.union1d(starts[:-1], shares)
-            workers, cells = (
-                np.searchsorted(edges, cuts[:-1], "right") - 1 for edges in (shares, starts)
-            )
-            first = cuts[:-1] == shares[workers]
-            spare = self.grid.size + workers
-            runner.run(
-                np.column_stack(
-                    [workers, cuts[:-1], cuts[1:], workers, np.where(first, spare, cells)]
-                )
-            )
-            np.add.at(sums, cells[first], sums[spare[first]])
-            sums[self.grid.size :] = 0.0
+            _sum_by_cell(runner, starts[:-1], sums)
         return sums[: self.grid.size], counts
 
     def _rows_in(self, rows: Rows, cells: np.ndarray) -> Iterator[Rows]:

@@ -70,30 +70,26 @@ def factorize(gram: np.ndarray, design: Design, limit: float) -> Triangle | None
     if upper is None:
         return None
     rank = len(kept)
-    upper[:rank, rank : rank + len(dropped)] = (
-        linalg.product(upper[:rank, :rank], relations[kept]) if len(dropped) else 0
-    )
+    if len(dropped):
+        rebuilt = linalg.product(upper[:rank, :rank], relations[kept])
+        upper[:rank, rank : rank + len(dropped)] = rebuilt
     return Triangle(upper, np.concatenate([kept, dropped, zero, np.arange(size, len(gram))]))
 
 
 def with_targets(gram: np.ndarray, kept: np.ndarray, size: int, limit: float) -> np.ndarray | None:
     """The factor of the `kept` functions, zeros for the rest, then targets, which may be exact."""
     rank = len(kept)
-    leading = linalg.cholesky(
-        gram[:size, :size] if rank == size else gram[np.ix_(kept, kept)], limit
-    )
+    functions = gram[:size, :size] if rank == size else gram[np.ix_(kept, kept)]
+    leading = linalg.cholesky(functions, limit)
     if leading is None:
         return None
+    explained = linalg.solve_upper(leading, gram[kept, size:], transposed=True)
     upper = np.zeros(gram.shape, order="F")
-    upper[:rank, :rank] = leading
-    explained = upper[:rank, size:] = linalg.solve_upper(
-        leading, gram[kept, size:], transposed=True
-    )
+    upper[:rank, :rank], upper[:rank, size:] = leading, explained
+    residual = gram[size:, size:] - linalg.cross(explained)
     # Scaled, or a large target's rounding would swamp a small one.
     norms = np.sqrt(np.maximum(gram.diagonal()[size:], 1e-300))
-    values, vectors = np.linalg.eigh(
-        (gram[size:, size:] - linalg.cross(explained)) / norms / norms[:, None]
-    )
+    values, vectors = np.linalg.eigh(residual / norms / norms[:, None])
     upper[size:, size:] = linalg.triangular(np.sqrt(values.clip(0))[:, None] * vectors.T * norms)
     return upper
 

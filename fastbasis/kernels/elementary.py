@@ -29,9 +29,8 @@ _BIAS = 1023.0
 def _exp_coefficients() -> tuple[float, ...]:
     """Degree 11 on |x| ≤ ln(2)/2: the Taylor series less its highest Chebyshev terms."""
     reach = math.log(2) / 2
-    series = np.array(
-        [reach**power / math.factorial(power) for power in range(16)]
-    )  # In x / reach.
+    # As a polynomial in x / reach.
+    series = np.array([reach**power / math.factorial(power) for power in range(16)])
     for degree in range(15, 11, -1):
         ripple = cheb2poly([0] * degree + [1])
         series = (series - ripple * series[degree] / ripple[degree])[:degree]

@@ -20,9 +20,8 @@ from fastbasis.kernels.vector import (
 
 PRODUCTS_PER_CYCLE = 2 * LANES
 
-_L1_BYTES = (
-    13_500 if LANES < 8 else 26_000
-)  # Of left slots, that stay in L1 while the right ones stream past.
+# Of left slots, which stay in L1 while the right ones stream past.
+_L1_BYTES = 13_500 if LANES < 8 else 26_000
 _L2_SLOTS = 96  # The side of a square of sums that stays in L2, with the slots that it reads.
 _LARGEST_PRIVATE_GRAM = 800  # Above this, workers share one matrix and divide its squares.
 _PANEL_BYTES = 6 << 20  # At least. A panel grows with the matrix, which each one reads and writes.

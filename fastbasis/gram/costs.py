@@ -1,0 +1,71 @@
+"""The cost model, in cycles of one core. `benchmarks/routes.py` checks it against the clock."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastbasis.bases.contract import CELL_DEGREE
+from fastbasis.gram.design import Design
+from fastbasis.gram.moments import moment_cycles
+from fastbasis.gram.polynomials import polynomial_cycles
+from fastbasis.gram.sparse import sparse_cycles
+from fastbasis.gram.whitened import pilot_size
+from fastbasis.kernels.products import PRODUCTS_PER_CYCLE
+
+CALL = 1.5e6
+"""To build and start one program from Python, while the other cores idle."""
+
+_DOUBT = 1.3  # A shortcut must promise this much gain, since these costs are rough.
+_LAPACK = 4.0  # How much longer a product takes in QR than in our kernels.
+_CELLS_ACROSS = 11  # That a Gaussian reaches.
+
+
+def gram(n_rows: float, size: float, fill: float = 4.0) -> float:
+    """To fill the rows and multiply them."""
+    return n_rows * size * (fill + 0.55 * size / PRODUCTS_PER_CYCLE)
+
+
+def qr(n_rows: float, size: float) -> float:
+    return n_rows * size * (25 + _LAPACK * size / PRODUCTS_PER_CYCLE)
+
+
+def whitened(n_rows: float, size: float) -> float:
+    pilot = pilot_size(int(size))
+    return 2 * gram(n_rows + pilot, size) + qr(pilot + size / 2, size) + 3 * CALL
+
+
+def dense(design: Design, n_rows: int) -> float:
+    is_polynomial = len(design.form.blocks) == 1
+    return gram(n_rows, design.size, fill=1.5 if is_polynomial else 4.0)
+
+
+def sparse(design: Design, n_rows: int) -> float:
+    planning = CALL * (0.5 + len(design.form.blocks) ** 2 / 12)
+    return _DOUBT * (n_rows * sparse_cycles(design) + 10 * design.size**2 + planning)
+
+
+def moments(design: Design, n_rows: int) -> float:
+    return _DOUBT * (polynomial_cycles(design, n_rows) + CALL)
+
+
+def patches(design: Design, n_rows: int, count: int, sizes: np.ndarray) -> tuple[float, float]:
+    """Plain and whitened, for `count` boxes, if typical rows need `sizes` functions."""
+    size = float(np.sqrt(np.mean(sizes**2.0)))
+    sorting = 40 * n_rows + count * (CALL + 60 * size**2)
+    merging = qr(min(n_rows, count * size), math.sqrt(size * design.size))
+    careful = count * whitened(n_rows / count, size) + merging
+    return _DOUBT * (sorting + gram(n_rows, size)), _DOUBT * (sorting + careful)
+
+
+def gain_of_cells(design: Design, n_rows: int, counts: np.ndarray | None = None) -> float:
+    """What a grid of cells saves over dense rows or patches. With no grid, the most it could."""
+    n_inputs, size = len(design.form.degrees), design.size
+    summing = n_rows * (50 + moment_cycles(n_inputs, CELL_DEGREE, design.n_targets))
+    if counts is None:
+        return gram(n_rows, size) - summing
+    n_stand_ins = math.comb(CELL_DEGREE + n_inputs, n_inputs)
+    reach = size * np.minimum(1, _CELLS_ACROSS / counts).prod()
+    each = 3 * CALL + 400 * n_stand_ins**2 + qr(n_stand_ins, math.sqrt(reach * size))
+    return gram(n_rows, min(size, 1.5 * reach)) - summing - each * counts.prod()
