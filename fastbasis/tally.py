@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastbasis.alignment import aligned
 from fastbasis.bases import Basis
 from fastbasis.bases.arguments import MAX_FITTED, check_size
 from fastbasis.bases.documents import basis_from_document, basis_to_document
@@ -36,6 +37,18 @@ class Targets(NamedTuple):
         if not self.is_single:
             return values
         return float(values[0]) if values.ndim == 1 else values[..., 0]
+
+    def places_in(self, other: Targets) -> list[int]:
+        """Where each stands among the targets of other statistics."""
+        if self.n_columns == other.n_columns:
+            if self.n_columns == 1 or self.names is None or other.names in (None, self.names):
+                return list(range(self.n_columns))
+            if other.names and sorted(other.names) == sorted(self.names):
+                return [other.names.index(name) for name in self.names]
+        raise ValueError(
+            f"These statistics have different targets: {self.names or self.n_columns} and "
+            f"{other.names or other.n_columns}. Give both the same."
+        )
 
     def matcher(self, source: Source) -> Callable[[Chunk], Chunk]:
         """A function that puts the targets of the source's chunks in this order."""
@@ -126,33 +139,16 @@ class Tally:
 
     def merged(self, other: Tally) -> Tally:
         """The rows of both, which must be settled."""
-        own, theirs = self.form.reader, other.form.reader
         if self.basis != other.basis:
             raise ValueError(
                 f"These statistics have different bases: {self.basis!r} and {other.basis!r}. "
                 f"Resolve one basis first, and give it to both."
             )
-        if not own.reads_like(theirs):
-            raise ValueError(
-                f"These statistics read different columns, or read them in another order: "
-                f"{own.schema.names} and {theirs.schema.names}. Resolve the basis on one table "
-                f"first, and give it to both: columns are then matched by name."
-            )
-        names = {
-            targets.names for targets in (self.targets, other.targets) if targets.n_columns > 1
-        } - {None}
-        if self.targets.n_columns != other.targets.n_columns or len(names) > 1:
-            described = [
-                targets.names or targets.n_columns for targets in (self.targets, other.targets)
-            ]
-            raise ValueError(
-                f"These statistics have different targets: {described[0]} and {described[1]}."
-            )
-        first, second = (
-            (other, self) if theirs.schema.names and not own.schema.names else (self, other)
-        )
+        gains_names = other.form.reader.schema.names and not self.form.reader.schema.names
+        first, second = (other, self) if gains_names else (self, other)
+        theirs = aligned(second.accumulation, first.form, first.targets.places_in(second.targets))
         with self._explaining_overflow():
-            accumulation = first.accumulation.merged(second.accumulation)
+            accumulation = first.accumulation.merged(theirs)
         return Tally(
             first.basis,
             first.targets,

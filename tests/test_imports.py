@@ -19,6 +19,7 @@ LAYERS = """
     plotting
     bases
     gram
+    alignment
     tally
     estimation means
     prediction

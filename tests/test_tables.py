@@ -52,8 +52,8 @@ def test_columns_are_matched_by_name(make, rng):
     assert_allclose(statistics.solve().predict(backward), a - 2 * b)
     with pytest.raises(ValueError, match="no column 'b'"):
         statistics.update(make({"a": a, "c": b}), a)
-    with pytest.raises(ValueError, match="another order"):
-        statistics + fb.Statistics(fb.Linear()).update(make({"b": b, "a": a}), a)
+    other = fb.Statistics(fb.Linear()).update(make({"b": b, "a": a}), a - 2 * b)
+    assert_allclose((statistics + other).solve().coef, [1, -2])
 
 
 def test_one_instant_gives_one_prediction(columns):
