@@ -33,7 +33,7 @@ def accumulate(
 ) -> Statistics:
     """The statistics of some data, after resolving the basis on it. The arguments are `fit`'s."""
     basis, policy = check_basis(basis), check_missing(missing)
-    source = open_source(X, y, sample_weight)
+    source = open_source(X, y, sample_weight, keep=basis.named_columns)
     with limited_to(threads):
         if isinstance(source, Partitioned) and source.is_lazy:
             from fastbasis.distributed.resolving import resolve_partitions

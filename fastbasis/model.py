@@ -258,7 +258,8 @@ class Model:
     def _mean_and_std(
         self, X: Any, sample_weight: Any, threads: int | None, *, with_noise: bool
     ) -> tuple[Any, Any]:
-        source, weights = open_source(X, None, sample_weight, targets=False), [np.empty(0)]
+        source = open_source(X, None, sample_weight, targets=False, keep=self.basis.named_columns)
+        weights = [np.empty(0)]
         with limited_to(threads):
             both = map_rows(
                 *self._predictor.means_and_variance,
@@ -355,7 +356,7 @@ class Model:
         threads: int | None = None,
     ) -> Any:
         """R² on new data, about their own mean. It streams, as `fit` does."""
-        source = open_source(X, y, sample_weight)
+        source = open_source(X, y, sample_weight, keep=self.basis.named_columns)
         with limited_to(threads):
             return self._shaped(
                 score(self._tally, self._predictor.means, source, check_missing(missing))

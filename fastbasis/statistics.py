@@ -72,8 +72,9 @@ class Statistics:
         progress: Progress = None,
     ) -> Self:
         """Add rows, all or none: after an error or Ctrl-C the statistics are as they were."""
+        source = open_source(X, y, sample_weight, keep=self.basis.named_columns)
         with limited_to(threads):
-            return self._take(open_source(X, y, sample_weight), missing, progress, final=False)
+            return self._take(source, missing, progress, final=False)
 
     def _take(self, source: Source, missing: str, progress: Progress, *, final: bool) -> Self:
         policy = check_missing(missing)

@@ -72,7 +72,8 @@ def cross_validate(
     is_dealt = is_count(folds) or isinstance(folds, float | None)
     n_folds = count("folds", folds, least=2) if is_dealt else None
     basis, policy = check_basis(basis), check_missing(missing)
-    source = open_source(X, y, sample_weight, groups=None if is_dealt else folds)
+    groups = None if is_dealt else folds
+    source = open_source(X, y, sample_weight, groups=groups, keep=basis.named_columns)
     with limited_to(threads):
         if source.rereadable:
             basis = basis.resolved_on(source, policy)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastbasis.bases.naming import Names, column_names, in_order
 from fastbasis.sources import Schema, to_seconds
 
 MAX_FUNCTIONS = 100_000
@@ -61,8 +62,9 @@ def numbers(name: str, value: Any, dimensions: Collection[int]) -> np.ndarray:
         raise kind(f"{name.rstrip(',')}: {error}") from None
     if array.ndim not in dimensions or array.size == 0:
         shapes = " or ".join(f"a {ndim}-D array" if ndim else "a number" for ndim in dimensions)
+        shapes += " that is not empty" if any(dimensions) else ""
         found = f"an array of shape {array.shape}" if array.ndim else repr(value)
-        raise ValueError(f"{name} must be {shapes} that is not empty, not {found}.")
+        raise ValueError(f"{name} must be {shapes}, not {found}.")
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, but holds NaN or infinity.")
     array.setflags(write=False)
@@ -81,12 +83,14 @@ def positive(name: str, value: Any) -> Scale:
     return scale
 
 
-def bounds(value: Any) -> tuple[Scale, Scale]:
+def bounds(value: Any, inputs: Names = None) -> tuple[Scale, Scale]:
+    """(low, high), or a table with those two rows. Where they have names, in the inputs' order."""
     if isinstance(value, str) or not hasattr(value, "__len__") or len(value) != 2:
         raise ValueError(
             f"bounds must be (low, high), each a number or one per input, not {value!r}."
         )
-    low, high = (per_input("bounds", end) for end in value)
+    ends = numbers("bounds", in_order(value, inputs), (2,)) if column_names(value) else value
+    low, high = (per_input("bounds", in_order(end, inputs)) for end in ends)
     if (np.ndim(low) and np.ndim(high) and np.size(low) != np.size(high)) or np.any(low >= high):
         raise ValueError(f"bounds must have low < high for each input, not {value!r}.")
     return low, high

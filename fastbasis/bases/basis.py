@@ -43,7 +43,7 @@ class Basis(Expression):
 
         Rows of weight 0, and rows that lack a value that is needed, play no part.
         """
-        source = open_source(X, None, sample_weight, targets=False)
+        source = open_source(X, None, sample_weight, targets=False, keep=self.named_columns)
         return self.resolved_on(source, "drop", MAX_FUNCTIONS)
 
     def __call__(

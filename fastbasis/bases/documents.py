@@ -7,6 +7,7 @@ from typing import Any, get_args
 from fastbasis.bases.arguments import Duration, positive
 from fastbasis.bases.basis import Basis, On, Product, Sum, check_basis
 from fastbasis.bases.categorical import Categorical
+from fastbasis.bases.family import Family
 from fastbasis.bases.fourier import Fourier
 from fastbasis.bases.polynomial import Constant, Linear, Polynomial
 from fastbasis.bases.radial import Gaussian, Radial
@@ -43,7 +44,9 @@ def basis_to_document(value: Any) -> Any:
             f"{value!r} cannot be saved, because a saved file holds no code. Use pickle, or "
             f"compute those columns beforehand and fit them with Linear()."
         )
+    inputs = value.input_names if isinstance(value, Family) else None
     return {
+        **({"inputs": list(inputs)} if inputs else {}),
         "type": type(value).__name__,
         "arguments": {name: basis_to_document(item) for name, item in value.arguments.items()},
         "schema": None
@@ -78,6 +81,9 @@ def _rebuilt(value: Any) -> Any:
     basis = _TYPES[value["type"]](*parts, **arguments)
     if not any(True for _ in basis.families()):
         raise ValueError("A sum or product has no parts.")
+    if "inputs" in value and isinstance(basis, Family):
+        names = _rebuilt(value["inputs"])
+        basis.name_inputs(_schema(names, ("number",) * basis.n_inputs).names)
     if value["schema"] is None:
         return basis
     basis.require_complete()

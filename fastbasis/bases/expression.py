@@ -120,6 +120,13 @@ class Expression(Value, ABC):
         """Kept because small calls are mostly this work."""
         return {}
 
+    @functools.cached_property
+    def named_columns(self) -> frozenset[str]:
+        """Its columns, if it asks for each by name. These may serve as weights or folds too."""
+        mentioned = set(self._mentioned())
+        names = frozenset(column for column in mentioned if isinstance(column, str))
+        return names if names == mentioned else frozenset()
+
     def implied_schema(self) -> Schema:
         """The columns, as far as the arguments alone tell."""
         mentioned = dict.fromkeys(self._mentioned())

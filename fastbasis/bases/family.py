@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from fastbasis.bases.basis import Basis
 from fastbasis.bases.contract import Functions
 from fastbasis.bases.expression import Leaf, Learn
+from fastbasis.bases.naming import Names
 from fastbasis.bases.scope import Scope
 from fastbasis.bases.summary import Facts, Needs
 from fastbasis.bases.terms import Factor, Term
@@ -25,6 +26,34 @@ class Family(Basis, Functions):
     """
 
     additive = False
+    input_names: Names = None
+    """The names that its arguments gave the inputs. Once it is resolved, `schema` has them."""
+
+    def name_inputs(self, names: Names) -> Names:
+        vars(self)["input_names"] = names
+        return names
+
+    def replace(self, **changes: Any) -> Self:
+        new, names = super().replace(**changes), self.input_names
+        if names is None or new.input_names == names:
+            return new
+        if new.input_names is None and new.n_inputs == len(names):
+            new.name_inputs(names)
+        elif new.input_names and any(
+            isinstance(value, np.ndarray | tuple)
+            for name, value in self.arguments.items()
+            if name not in changes
+        ):
+            raise ValueError(
+                f"The other arguments are for the inputs {names}, not {new.input_names}. Give "
+                f"those, in that order."
+            )
+        return new
+
+    def stamped(self, schema: Schema) -> Self:
+        stamped = super().stamped(schema)
+        stamped.name_inputs(None)
+        return stamped
 
     @abstractmethod
     def count(self, n_inputs: int) -> int | None:
@@ -95,7 +124,7 @@ class Family(Basis, Functions):
         yield self
 
     def _mentioned(self) -> Iterator[int | str]:
-        names = self.schema.names if self.schema is not None else None
+        names = self.schema.names if self.schema is not None else self.input_names
         return iter(names or range(self.n_inputs))
 
     def _check_inputs(self, n_inputs: int) -> None:
@@ -107,7 +136,7 @@ class Family(Basis, Functions):
             )
 
     def _inputs_in(self, scope: Scope) -> Scope:
-        scope = scope.like(self.schema)
+        scope = scope.named(self.input_names).like(self.schema)
         self._check_inputs(len(scope.columns))
         self.check(scope.schema())
         return scope

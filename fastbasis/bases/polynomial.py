@@ -14,6 +14,7 @@ from fastbasis.bases import arguments
 from fastbasis.bases.contract import PolynomialForm
 from fastbasis.bases.expression import Learn
 from fastbasis.bases.family import Family
+from fastbasis.bases.naming import column_names, entry_names
 from fastbasis.bases.recurrences import FAMILIES, recurrence
 from fastbasis.bases.scope import Scope
 from fastbasis.bases.summary import Facts, Needs
@@ -200,6 +201,7 @@ class Polynomial(_Polynomials):
         orthonormal: bool = False,
         exponents: Any = None,
     ) -> None:
+        inputs = self.name_inputs(column_names(exponents) or entry_names(bounds))
         if exponents is not None:
             if (degree, max_interaction, q) != (None, None, 1.0):
                 raise ValueError(
@@ -220,7 +222,7 @@ class Polynomial(_Polynomials):
         self._define(
             degree=degree,
             family=family,
-            bounds=None if bounds is None else arguments.bounds(bounds),
+            bounds=None if bounds is None else arguments.bounds(bounds, inputs),
             max_interaction=max_interaction,
             q=q,
             orthonormal=bool(orthonormal),

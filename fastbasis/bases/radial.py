@@ -10,6 +10,8 @@ import numpy as np
 from fastbasis.bases import arguments
 from fastbasis.bases.contract import Boxes, Roughness
 from fastbasis.bases.family import Family
+from fastbasis.bases.naming import column_names, entry_names, in_order
+from fastbasis.bases.roughness import ridge_over
 from fastbasis.bases.summary import Facts, Needs, evenly
 from fastbasis.kernels.arithmetic import multiply
 from fastbasis.kernels.elementary import SMALLEST_EXPONENT
@@ -27,6 +29,7 @@ class _Radial(Family):
     width: arguments.Scale | None
 
     def _place(self, centers: Any, width: Any, **others: str) -> None:
+        width = in_order(width, self.name_inputs(column_names(centers) or entry_names(width)))
         if isinstance(centers, str):
             arguments.choice("centers, if it is text,", centers, ["data"])
         elif arguments.is_count(centers):
@@ -102,7 +105,7 @@ class _Radial(Family):
         return [f"{self.kernel}{index}({', '.join(inputs)})" for index in range(self.size)]
 
     def roughness(self) -> Roughness:
-        return Roughness()
+        return ridge_over(np.asarray(self.centers))
 
 
 def _units(facts: Facts) -> np.ndarray:

@@ -6,8 +6,18 @@ import numpy as np
 
 from fastbasis import linalg
 from fastbasis.bases.basis import Basis
+from fastbasis.bases.contract import Roughness
 from fastbasis.bases.terms import term_labels
 from fastbasis.solve.penalties import Flexible, Margin
+
+
+def ridge_over(centers: np.ndarray) -> Roughness:
+    """Ridge in which a centre counts once: k copies share a coefficient, at k times the cost."""
+    rows = centers.reshape(len(centers), -1)
+    if len(np.unique(rows[:, 0])) == len(rows):
+        return Roughness()
+    _, owners, copies = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
+    return Roughness(None if copies.max() == 1 else np.diag(np.sqrt(copies[owners.ravel()])))
 
 
 def flexible_terms(basis: Basis) -> dict[str, Flexible]:

@@ -35,8 +35,8 @@ class Scope(NamedTuple):
         [position] = find_columns(self.source, [name])
         if self.picked is not None and position not in self.picked:
             raise ValueError(
-                f"The basis was resolved on the column {name!r}, which .on(...) leaves out. Pick "
-                f"that column too, or resolve the basis after .on(...)."
+                f"The basis is tied to the column {name!r}, which .on(...) leaves out. Pick that "
+                f"column too, or resolve the basis after .on(...)."
             )
         return position
 
@@ -56,13 +56,14 @@ class Scope(NamedTuple):
         return Scope(self.source, picked, picked)
 
     def like(self, before: Schema | None) -> Scope:
-        """The columns that stand for those that a basis was resolved on.
+        """The columns that stand for those that a basis was resolved on."""
+        return self if before is None else self.named(before.names)
 
-        They go by name, unless `.on` has moved the basis to as many other columns.
-        """
-        if before is None or before.names is None or self.source.names is None:
+    def named(self, names: Sequence[str] | None) -> Scope:
+        """The columns of these names, unless `.on` has moved the basis to as many others."""
+        if names is None or self.source.names is None:
             return self
         found = dict(zip(self.schema().names or (), self.columns, strict=True))
-        if self.picked and len(before) == len(self.columns) and found.keys() != set(before.names):
+        if self.picked and len(names) == len(self.columns) and found.keys() != set(names):
             return self
-        return self._replace(columns=tuple(found.get(name, name) for name in before.names))
+        return self._replace(columns=tuple(found.get(name, name) for name in names))

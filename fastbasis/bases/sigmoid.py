@@ -9,6 +9,8 @@ import numpy as np
 from fastbasis.bases import arguments
 from fastbasis.bases.contract import Roughness
 from fastbasis.bases.family import Family
+from fastbasis.bases.naming import column_names, entry_names, in_order
+from fastbasis.bases.roughness import ridge_over
 from fastbasis.bases.summary import Facts, Needs, evenly
 from fastbasis.kernels.elementary import exp
 from fastbasis.kernels.program import Program, Step, step_kernel
@@ -46,6 +48,7 @@ class Sigmoid(Family):
     scale: arguments.Scale | None
 
     def __init__(self, centers: Any, scale: Any = None) -> None:
+        scale = in_order(scale, self.name_inputs(column_names(centers) or entry_names(scale)))
         if arguments.is_count(centers):
             centers = arguments.count("centers", centers)
         else:
@@ -92,7 +95,7 @@ class Sigmoid(Family):
         program.add(_fill_sigmoids, inputs, outputs, table, cycles=16 * len(outputs) / LANES)
 
     def roughness(self) -> Roughness:
-        return Roughness()
+        return ridge_over(np.asarray(self.centers))
 
     def smooth_span(self, sample: np.ndarray) -> np.ndarray:
         return 2.0 * np.asarray(self.scale)  # The poles are π scales off the real line.

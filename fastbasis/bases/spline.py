@@ -11,6 +11,7 @@ from fastbasis.bases import arguments
 from fastbasis.bases.contract import Boxes, LocalFunctions, Roughness
 from fastbasis.bases.family import Family
 from fastbasis.bases.knots import KnotVector
+from fastbasis.bases.naming import column_names, entry_names
 from fastbasis.bases.summary import Facts, Needs
 from fastbasis.kernels.piecewise import add_pieces
 from fastbasis.kernels.program import Program
@@ -83,10 +84,11 @@ class Spline(Family, LocalFunctions):
         spacing: str = "even",
         period: Any = None,
     ) -> None:
+        inputs = self.name_inputs(column_names(knots) or entry_names(bounds))
         self._define(
             knots=_checked_knots(knots),
             degree=arguments.count("degree", degree, least=0),
-            bounds=None if bounds is None else arguments.bounds(bounds),
+            bounds=None if bounds is None else arguments.bounds(bounds, inputs),
             spacing=arguments.choice("spacing", spacing, ["even", "quantile"]),
             period=None if period is None else arguments.period(period),
         )

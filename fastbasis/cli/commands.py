@@ -49,7 +49,9 @@ def fit(options: Namespace) -> None:
 def predict(options: Namespace) -> None:
     model, files = _load_model(options.model), _files(options)
     _refuse_overwriting(options.output, [options.model, *(path for path, _ in expand(files))])
-    source = open_source(files, None, options.weights, targets=False)
+    source = open_source(
+        files, None, options.weights, targets=False, keep=model.basis.named_columns
+    )
     # The fixed word comes first, so that a spreadsheet takes no target's name for a formula.
     suffixes = [""]
     if np.ndim(model.intercept):

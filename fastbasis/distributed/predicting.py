@@ -15,7 +15,7 @@ from fastbasis.sources import Partitioned, Source, match_columns, open_source
 
 def predict_lazily(model: Any, X: Any, return_std: bool, sample_weight: Any) -> Any:
     """`Model.predict`. Columns that do not match are an error now, not at `compute`."""
-    source = open_source(X, None, sample_weight, targets=False)
+    source = open_source(X, None, sample_weight, targets=False, keep=model.basis.named_columns)
     assert isinstance(source, Partitioned)
     reader = Reader(model.basis.terms, model.basis.schema)
     request = match_columns(reader.schema, source.schema, reader.request)

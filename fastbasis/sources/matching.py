@@ -50,6 +50,8 @@ def match_columns(
         found = find_columns(given, [wanted.names[p] for p in positions], title)
     elif len(wanted) == len(given):
         found = positions
+    elif wanted.names is not None and len(given) == len(set(positions)) == 1:
+        found = (0,) * len(positions)  # The one column in use, without the rest of its table.
     else:
         raise ValueError(_wrong_count(wanted, given, title))
     for before, now in zip(positions, found, strict=True):
@@ -66,6 +68,8 @@ def match_columns(
 def _wrong_count(wanted: Schema, given: Schema, title: str) -> str:
     listed = f" ({', '.join(wanted.names)})" if wanted.names and len(wanted) <= 20 else ""
     remedy = "Pass the same columns in the same order."
+    if wanted.names:
+        remedy += " A table or a dict needs only those in use."
     if len(given) == 1:
         remedy += " A 1-D array is many values of one input: write a single row as [[a, b, ...]]."
     return (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -25,12 +25,19 @@ _ADAPTERS = {"pandas": ".from_pandas", "polars": ".from_polars", "pyarrow": ".fr
 
 
 def open_source(
-    X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, targets: bool = True
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    groups: Any = None,
+    targets: bool = True,
+    keep: Collection[str] = (),
 ) -> Source:
     """An array, a table, files, Dask data or an iterable of chunks, with what goes with its rows.
 
     `y`, `sample_weight` and `groups` (fold labels) are data of their own, or name columns of `X`.
-    With `targets=False` there is no `y`.
+    With `targets=False` there is no `y`. Columns of weights or fold labels are not among the
+    inputs, unless `keep` names them.
     """
     if not targets:
         y = None
@@ -38,7 +45,7 @@ def open_source(
         if isinstance(X, Source):
             return X
         if not is_dask(X) and _is_stream(X):
-            return Stream(_pieces(X, y, sample_weight, groups, targets))
+            return Stream(_pieces(X, y, sample_weight, groups, targets, keep))
     if targets and y is None:
         raise ValueError(
             "y is missing. Pass the targets or the name of their column, or give an iterable of "
@@ -48,17 +55,20 @@ def open_source(
         return PlainArrays(X, y, sample_weight)
     if any(map(is_dask, (X, y, sample_weight, groups))):
         roles = {"y": y, "sample_weight": sample_weight, "folds": groups}
-        return _open_partitioned(X, roles, targets)
+        return _open_partitioned(X, roles, targets, keep)
     table = _open_table(X, "X")
     return TableSource(
         table,
         None if y is None else _open_role(table, y, "y"),
         None if sample_weight is None else _open_role(table, sample_weight, "sample_weight"),
         None if groups is None else _open_role(table, groups, "folds"),
+        keep,
     )
 
 
-def _open_partitioned(X: Any, roles: dict[str, Any], targets: bool) -> Source:
+def _open_partitioned(
+    X: Any, roles: dict[str, Any], targets: bool, keep: Collection[str]
+) -> Source:
     shared = {
         title: value
         for title, value in roles.items()
@@ -66,13 +76,15 @@ def _open_partitioned(X: Any, roles: dict[str, Any], targets: bool) -> Source:
     }
     data = {"X": X} | {title: value for title, value in roles.items() if title not in shared}
     names = [name for value in shared.values() for name in np.ravel(value) if isinstance(name, str)]
-    open_piece = functools.partial(_open_partition, shared, targets)
+    open_piece = functools.partial(_open_partition, shared, targets, keep)
     return Partitioned(data, open_piece, names, roles["sample_weight"] is not None)
 
 
-def _open_partition(shared: dict[str, Any], targets: bool, data: dict[str, Any]) -> Source:
+def _open_partition(
+    shared: dict[str, Any], targets: bool, keep: Collection[str], data: dict[str, Any]
+) -> Source:
     X, y, weights, groups = map((shared | data).get, ("X", "y", "sample_weight", "folds"))
-    return open_source(X, y, weights, groups=groups, targets=targets)
+    return open_source(X, y, weights, groups=groups, targets=targets, keep=keep)
 
 
 def _open_role(table: Table, value: Any, title: str) -> Role:
@@ -184,7 +196,9 @@ def _is_frame(item: Any) -> bool:
     return isinstance(item, Mapping) or hasattr(type(item), "columns")
 
 
-def _pieces(chunks: Any, y: Any, weight: Any, groups: Any, targets: bool) -> Iterator[Source]:
+def _pieces(
+    chunks: Any, y: Any, weight: Any, groups: Any, targets: bool, keep: Collection[str]
+) -> Iterator[Source]:
     for title, value in (("y", y), ("sample_weight", weight), ("folds", groups)):
         if not (value is None or isinstance(value, str) or (title == "y" and _are_names(value))):
             raise TypeError(
@@ -206,7 +220,7 @@ def _pieces(chunks: Any, y: Any, weight: Any, groups: Any, targets: bool) -> Ite
             raise ValueError(f"Chunk {number} has weights of its own. Leave out sample_weight.")
         own_weight = weight if own_weight is None else own_weight
         try:
-            piece = open_source(X, own_y, own_weight, groups=groups, targets=targets)
+            piece = open_source(X, own_y, own_weight, groups=groups, targets=targets, keep=keep)
         except (ValueError, TypeError) as error:
             error.add_note(f"This was in chunk {number}, counting from 0.")
             raise

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +53,12 @@ class TableSource(Source):
     rereadable = True
 
     def __init__(
-        self, table: Table, y: Role | None, weights: Role | None, groups: Role | None
+        self,
+        table: Table,
+        y: Role | None,
+        weights: Role | None,
+        groups: Role | None,
+        keep: Collection[str] = (),
     ) -> None:
         self._table = table
         self._y, self._weights, self._groups = y, weights, groups
@@ -66,7 +71,8 @@ class TableSource(Source):
             if role is None:
                 continue
             if role.table is None:
-                taken += role.positions
+                is_input = role is not y and role.names is not None and role.names[0] in keep
+                taken += () if is_input else role.positions
             elif self.n_rows is None:
                 self.n_rows = role.table.n_rows
             elif role.table.n_rows not in (None, self.n_rows):

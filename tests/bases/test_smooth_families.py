@@ -114,3 +114,14 @@ def test_fourier_on_dates_takes_a_timedelta(period):
     assert_allclose(fb.Fourier(1, period)(times), expected, atol=1e-15)
     with pytest.raises(ValueError, match=r"timedelta\(days=365.25\)"):
         fb.fit(fb.Fourier(1, 365.25), times, [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("alpha", ["auto", "gcv"])
+@pytest.mark.parametrize("family", [fb.Gaussian, fb.Sigmoid])
+def test_repeated_centres_do_not_change_a_smoothed_fit(family, alpha, rng):
+    x = rng.uniform(0, 4, 40)
+    y = np.sin(2 * x) + rng.normal(0, 0.5, 40)
+    once = fb.fit(family([0, 0.5, 1, 2, 3, 4]), x, y, alpha=alpha)
+    again = fb.fit(family([2, 0, 0.5, 1, 2, 2, 3, 4, 4]), x, y, alpha=alpha)
+    assert_allclose(again.predict(x, True), once.predict(x, True), atol=5e-4)  # The grid.
+    assert_allclose(fb.fit(again.basis, x, y, alpha=again.alpha).coef, again.coef, atol=1e-8)
