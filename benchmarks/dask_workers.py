@@ -45,7 +45,11 @@ def main():
     options = parser.parse_args()
     print("| Workers | Rows | Data, MB | Seconds | Between workers, MB |\n|---|---|---|---|---|")
     for n_workers in options.workers:
-        settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+        settings = {
+            "threads_per_worker": 1,
+            "host": "127.0.0.1",
+            "dashboard_address": "127.0.0.1:0",
+        }
         with LocalCluster(n_workers=n_workers, **settings) as cluster, Client(cluster) as client:
             client.run(load_kernels)
             for n_rows in options.rows:

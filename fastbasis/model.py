@@ -44,7 +44,11 @@ class Model:
 
     def __init__(self, tally: Tally, estimates: Estimates) -> None:
         self._tally, self._estimates = without_factor(tally), estimates
-        self._predictor, self._shaped = Predictor(tally, estimates), tally.targets.shaped
+        self._shaped = tally.targets.shaped
+
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._tally, self._estimates)
 
     @property
     def basis(self) -> Basis:
@@ -266,6 +270,7 @@ class Model:
                 self._tally.form.reader,
                 source,
                 weights=weights,
+                order="F",
             )
         variance, noise = both[:, -1], np.concatenate(weights) if len(weights) > 1 else 1.0
         if np.any(noise < 0):
@@ -275,9 +280,9 @@ class Model:
             )
         with np.errstate(divide="ignore"):
             variance += 1 / noise if with_noise else 0.0
-        return self._shaped(both[:, :-1].copy()), self._shaped(
-            np.sqrt(variance, variance)[:, None] * self._sigmas
-        )
+        deviation = np.sqrt(variance, variance)[:, None]
+        std = np.multiply(deviation, self._sigmas, deviation if len(self._sigmas) == 1 else None)
+        return self._shaped(both[:, :-1]), self._shaped(std)
 
     def interval(
         self,

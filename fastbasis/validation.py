@@ -107,11 +107,11 @@ def _errors(
     return np.array(squares), functions[:, 0] @ functions[:, 0]
 
 
-def _in_parts(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def _in_parts(chunks: Iterable[Chunk], size: int) -> Iterator[Chunk]:
     """Short enough that splitting one by fold copies little."""
     for chunk in chunks:
-        for start in range(0, chunk.n_rows, _ROWS_PER_SPLIT):
-            yield chunk.take(slice(start, start + _ROWS_PER_SPLIT))
+        for start in range(0, chunk.n_rows, size):
+            yield chunk.take(slice(start, start + size))
 
 
 def _split(chunk: Chunk, n_folds: int | None) -> Iterator[tuple[object, Chunk]]:
@@ -137,8 +137,9 @@ def _tally_folds(
     """A tally for each fold that has rows, and the count of rows dropped."""
     tallies: dict[object, Tally] = {}
     n_dropped, most = 0, _MOST_BYTES // (8 * empty.form.size**2 + 10_000)
+    size = _ROWS_PER_SPLIT * (n_folds or 1)  # Folds by count are views, and copy nothing.
     with reporting(progress, source.n_rows) as advance:
-        for part in _in_parts(empty.form.reader.chunks(source)):
+        for part in _in_parts(empty.form.reader.chunks(source), size):
             for piece, dropped in screen(part, missing):
                 n_dropped += dropped
                 for fold, rows in _split(piece, n_folds) if piece.n_rows else ():

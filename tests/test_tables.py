@@ -79,7 +79,8 @@ def test_a_period_on_dates_needs_a_unit(make, columns):
 
 
 @pytest.mark.parametrize(
-    ("name", "gap"), [("day", np.datetime64("NaT")), ("site", None), ("y", np.inf), ("w", np.nan)]
+    ("name", "gap"),
+    [("day", np.datetime64("NaT", "s")), ("site", None), ("y", np.inf), ("w", np.nan)],
 )
 def test_a_missing_value_is_named_or_dropped(make, columns, name, gap):
     rest = {key: np.delete(values, 17) for key, values in columns.items()}

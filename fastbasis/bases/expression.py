@@ -117,7 +117,11 @@ class Expression(Value, ABC):
 
     @functools.cached_property
     def _last_completion(self) -> dict[Schema, Self]:
-        """Kept because small calls are mostly this work."""
+        """Kept because small calls are mostly this work. Bases like `Polynomial(3)` share it."""
+        values = self.arguments.values()
+        is_simple = all(type(value) in (int, float, bool, str, type(None)) for value in values)
+        if is_simple and self.schema is None and not self.named_columns:
+            return _shared_completion(type(self), *values)
         return {}
 
     @functools.cached_property
@@ -168,3 +172,8 @@ class Expression(Value, ABC):
 
     @abstractmethod
     def _terms(self, scope: Scope) -> list[Term]: ...
+
+
+@functools.lru_cache(maxsize=16, typed=True)
+def _shared_completion(*definition: object) -> dict[Schema, Any]:
+    return {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -33,6 +34,7 @@ def map_rows(
     out: np.ndarray | None = None,
     weights: list[np.ndarray] | None = None,
     run: Callable[[Program, Blocks, Output], object] = evaluate,
+    order: Literal["C", "F"] = "C",
 ) -> np.ndarray:
     """What the program leaves in consecutive slots, as an (N, len(slots)) array.
 
@@ -42,7 +44,7 @@ def map_rows(
     if is_borrowed:
         _check_out(out, source.n_rows, len(slots))
     elif source.n_rows is not None:
-        out = np.empty((source.n_rows, len(slots)))
+        out = np.empty((source.n_rows, len(slots)), order=order)
     parts, done = [np.empty((0, len(slots)))], 0
     for chunk in reader.chunks(source):
         if out is None:

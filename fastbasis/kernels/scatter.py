@@ -18,7 +18,7 @@ from fastbasis.kernels.program import ZERO, Program, Step, step_kernel
 from fastbasis.kernels.runner import Blocks, total
 from fastbasis.kernels.sparse import NO_COLUMN, Stencil
 from fastbasis.kernels.target import WIDTH
-from fastbasis.kernels.vector import fma, load, load_quad, store, transpose
+from fastbasis.kernels.vector import fma, load, load_quad, prefetch, store, transpose
 
 CYCLES_PER_UPDATE = 2.2
 """To add a run times one value to the sums."""
@@ -64,8 +64,11 @@ def _interleave(tile: np.ndarray, n_rows: int, slot: int, length: int, out: int)
 
 
 @helper
-def _add_quads(step: Step, places: np.ndarray, quads: int, slot: int, length: int) -> None:
+def _add_quads(
+    step: Step, places: np.ndarray, quads: int, slot: int, length: int, upcoming: int
+) -> None:
     for row in range(step.n_rows):
+        prefetch(step.sums, 0, upcoming + 2 * row)
         place, quad = places[row] & _LOW_BITS, load_quad(step.tile, quads, 4 * row)
         for offset in range(length):
             value, at = step.tile[np.uintp(slot + offset), row], place + 4 * offset
@@ -98,12 +101,13 @@ def _scatter(step: Step) -> None:
         if slot != interleaved:
             _interleave(tile, n_rows, slot, length, quads)
             interleaved = slot
+        upcoming = step.inputs[(first + 9) % len(step.inputs) + 4]  # The next pair's place.
         if other_length == 4:  # A constant length unrolls the loop.
-            _add_quads(step, places, quads, other_slot, 4)
+            _add_quads(step, places, quads, other_slot, 4, upcoming)
         elif other_length == 2:
-            _add_quads(step, places, quads, other_slot, 2)
+            _add_quads(step, places, quads, other_slot, 2, upcoming)
         else:
-            _add_quads(step, places, quads, other_slot, other_length)
+            _add_quads(step, places, quads, other_slot, other_length, upcoming)
 
 
 def _runs(stencil: Stencil) -> list[_Run]:
