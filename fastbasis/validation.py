@@ -20,11 +20,10 @@ from fastbasis.model import Model
 from fastbasis.progress import Progress, reporting
 from fastbasis.solve.penalties import Penalty
 from fastbasis.sources import Chunk, Missing, Source, check_missing, open_source, screen
+from fastbasis.sources.chunk import rows_per_chunk
 from fastbasis.tally import Tally, Targets
 
 _MOST_BYTES = 8 << 30  # For the factors of all the folds together.
-_ROWS_PER_SPLIT = 1 << 19
-_MOST_WAITING_ROWS = 1 << 20  # In all the folds together.
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +136,8 @@ def _tally_folds(
     """A tally for each fold that has rows, and the count of rows dropped."""
     tallies: dict[object, Tally] = {}
     n_dropped, most = 0, _MOST_BYTES // (8 * empty.form.size**2 + 10_000)
-    size = _ROWS_PER_SPLIT * (n_folds or 1)  # Folds by count are views, and copy nothing.
+    capacity = rows_per_chunk(empty.form.reader.n_columns + source.n_targets + 1)
+    size = capacity * (n_folds or 1)  # Folds by count are views, and copy nothing.
     with reporting(progress, source.n_rows) as advance:
         for part in _in_parts(empty.form.reader.chunks(source), size):
             for piece, dropped in screen(part, missing):
@@ -146,7 +146,7 @@ def _tally_folds(
                     if max(len(tallies), min(n_folds or 0, source.n_rows or 0)) > most:
                         raise ValueError(f"With this basis the limit is {most:,} folds. Use fewer.")
                     tally = tallies.get(fold, empty).with_chunk(rows, "raise")
-                    is_full = tally.accumulation.n_waiting * len(tallies) > _MOST_WAITING_ROWS
+                    is_full = tally.accumulation.n_waiting * (n_folds or len(tallies)) > capacity
                     tallies[fold] = tally.settled() if is_full else tally
             advance(part.n_rows)
     if len(tallies) < 2:
