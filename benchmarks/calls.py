@@ -62,15 +62,18 @@ def slower_of_reading_and_fitting(convert, read):
 
 
 def at_fma_peak(problem):
-    """The time that N·M² operations take at the peak rate, as measured now."""
+    """The time that N·M² operations take at the peak rate: the best of many short bursts.
+
+    One long burst would share in the machine's noise, and flatter us.
+    """
     fma_burst(1)
-    repeats, elapsed = 1, 0.0
-    while elapsed < 0.15:
-        repeats *= 2
+    peak = 0.0
+    for _ in range(100):
         start = perf_counter()
-        flops = fma_burst(repeats)
-        elapsed = perf_counter() - start
-    return Outcome(seconds=len(problem.y) * problem.family.n_functions**2 * elapsed / flops)
+        flops = fma_burst(200_000)
+        peak = max(peak, flops / (perf_counter() - start))
+        sleep(0.01)
+    return Outcome(seconds=len(problem.y) * problem.family.n_functions**2 / peak)
 
 
 FIT = Contender("the plain array call", fit)
