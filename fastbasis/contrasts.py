@@ -39,7 +39,6 @@ def _blocks(tally: Tally, outputs: Outputs, X: Any) -> Iterator[np.ndarray]:
     (program, slots), reader = outputs, tally.form.reader
     step = rows_per_chunk(len(slots))
     for chunk in reader.chunks(open_source(X, targets=False)):
-        for start in range(0, chunk.n_rows, step):
-            piece = chunk.take(slice(start, start + step))
+        for piece in chunk.pieces(step):
             block = np.empty((piece.n_rows, len(slots)))
             yield evaluate(program, reader.blocks(piece), Output(slots[0], block))

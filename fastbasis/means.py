@@ -19,7 +19,7 @@ from fastbasis.gram.rows import Rows
 from fastbasis.gram.smooth import Interpolation, cell_grid, may_be_smooth
 from fastbasis.kernels.binning import Grid
 from fastbasis.kernels.cell_values import N_TERMS, add_cell_values
-from fastbasis.kernels.linear import GROUP, combine
+from fastbasis.kernels.linear import allocate_outputs, combine
 from fastbasis.kernels.program import UNWANTED, Program
 from fastbasis.kernels.runner import Blocks, Output, evaluate
 from fastbasis.kernels.sparse import clear
@@ -138,7 +138,7 @@ class Means:
         program, n_targets = Program(inputs.shape[1]), len(self._scale)
         slots = np.full(self._form.size, UNWANTED)
         slots[wanted] = program.allocate(len(wanted))
-        means = program.allocate(n_targets + GROUP)[:n_targets]
+        means = allocate_outputs(program, n_targets)
         self._form.fill(program, self._frame, slots)
         clear(program, means)
         combine(program, slots[wanted], self._coef[wanted], means)

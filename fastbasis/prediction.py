@@ -9,7 +9,7 @@ import numpy as np
 from fastbasis import linalg
 from fastbasis.bases.terms import product_stencil
 from fastbasis.estimation import Estimates
-from fastbasis.kernels.linear import GROUP, combine, sum_squares
+from fastbasis.kernels.linear import allocate_outputs, combine, sum_squares
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.sparse import add_quadratic_form, clear
 from fastbasis.kernels.threads import thread_limit
@@ -36,7 +36,7 @@ class Predictor:
 
     def _start(self, n_outputs: int) -> Outputs:
         program = Program(self._form.reader.n_columns)
-        outputs = program.allocate(n_outputs + GROUP)[:n_outputs]
+        outputs = allocate_outputs(program, n_outputs)
         clear(program, outputs)
         return program, outputs
 
@@ -94,7 +94,7 @@ class Predictor:
     def _add_by_root(self, program: Program, root: np.ndarray, outputs: np.ndarray) -> None:
         """‖φᵀU‖², which cannot cancel. A triangular U with UUᵀ = Σ is half the work."""
         size = self._form.size
-        functions, rotated = (program.allocate(size + GROUP)[:size] for _ in range(2))
+        functions, rotated = (allocate_outputs(program, size) for _ in range(2))
         upper = linalg.triangular(root.T[:, ::-1]).T[::-1, ::-1]
         self._form.fill(program, self._frame, functions)
         combine(program, functions, self._estimates.working, outputs[:-1])

@@ -24,9 +24,7 @@ def _usable_pieces(tally: Tally, source: Source, missing: Missing) -> Iterator[C
     in_order = tally.targets.matcher(source)
     for chunk in tally.form.reader.chunks(source):
         for piece, _ in screen(in_order(chunk), missing):
-            yield from (
-                piece.take(slice(row, row + _ROWS)) for row in range(0, piece.n_rows, _ROWS)
-            )
+            yield from piece.pieces(_ROWS)
 
 
 def score(tally: Tally, means: Outputs, source: Source, missing: Missing) -> np.ndarray:

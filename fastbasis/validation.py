@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -106,13 +106,6 @@ def _errors(
     return np.array(squares), functions[:, 0] @ functions[:, 0]
 
 
-def _in_parts(chunks: Iterable[Chunk], size: int) -> Iterator[Chunk]:
-    """Short enough that splitting one by fold copies little."""
-    for chunk in chunks:
-        for start in range(0, chunk.n_rows, size):
-            yield chunk.take(slice(start, start + size))
-
-
 def _split(chunk: Chunk, n_folds: int | None) -> Iterator[tuple[object, Chunk]]:
     """A chunk's rows by fold."""
     if n_folds and chunk.selected is None:
@@ -139,7 +132,7 @@ def _tally_folds(
     capacity = rows_per_chunk(empty.form.reader.n_columns + source.n_targets + 1)
     size = capacity * (n_folds or 1)  # Folds by count are views, and copy nothing.
     with reporting(progress, source.n_rows) as advance:
-        for part in _in_parts(empty.form.reader.chunks(source), size):
+        for part in (p for chunk in empty.form.reader.chunks(source) for p in chunk.pieces(size)):
             for piece, dropped in screen(part, missing):
                 n_dropped += dropped
                 for fold, rows in _split(piece, n_folds) if piece.n_rows else ():

@@ -57,12 +57,7 @@ class Reader:
         """The source's chunks, cut small enough that their encoded columns take little memory."""
         step = rows_per_chunk(self.n_columns - len(self._index))
         for chunk in source.chunks(match_columns(self.schema, source.schema, self.request)):
-            if not self._encoded or chunk.n_rows <= step:
-                yield chunk
-            else:
-                yield from (
-                    chunk.take(slice(row, row + step)) for row in range(0, chunk.n_rows, step)
-                )
+            yield from chunk.pieces(step) if self._encoded else (chunk,)
 
     def blocks(self, chunk: Chunk) -> list[np.ndarray]:
         """The program's columns for a chunk, as 2-D arrays side by side."""

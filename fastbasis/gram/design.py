@@ -12,7 +12,7 @@ from fastbasis.bases.frame import Frame
 from fastbasis.bases.working import WorkingForm
 from fastbasis.gram.rows import Rows
 from fastbasis.kernels.arithmetic import multiply, weigh
-from fastbasis.kernels.linear import GROUP
+from fastbasis.kernels.linear import allocate_outputs
 from fastbasis.kernels.program import UNWANTED, Program
 from fastbasis.kernels.runner import Output, evaluate
 
@@ -62,7 +62,7 @@ class Design:
         given = program.columns[self.form.reader.n_columns :][: self.n_targets]
         multiply(program, outputs, given, shift=self.frame.target_shift)
         if self.reference is not None:
-            fitted = program.allocate(self.n_targets + GROUP)[: self.n_targets]
+            fitted = allocate_outputs(program, self.n_targets)
             multiply(program, fitted, outputs)
             self.form.add_values(program, self.frame, -self.reference, fitted)
             multiply(program, outputs, fitted)
@@ -74,7 +74,7 @@ class Design:
     def program(self, n_columns: int) -> tuple[Program, np.ndarray]:
         """A program that fills consecutive slots with A, and those slots."""
         program = Program(n_columns)
-        slots = program.allocate(self.size + GROUP)[: self.size]
+        slots = allocate_outputs(program, self.size)
         outputs = np.full(self.form.size + self.n_targets, UNWANTED)
         outputs[self.columns()] = slots
         self.form.fill(program, self.frame, outputs)

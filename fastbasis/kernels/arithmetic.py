@@ -7,7 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastbasis.kernels.program import ONE, UNWANTED, ZERO, Program, Step, step_kernel
+from fastbasis.kernels.program import (
+    ONE,
+    UNWANTED,
+    ZERO,
+    Program,
+    Step,
+    in_whole_vectors,
+    step_kernel,
+)
 from fastbasis.kernels.target import LANES, WIDTH
 from fastbasis.kernels.vector import fma, load, splat, sqrt, store
 
@@ -95,7 +103,7 @@ def _weigh(step: Step) -> None:
             root = sqrt(load(tile, weight, row))
             for slot in step.outputs:
                 store(tile, slot, row, load(tile, slot, row) * root)
-    for row in range(n_rows, (n_rows + WIDTH - 1) & -WIDTH):
+    for row in range(n_rows, in_whole_vectors(n_rows)):
         for slot in step.outputs:
             tile[slot, row] = 0.0
 

@@ -19,9 +19,14 @@ from fastbasis.kernels.vector import (
 )
 
 GROUP = 6
-"""Outputs that are computed together. Callers leave this many spare slots after theirs."""
+"""Outputs that are computed together."""
 
 _DEPTH = 96  # Input slots for each sweep over the rows: few enough pages and lines to prefetch.
+
+
+def allocate_outputs(program: Program, count: int) -> np.ndarray:
+    """Slots that `combine` or `substitute` may write. Their last group runs on into spare ones."""
+    return program.allocate(count + GROUP)[:count]
 
 
 @helper

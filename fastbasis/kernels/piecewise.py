@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastbasis.kernels.jit import helper
-from fastbasis.kernels.program import Program, Step, step_kernel
+from fastbasis.kernels.program import Program, Step, in_whole_vectors, step_kernel
 from fastbasis.kernels.target import WIDTH
 from fastbasis.kernels.vector import floor, fma, load, load_quad, store, transpose, where_less
 
@@ -37,7 +37,7 @@ def _find_evenly(step: Step) -> None:
 def _find_by_search(step: Step) -> None:
     tile, knots, rates = step.tile, step.table[0], step.table[1]
     inputs, pieces = tile[step.inputs[0]], tile[step.outputs[0]]
-    n_rows, n_knots = (step.n_rows + WIDTH - 1) & -WIDTH, len(knots)
+    n_rows, n_knots = in_whole_vectors(step.n_rows), len(knots)
     for row in range(n_rows):
         pieces[row] = 0.0
     # Bisect all rows together, so that no row waits for its own loads.
@@ -67,7 +67,7 @@ def _evaluate_row(step: Step, row: int, column: int, degree: int) -> object:
 @helper
 def _evaluate_quad(step: Step, first: int, degree: int) -> None:
     column, out = first * (degree + 1), step.outputs[0] + first
-    for row in range(0, (step.n_rows + WIDTH - 1) & -WIDTH, 4):
+    for row in range(0, in_whole_vectors(step.n_rows), 4):
         functions = transpose((
             _evaluate_row(step, row, column, degree),
             _evaluate_row(step, row + 1, column, degree),

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastbasis.kernels.elementary import exp, log
 from fastbasis.kernels.jit import helper
-from fastbasis.kernels.program import UNWANTED, Program, Step, step_kernel
+from fastbasis.kernels.program import UNWANTED, Program, Step, in_whole_vectors, step_kernel
 from fastbasis.kernels.target import LANES, WIDTH
 from fastbasis.kernels.vector import (
     Vector,
@@ -31,7 +31,7 @@ def _distances_to_four(step: Step, first: int, same_width: bool) -> None:
     tile, inputs, centers = step.tile, step.inputs, step.table[first:]
     inverse = step.table[len(step.outputs)]
     scale = inverse[0] * inverse[0] if same_width else 1.0
-    for row in range(0, (step.n_rows + WIDTH - 1) & -WIDTH, 2 * LANES):
+    for row in range(0, in_whole_vectors(step.n_rows), 2 * LANES):
         sum0 = sum1 = sum2 = sum3 = splat_pair(0.0)
         for axis in range(len(inputs)):
             x, rate = load_pair(tile, inputs[axis], row), 1.0 if same_width else inverse[axis]

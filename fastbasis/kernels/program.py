@@ -16,8 +16,8 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastbasis.kernels.jit import address_of, kernel
-from fastbasis.kernels.target import TILE_ROWS
+from fastbasis.kernels.jit import address_of, helper, kernel
+from fastbasis.kernels.target import TILE_ROWS, WIDTH
 
 ZERO = 0
 """The slot that holds 0."""
@@ -58,6 +58,12 @@ _NO_TABLE = np.empty((0, 0))
 def step_kernel(function: Callable[[Step], None]) -> Callable[[], int]:
     """Declare a step. It is compiled when a program first uses it."""
     return functools.cache(functools.partial(address_of, kernel(function), (_STEP,)))
+
+
+@helper
+def in_whole_vectors(n_rows: int) -> int:
+    """The rows that a step may compute: `n_rows`, rounded up to a multiple of `WIDTH`."""
+    return (n_rows + WIDTH - 1) & -WIDTH
 
 
 def address(array: np.ndarray) -> int:

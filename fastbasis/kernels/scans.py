@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastbasis.kernels.elementary import log
-from fastbasis.kernels.program import Program, Step, step_kernel
+from fastbasis.kernels.program import Program, Step, in_whole_vectors, step_kernel
 from fastbasis.kernels.runner import Blocks, Runner, total
 from fastbasis.kernels.target import WIDTH
 from fastbasis.kernels.threads import workers_for
@@ -17,7 +17,7 @@ _FEW_VALUES = 50_000  # Up to here NumPy is as quick, and compiles nothing.
 @step_kernel
 def _add_logs(step: Step) -> None:
     tile, slot = step.tile, step.inputs[0]
-    for row in range(step.n_rows, (step.n_rows + WIDTH - 1) & -WIDTH):
+    for row in range(step.n_rows, in_whole_vectors(step.n_rows)):
         tile[slot, row] = 1.0
     logs = load(step.sums, 0, 0)
     for row in range(0, step.n_rows, WIDTH):

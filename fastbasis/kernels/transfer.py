@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastbasis.kernels.jit import array_at, helper, pointer_at
-from fastbasis.kernels.program import FIRST_COLUMN, ONE, Span, address
+from fastbasis.kernels.program import FIRST_COLUMN, ONE, Span, address, in_whole_vectors
 from fastbasis.kernels.target import WIDTH
 from fastbasis.kernels.vector import fma, load, load_quad, splat, store, transpose
 
@@ -88,7 +88,7 @@ def read_tile(blocks: np.ndarray, start: int, n_rows: int, tile: np.ndarray) -> 
     for index in range(len(blocks)):
         _read_block(blocks[index], start, n_rows, tile, end)
         end += blocks[index, N_COLUMNS]
-    for row in range(n_rows, (n_rows + WIDTH - 1) & -WIDTH):
+    for row in range(n_rows, in_whole_vectors(n_rows)):
         for slot in range(FIRST_COLUMN, end):
             tile[slot, row] = tile[slot, n_rows - 1]
     for row in range(0, n_rows, WIDTH):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -119,6 +120,11 @@ class Chunk:
             first_row=first_row,
             selected=selected,
         )
+
+    def pieces(self, size: int) -> Iterator[Chunk]:
+        """Views of at most `size` consecutive rows each."""
+        for start in range(0, self.n_rows, size):
+            yield self if self.n_rows <= size else self.take(slice(start, start + size))
 
     def describe_row(self, row: int) -> str:
         """Row `row` of this chunk as its owner knows it, such as "row 17 of 'a.csv'"."""

@@ -55,8 +55,7 @@ def screen(chunk: Chunk, missing: Missing) -> Iterator[tuple[Chunk, int]]:
 
 def _pieces(chunk: Chunk) -> Iterator[Chunk]:
     width = sum(block.shape[1] for block in chunk.numbers + chunk.targets) + len(chunk.labels)
-    step = rows_per_chunk(width + 2)
-    return (chunk.take(slice(start, start + step)) for start in range(0, chunk.n_rows, step))
+    return chunk.pieces(rows_per_chunk(width + 2))
 
 
 def _codes(chunk: Chunk) -> list[np.ndarray]:
