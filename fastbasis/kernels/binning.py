@@ -40,10 +40,10 @@ class Grid(NamedTuple):
 
 @step_kernel
 def _locate(step: Step) -> None:
-    tile, n_axes, elsewhere = step.tile, len(step.inputs), step.table[0, 3]
+    tile, elsewhere = step.tile, step.table[0, 3]
     for row in range(0, step.n_rows, WIDTH):
         box = splat(0.0)
-        for axis in range(n_axes):
+        for axis in range(len(step.inputs)):
             low, side, count = step.table[axis, 0], step.table[axis, 1], step.table[axis, 2]
             position = (load(tile, step.inputs[axis], row) - low) * (1 / side)
             index = floor(position)
@@ -68,9 +68,8 @@ def locate(grid: Grid, blocks: Blocks, *, local: bool = False) -> np.ndarray:
     program = Program(sum(block.shape[1] for block in blocks))
     out = program.allocate(1 + len(program.columns))
     multiply(program, out[1:], program.columns)
-    add_locate(
-        program, grid, out[0], out[1 + grid.axes] if local else program.allocate(len(grid.axes))
-    )
+    positions = out[1 + grid.axes] if local else program.allocate(len(grid.axes))
+    add_locate(program, grid, out[0], positions)
     return evaluate(program, blocks, Output(out[0], np.empty((len(blocks[0]), len(out)))))
 
 
@@ -79,9 +78,14 @@ def _box_of(located: np.ndarray, row: int, n_boxes: int) -> np.uintp:
     return np.uintp(located[row, 0] if located[row, 0] < n_boxes else n_boxes)
 
 
+@helper
+def _share(worker: int, n_workers: int, n_rows: int) -> range:
+    return range(n_rows * worker // n_workers, n_rows * (worker + 1) // n_workers)
+
+
 @kernel
 def _count(worker: int, n_workers: int, located: np.ndarray, counts: np.ndarray) -> None:
-    for row in range(len(located) * worker // n_workers, len(located) * (worker + 1) // n_workers):
+    for row in _share(worker, n_workers, len(located)):
         counts[worker, _box_of(located, row, counts.shape[1] - 1)] += 1
 
 
@@ -89,7 +93,7 @@ def _count(worker: int, n_workers: int, located: np.ndarray, counts: np.ndarray)
 def _deal(
     worker: int, n_workers: int, located: np.ndarray, places: np.ndarray, out: np.ndarray
 ) -> None:
-    for row in range(len(located) * worker // n_workers, len(located) * (worker + 1) // n_workers):
+    for row in _share(worker, n_workers, len(located)):
         box = _box_of(located, row, places.shape[1] - 1)
         place = np.uintp(places[worker, box])
         places[worker, box] += 1
@@ -105,6 +109,7 @@ def sort_rows(
     n_workers = workers_for(20 * len(located))
     counts = np.zeros((n_workers, grid.size + 1), np.intp)
     run_workers(_count, n_workers, located, counts)
+    # Where each worker starts to write in each box, so that the rows keep their order there.
     places = (counts.T.cumsum().reshape(-1, n_workers).T - counts).copy()
     starts = np.append(places[0], len(located))
     out = np.empty((len(located), located.shape[1] - 1)) if out is None else out

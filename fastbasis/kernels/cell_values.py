@@ -15,7 +15,8 @@ N_TERMS = 24
 
 @step_kernel
 def _sum_series(step: Step) -> None:
-    tile, table, cells = step.tile, step.table, step.tile[step.inputs[0]]
+    tile, table = step.tile, step.table
+    cells = tile[step.inputs[0]]
     down, across, heights = step.inputs[1], step.inputs[2], step.inputs[3:]
     for row in range(0, step.n_rows, 4):
         cell0, cell1 = np.intp(cells[row]), np.intp(cells[row + 1])
@@ -35,9 +36,8 @@ def _sum_series(step: Step) -> None:
                     at += 4
                 columns = transpose((sum0, sum1, sum2, sum3))
                 for offset in range(4):
-                    total = fma(
-                        columns[offset], load_quad(tile, across + 4 * band + offset, row), total
-                    )
+                    factor = load_quad(tile, across + 4 * band + offset, row)
+                    total = fma(columns[offset], factor, total)
             store(tile, out, row, total)
 
 
@@ -52,8 +52,9 @@ def add_cell_values(
 
     Terms with i + j ≥ `N_TERMS` may be left out. With one input there is only i = 0.
     """
-    cell, positions = program.allocate(1), program.allocate(len(grid.axes))
-    add_locate(program, grid, cell[0], positions)
+    [cell] = program.allocate(1)
+    positions = program.allocate(len(grid.axes))
+    add_locate(program, grid, cell, positions)
     ladders = program.allocate(len(positions) * N_TERMS).reshape(-1, N_TERMS)
     multiply(program, ladders[:, 0], ONE)
     climb(program, positions, ladders[:, 1:], chebyshev)
@@ -65,5 +66,5 @@ def add_cell_values(
     ]
     table = np.moveaxis(np.concatenate(bands, axis=1), 3, 1).reshape(grid.size, -1)
     table = np.vstack([table, np.full(table.shape[1], np.nan)])
-    inputs = [cell[0], ladders[0, 0], ladders[-1, 0], *heights]
+    inputs = [cell, ladders[0, 0], ladders[-1, 0], *heights]
     program.add(_sum_series, inputs, outputs, table, cycles=0.4 * table.shape[1])

@@ -15,36 +15,44 @@ def _enumerate(
     max_interaction: int,
     costs: np.ndarray,
     budget: float,
-    current: np.ndarray,
+    exponents: np.ndarray,
     chosen: np.ndarray,
     out: np.ndarray,
-) -> int:
+) -> None:
     """Walk the sorted lists of inputs of each length, pruning those over either limit.
 
-    Writes as many as `out` has room for, and returns how many there are.
+    `chosen[:depth]` is the list so far, and `exponents` says how often each input is in it.
     """
-    count = 0
+    n_inputs = len(exponents)
+    row = 0
     for total in range(1, degree + 1):
-        depth, candidate, n_active, spent = 0, 0, 0, 0.0
-        while depth > 0 or candidate < len(current):
-            if candidate < len(current) and depth < total:
-                power = current[candidate]
+        depth = candidate = n_active = 0
+        spent = 0.0
+        while depth > 0 or candidate < n_inputs:
+            if candidate < n_inputs and depth < total:
+                power = exponents[candidate]
                 cost = costs[power + 1] - costs[power]
                 if spent + cost > budget or (power == 0 and n_active == max_interaction):
-                    candidate = candidate + 1 if power else len(current)
+                    # If one new input does not fit, neither does any later one.
+                    candidate = candidate + 1 if power else n_inputs
                     continue
-                chosen[depth], current[candidate] = candidate, power + 1
-                depth, n_active, spent = depth + 1, n_active + (power == 0), spent + cost
-                if depth == total:
-                    for axis in range(len(current) if count < len(out) else 0):
-                        out[count, axis] = current[axis]
-                    count += 1
+                chosen[depth] = candidate
+                exponents[candidate] += 1
+                n_active += power == 0
+                spent += cost
+                depth += 1
+                if depth == total and row < len(out):
+                    for axis in range(n_inputs):
+                        out[row, axis] = exponents[axis]
+                    row += 1
             else:
                 depth -= 1
-                power = current[chosen[depth]] = current[chosen[depth]] - 1
-                n_active, spent = n_active - (power == 0), spent - (costs[power + 1] - costs[power])
-                candidate = chosen[depth] + 1
-    return count
+                last = chosen[depth]
+                exponents[last] -= 1
+                power = exponents[last]
+                n_active -= power == 0
+                spent -= costs[power + 1] - costs[power]
+                candidate = last + 1
 
 
 def _costs(degree: int, q: float) -> tuple[np.ndarray, float]:
@@ -60,7 +68,8 @@ def count_indices(n_inputs: int, degree: int, max_interaction: int | None, q: fl
             math.comb(n_inputs, size) * math.comb(degree, size) for size in range(1, most + 1)
         )
     costs, budget = _costs(degree, q)
-    count, ways = 0, {0.0: 1}  # By cost: the ways to give the inputs so far positive exponents.
+    count = 0
+    ways = {0.0: 1}  # By cost: the ways to give the inputs so far positive exponents.
     for size in range(1, most + 1):
         longer: dict[float, int] = {}
         for spent, number in ways.items():
@@ -77,6 +86,7 @@ def list_indices(
 ) -> np.ndarray:
     """The multi-indices of total degree 1..degree: by degree, then with early inputs first."""
     out = np.zeros((count_indices(n_inputs, degree, max_interaction, q), n_inputs), np.intp)
-    current, chosen = np.zeros(n_inputs, np.intp), np.zeros(degree, np.intp)
-    _enumerate(degree, max_interaction or degree, *_costs(degree, q), current, chosen, out)
+    costs, budget = _costs(degree, q)
+    scratch = np.zeros(n_inputs, np.intp), np.zeros(degree, np.intp)  # Kernels allocate nothing.
+    _enumerate(degree, max_interaction or degree, costs, budget, *scratch, out)
     return out

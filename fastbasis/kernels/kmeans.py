@@ -11,6 +11,7 @@ from fastbasis.kernels.vector import Vector, fma, load, splat, store, where_less
 
 _ROUNDS = 8
 _SPARE_DRAWS = 1 << 15
+_SQUARES, _PACES, _LEADS = range(3)  # The rows of the scratch array of `_seed`.
 
 
 @helper
@@ -37,24 +38,23 @@ def _seed(
             centers[count, axis] = points[axis, chosen]
         # The draw is a race: the greatest mass / exponential draw wins. Each round shifts the
         # draws, and the winner does not depend on the vector width.
-        offset, lead = count * 7919 % _SPARE_DRAWS, splat(0.0)
+        offset = count * 7919 % _SPARE_DRAWS
+        lead = splat(0.0)
         for first in range(0, points.shape[1], WIDTH):
-            squares, so_far = (
-                _squared_distances(points, first, centers[count]),
-                load(scratch, 0, first),
-            )
+            squares = _squared_distances(points, first, centers[count])
+            so_far = load(scratch, _SQUARES, first)
             squares = where_less(squares, so_far, squares, so_far)
             pace = squares * load(weights, 0, first) * load(draws, 0, offset + first)
-            store(scratch, 0, first, squares)
-            store(scratch, 1, first, pace)
+            store(scratch, _SQUARES, first, squares)
+            store(scratch, _PACES, first, pace)
             lead = where_less(lead, pace, pace, lead)
-        store(scratch, 2, 0, lead)
+        store(scratch, _LEADS, 0, lead)
         chosen = 0
         for lane in range(WIDTH):
-            if scratch[2, lane] > scratch[2, chosen]:
+            if scratch[_LEADS, lane] > scratch[_LEADS, chosen]:
                 chosen = lane
-        best = scratch[2, chosen]
-        while chosen + WIDTH < points.shape[1] and scratch[1, chosen] != best:
+        best = scratch[_LEADS, chosen]
+        while chosen + WIDTH < points.shape[1] and scratch[_PACES, chosen] != best:
             chosen += WIDTH
 
 
@@ -64,15 +64,15 @@ def _assign(
     n_workers: int,
     points: np.ndarray,
     centers: np.ndarray,
-    floor: float,
+    apart: bool,
     out: np.ndarray,
 ) -> None:
     for first in range(worker * WIDTH, points.shape[1], n_workers * WIDTH):
         least, label = splat(np.inf), splat(0.0)
         for index in range(len(centers)):
             squares = _squared_distances(points, first, centers[index])
-            if floor >= 0.0:
-                squares = where_less(floor, squares, squares, np.inf)
+            if apart:
+                squares = where_less(0.0, squares, squares, np.inf)
             label = where_less(squares, least, index, label)
             least = where_less(squares, least, squares, least)
         store(out, 0, first, label)
@@ -95,9 +95,7 @@ def nearest(
     columns = _padded(points.T)
     out = np.empty((2, columns.shape[1]))
     n_workers = workers_for(len(points) * centers.size / 4)
-    run_workers(
-        _assign, n_workers, columns, np.array(centers, order="C"), 0.0 if apart else -1.0, out
-    )
+    run_workers(_assign, n_workers, columns, np.array(centers, order="C"), apart, out)
     return out[0, : len(points)].astype(np.intp), np.sqrt(out[1, : len(points)])
 
 
@@ -106,12 +104,12 @@ def kmeans(points: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
     columns = _padded(points.T)
     centers = np.empty((count, points.shape[1]))
     draws = 1 / np.random.default_rng(0).standard_exponential((1, columns.shape[1] + _SPARE_DRAWS))
-    _seed(columns, _padded(weights[None]), draws, np.full((3, columns.shape[1]), np.inf), centers)
+    scratch = np.full((3, columns.shape[1]), np.inf)
+    _seed(columns, _padded(weights[None]), draws, scratch, centers)
     for _ in range(_ROUNDS):
         labels = nearest(points, centers)[0]
         mass = np.bincount(labels, weights, count)
         for axis, values in enumerate(points.T):
-            np.divide(
-                np.bincount(labels, weights * values, count), mass, centers[:, axis], where=mass > 0
-            )
+            sums = np.bincount(labels, weights * values, count)
+            np.divide(sums, mass, out=centers[:, axis], where=mass > 0)
     return centers

@@ -22,7 +22,8 @@ def _wrap(step: Step) -> None:
 
 @step_kernel
 def _find_evenly(step: Step) -> None:
-    tile, low, rate, n_gaps = step.tile, step.table[0, 0], step.table[0, 1], step.table[0, 2]
+    tile = step.tile
+    low, rate, n_gaps = step.table[0, 0], step.table[0, 1], step.table[0, 2]
     for row in range(0, step.n_rows, WIDTH):
         position = (load(tile, step.inputs[0], row) - low) * rate
         interval = floor(position)
@@ -35,7 +36,8 @@ def _find_evenly(step: Step) -> None:
 
 @step_kernel
 def _find_by_search(step: Step) -> None:
-    tile, knots, rates = step.tile, step.table[0], step.table[1]
+    tile = step.tile
+    knots, rates = step.table[0], step.table[1]
     inputs, pieces = tile[step.inputs[0]], tile[step.outputs[0]]
     n_rows, n_knots = in_whole_vectors(step.n_rows), len(knots)
     for row in range(n_rows):
@@ -57,7 +59,8 @@ def _find_by_search(step: Step) -> None:
 @helper
 def _evaluate_row(step: Step, row: int, column: int, degree: int) -> object:
     """Four neighbouring functions, by Horner's rule."""
-    piece, u = np.intp(step.tile[step.inputs[0], row]), step.tile[step.inputs[1], row]
+    piece = np.intp(step.tile[step.inputs[0], row])
+    u = step.tile[step.inputs[1], row]
     value = load_quad(step.table, piece, column + 4 * degree)
     for power in range(degree - 1, -1, -1):
         value = fma(value, u, load_quad(step.table, piece, column + 4 * power))
@@ -66,7 +69,8 @@ def _evaluate_row(step: Step, row: int, column: int, degree: int) -> object:
 
 @helper
 def _evaluate_quad(step: Step, first: int, degree: int) -> None:
-    column, out = first * (degree + 1), step.outputs[0] + first
+    column = first * (degree + 1)
+    out = step.outputs[0] + first
     for row in range(0, in_whole_vectors(step.n_rows), 4):
         functions = transpose((
             _evaluate_row(step, row, column, degree),
@@ -104,10 +108,11 @@ def add_pieces(
         wrapped = program.allocate(1)
         program.add(_wrap, inputs, wrapped, [[knots[0], period]], cycles=3)
         inputs = wrapped
-    found, gaps = program.allocate(3), np.diff(knots)
+    found = program.allocate(3)  # Each row's piece, its u, and the nearest interval between knots.
+    gaps = np.diff(knots)
     n_pieces, n_functions = len(pieces), pieces.shape[2]
-    evenness = abs(knots - knots[0] - gaps.mean() * np.arange(len(knots))).max() / gaps.mean()
-    if evenness < 1e-13 and n_functions > 1:  # Steps jump at a knot, so it must be the exact one.
+    unevenness = abs(knots - knots[0] - gaps.mean() * np.arange(len(knots))).max() / gaps.mean()
+    if unevenness < 1e-13 and n_functions > 1:  # Degree 0 jumps at a knot, so needs the exact one.
         program.add(_find_evenly, inputs, found, [[knots[0], 1 / gaps.mean(), len(gaps)]], cycles=2)
     else:
         table = [knots, 1 / np.append(gaps, gaps[-1])]

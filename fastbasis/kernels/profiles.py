@@ -28,13 +28,14 @@ _TINY = 1e-300
 @helper
 def _distances_to_four(step: Step, first: int, same_width: bool) -> None:
     """r² for four centres, by differences: ‖x‖² − 2x·c + ‖c‖² would lose far-off points' digits."""
-    tile, inputs, centers = step.tile, step.inputs, step.table[first:]
-    inverse = step.table[len(step.outputs)]
+    tile, inputs = step.tile, step.inputs
+    centers, inverse = step.table[first:], step.table[len(step.outputs)]
     scale = inverse[0] * inverse[0] if same_width else 1.0
     for row in range(0, in_whole_vectors(step.n_rows), 2 * LANES):
         sum0 = sum1 = sum2 = sum3 = splat_pair(0.0)
         for axis in range(len(inputs)):
-            x, rate = load_pair(tile, inputs[axis], row), 1.0 if same_width else inverse[axis]
+            x = load_pair(tile, inputs[axis], row)
+            rate = 1.0 if same_width else inverse[axis]
             sum0 = _add_square(sum0, (x - centers[0, axis]) * rate)
             sum1 = _add_square(sum1, (x - centers[1, axis]) * rate)
             sum2 = _add_square(sum2, (x - centers[2, axis]) * rate)
@@ -54,7 +55,8 @@ def _radial_step(profile: Callable[[Vector], Vector]) -> Callable[[], int]:
     helper(profile)
 
     def fill(step: Step) -> None:
-        inverse, same_width = step.table[len(step.outputs)], True
+        inverse = step.table[len(step.outputs)]
+        same_width = True
         for axis in range(len(inverse)):
             same_width &= inverse[axis] == inverse[0]
         for first in range(0, len(step.outputs), 4):
@@ -63,7 +65,9 @@ def _radial_step(profile: Callable[[Vector], Vector]) -> Callable[[], int]:
             else:
                 _distances_to_four(step, first, False)
             for out in step.outputs[first : first + 4]:
-                for row in range(0, step.n_rows if out != UNWANTED else 0, WIDTH):
+                if out == UNWANTED:
+                    continue
+                for row in range(0, step.n_rows, WIDTH):
                     store(step.tile, out, row, profile(load(step.tile, out, row)))
 
     fill.__qualname__ = f"fill{profile.__name__}"  # The name of its machine code and its cache.
