@@ -15,6 +15,7 @@ from fastbasis import linalg
 from fastbasis.solve.system import System
 
 _SEARCH_LIMIT = 1e11  # Cholesky is good enough to steer by up to this condition number.
+_NUDGE = 0.01  # Of a log strength, for a Hessian by differences.
 
 
 class Criterion(ABC):
@@ -22,7 +23,9 @@ class Criterion(ABC):
 
     def __init__(self, system: System, spectrum: np.ndarray, n_rows: int) -> None:
         equations = system.equations
-        self.system, self.spectrum, self.n_rows = system, spectrum, n_rows
+        self.system = system
+        self.spectrum = spectrum
+        self.n_rows = n_rows
         self.n_variables, self.n_targets = equations.data.shape[1], equations.rhs.shape[1]
         self.n_unpenalised = self.n_variables - len(spectrum)
         self.totals = equations.leftover + linalg.column_norms(equations.rhs) ** 2
@@ -40,15 +43,17 @@ class Criterion(ABC):
     def gradient(self, point: Point) -> np.ndarray: ...
 
     def hessian(self, point: Point) -> np.ndarray:
-        nearby = [Point(self, point.logs + 0.01 * unit) for unit in np.eye(len(point.logs))]
-        return (np.array([self.gradient(other) for other in nearby]) - self.gradient(point)) / 0.01
+        nearby = [Point(self, point.logs + _NUDGE * unit) for unit in np.eye(len(point.logs))]
+        gradients = np.array([self.gradient(other) for other in nearby])
+        return (gradients - self.gradient(point)) / _NUDGE
 
 
 class Ray:
     """All the fits with strengths in proportion to some given ones, from one eigendecomposition."""
 
     def __init__(self, criterion: Criterion, logs: np.ndarray) -> None:
-        system, self._totals = criterion.system, criterion.totals
+        system = criterion.system
+        self._totals = criterion.totals
         whitened = system.solve(np.exp(logs), _SEARCH_LIMIT).whiten(system.equations.data)
         shares, vectors = scipy.linalg.eigh(
             linalg.cross(whitened), driver="evd", overwrite_a=True, check_finite=False
@@ -77,12 +82,15 @@ class Point:
     """The fit at some log strengths. E is the penalty's rows, and R the penalised factor."""
 
     def __init__(self, criterion: Criterion, logs: np.ndarray) -> None:
-        system, self.logs, self._starts = criterion.system, logs, criterion.starts
-        self.solved = system.solve(np.exp(logs), _SEARCH_LIMIT)
+        system, strengths = criterion.system, np.exp(logs)
+        self.logs = logs
+        self._starts = criterion.starts
+        self.solved = system.solve(strengths, _SEARCH_LIMIT)
         self.rss = system.equations.residual_squares(self.solved.solution) + criterion.floor
-        self._rows = system.penalty_rows(np.exp(logs))
+        self._rows = system.penalty_rows(strengths)
         self._bends = linalg.product(self._rows, self.solved.solution)
         self.penalties = self._by_strength(self._bends**2)  # For each target.
+        self.objective = self.rss + self.penalties.sum(axis=0)
 
     def _by_strength(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self._starts)
@@ -105,8 +113,9 @@ class Point:
     @functools.cached_property
     def pulls(self) -> np.ndarray:
         """aᵀ·Sₖ·H⁻¹·Sₗ·a, for each pair of penalties and each target's solution a."""
-        parts = (np.split(array, self._starts[1:]) for array in (self._whitened, self._bends))
-        pulls = np.array([linalg.product(rows.T, bend) for rows, bend in zip(*parts, strict=True)])
+        cuts = self._starts[1:]
+        parts = zip(np.split(self._whitened, cuts), np.split(self._bends, cuts), strict=True)
+        pulls = np.array([linalg.product(rows.T, bends) for rows, bends in parts])
         return np.einsum("kat,lat->klt", pulls, pulls)
 
 
@@ -124,7 +133,7 @@ class RestrictedLikelihood(Criterion):
         return self._n_contrasts * misfit + volume
 
     def value(self, point: Point) -> float:
-        misfit = np.log(point.rss + point.penalties.sum(axis=0)).sum()
+        misfit = np.log(point.objective).sum()
         volume = 2 * np.log(abs(point.solved.upper.diagonal())).sum()
         volume -= np.log(self.spectrum @ np.exp(point.logs)).sum()
         return self._n_contrasts * misfit + self.n_targets * volume
@@ -134,14 +143,14 @@ class RestrictedLikelihood(Criterion):
         return parts / parts.sum(axis=1, keepdims=True)
 
     def gradient(self, point: Point) -> np.ndarray:
-        misfit = (point.penalties / (point.rss + point.penalties.sum(axis=0))).sum(axis=1)
+        misfit = (point.penalties / point.objective).sum(axis=1)
         volume = point.taken - self._prior_shares(point).sum(axis=0)
         return self._n_contrasts * misfit + self.n_targets * volume
 
     def hessian(self, point: Point) -> np.ndarray:
-        squares, prior = point.rss + point.penalties.sum(axis=0), self._prior_shares(point)
-        shares = point.penalties / squares
-        misfit = 2 * (point.pulls / squares).sum(axis=2) + shares @ shares.T
+        prior = self._prior_shares(point)
+        shares = point.penalties / point.objective
+        misfit = 2 * (point.pulls / point.objective).sum(axis=2) + shares @ shares.T
         volume = point.overlaps - prior.T @ prior
         return np.diag(self.gradient(point)) - self._n_contrasts * misfit - self.n_targets * volume
 

@@ -14,6 +14,7 @@ from fastbasis.solve.system import System
 
 _FLAT = 1e-2  # A slope of the criterion, which is on the scale of a deviance, that counts as none.
 _LONGEST_STEP = 5.0
+_LARGEST_LOG = 690  # Its exponential is still a finite float.
 _SCANS = (np.linspace(-25, 25, 126), np.linspace(-0.4, 0.4, 41), np.linspace(-0.02, 0.02, 21))
 
 
@@ -26,19 +27,22 @@ def choose_strengths(criterion: Criterion, whole: System) -> np.ndarray:
     balance, least, greatest = _balances(whole)
     if criterion.n_rows <= criterion.n_unpenalised:  # The fit is exact at any strength.
         return np.exp(balance)
-    ray, shift = Ray(criterion, balance), 0.0
+    ray = Ray(criterion, balance)
+    shift = 0.0
     for steps in _SCANS:
         shift += steps[np.argmin(criterion.along(ray, shift + steps))]
     if len(balance) == 1 and ray.is_exact_at(shift):
         return np.exp(balance + shift)
-    low, high = np.maximum(least - 55, -690), np.minimum(greatest + 30, 690)
+    low = np.maximum(least - 55, -_LARGEST_LOG)
+    high = np.minimum(greatest + 30, _LARGEST_LOG)
     return np.exp(_descend(criterion, balance + shift, low, high))
 
 
 def _balances(system: System) -> np.ndarray:
     """The log strengths at which each penalty matches the data: typically, first and last."""
-    sizes, balances = linalg.column_norms(system.equations.data), []
+    sizes = linalg.column_norms(system.equations.data)
     is_graded = system.is_graded
+    balances = []
     for owner in range(system.owners[-1] + 1):
         root = system.root[system.owners == owner]
         if isinstance(root, np.ndarray):
@@ -57,6 +61,7 @@ def _balances(system: System) -> np.ndarray:
 def _descend(
     criterion: Criterion, logs: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
+    """Newton's method on the log strengths, within bounds."""
     point = Point(criterion, logs)
     for _ in range(100):
         gradient = criterion.gradient(point)
