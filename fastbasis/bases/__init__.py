@@ -3,8 +3,9 @@
 from fastbasis.bases.basis import Basis
 from fastbasis.bases.categorical import Categorical
 from fastbasis.bases.custom import Custom
+from fastbasis.bases.exponents import multi_indices
 from fastbasis.bases.fourier import Fourier
-from fastbasis.bases.polynomial import Constant, Linear, Polynomial, multi_indices
+from fastbasis.bases.polynomial import Constant, Linear, Polynomial
 from fastbasis.bases.radial import Gaussian, Radial
 from fastbasis.bases.sigmoid import Sigmoid
 from fastbasis.bases.spline import Spline

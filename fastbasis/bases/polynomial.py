@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator, Sequence
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
 from fastbasis.bases import arguments
 from fastbasis.bases.contract import PolynomialForm
+from fastbasis.bases.exponents import (
+    checked_exponents,
+    checked_truncation,
+    count_exponents,
+    multi_indices,
+)
 from fastbasis.bases.expression import Learn
 from fastbasis.bases.family import Family
 from fastbasis.bases.naming import column_names, entry_names
@@ -19,58 +23,8 @@ from fastbasis.bases.recurrences import FAMILIES, recurrence
 from fastbasis.bases.scope import Scope
 from fastbasis.bases.summary import Facts, Needs
 from fastbasis.kernels.arithmetic import Recurrence
-from fastbasis.kernels.indices import count_indices, list_indices
 from fastbasis.kernels.monomials import Monomials, as_monomials
 from fastbasis.kernels.program import Program
-
-MAX_DEGREE = 1000
-_MAX_EXPONENTS = 400_000_000  # Entries in an array of multi-indices.
-_QUICKLY_COUNTED = 30  # Up to this degree, for any q and any number of inputs.
-_MAX_COUNTED = 1_000_000
-
-
-def _truncation(degree: Any, max_interaction: Any, q: Any) -> tuple[int, int | None, float]:
-    degree = arguments.count("degree", degree, least=0)
-    if degree > MAX_DEGREE:
-        raise ValueError(f"degree must be at most {MAX_DEGREE}, not {degree}. Try a Spline.")
-    if not isinstance(q, Real) or not 0 < float(q) <= 1:
-        raise ValueError(f"q must be a number above 0 and at most 1, not {q!r}.")
-    most = None if max_interaction is None else arguments.count("max_interaction", max_interaction)
-    return degree, most, float(q)
-
-
-def _describe(n_inputs: int, degree: int) -> str:
-    return f"A polynomial of degree {degree} in {n_inputs:,} inputs"
-
-
-@functools.lru_cache(maxsize=256)
-def _count(n_inputs: int, degree: int, max_interaction: int | None, q: float) -> int:
-    """The number of multi-indices. It refuses a set so large that even counting would be slow."""
-    most = min(n_inputs, max_interaction or degree, math.ceil(degree**q))
-    if q < 1 and degree > _QUICKLY_COUNTED:
-        for size in range(2, most + 1):
-            # With so many inputs in a term, the set holds every multi-index up to this degree.
-            whole = int(degree * size ** (1 - 1 / q))
-            if math.comb(whole + size, size) > _MAX_COUNTED:
-                least = f"at least {count_indices(n_inputs, whole, size, 1.0):,}"
-                what = _describe(n_inputs, degree)
-                raise arguments.too_large(what, least, arguments.MAX_FUNCTIONS)
-    return count_indices(n_inputs, degree, most, q)
-
-
-def multi_indices(
-    n_inputs: int, degree: int, *, max_interaction: int | None = None, q: float = 1.0
-) -> np.ndarray:
-    """The (M, D) exponents of `Polynomial`: every multi-index of total degree 1 to `degree`.
-
-    >>> multi_indices(2, 2).tolist()
-    [[1, 0], [0, 1], [2, 0], [1, 1], [0, 2]]
-    """
-    n_inputs = arguments.count("n_inputs", n_inputs)
-    limits = _truncation(degree, max_interaction, q)
-    size = _count(n_inputs, *limits)
-    arguments.check_size(_describe(n_inputs, degree), size, _MAX_EXPONENTS // n_inputs)
-    return list_indices(n_inputs, *limits)
 
 
 @functools.lru_cache(maxsize=16)
@@ -207,11 +161,11 @@ class Polynomial(_Polynomials):
                 raise ValueError(
                     "exponents lists the functions: leave out degree, max_interaction and q."
                 )
-            exponents = _checked_exponents(exponents)
+            exponents = checked_exponents(exponents)
         elif degree is None:
             raise TypeError("Polynomial needs a degree, or exponents.")
         else:
-            degree, max_interaction, q = _truncation(degree, max_interaction, q)
+            degree, max_interaction, q = checked_truncation(degree, max_interaction, q)
         kind = FAMILIES[arguments.choice("family", family, FAMILIES)]
         if bounds is not None and not kind.bounded:
             raise ValueError(
@@ -241,7 +195,7 @@ class Polynomial(_Polynomials):
     def count(self, n_inputs: int) -> int:
         if self.degree is None:
             return len(self.arguments["exponents"])
-        return _count(n_inputs, self.degree, self.max_interaction, self.q)
+        return count_exponents(n_inputs, self.degree, self.max_interaction, self.q)
 
     def needs(self) -> Needs:
         return Needs(ranges=FAMILIES[self.family].bounded and self.bounds is None)
@@ -258,16 +212,6 @@ class Polynomial(_Polynomials):
         if self.family == "power":
             return None
         low, high = self.bounds or (-1.0, 1.0)
-        top = self.exponents.max(initial=0)
-        return recurrence(
-            self.family, self.n_inputs, top, (low + high) / 2, (high - low) / 2, self.orthonormal
-        )
-
-
-def _checked_exponents(exponents: Any) -> np.ndarray:
-    values = arguments.numbers("exponents", exponents, (1, 2))
-    if (values != values.round()).any() or values.min() < 0 or values.max() > MAX_DEGREE:
-        raise ValueError(f"exponents must be integers from 0 to {MAX_DEGREE}.")
-    integers = values.astype(np.intp).reshape(len(values), -1)
-    integers.setflags(write=False)
-    return integers
+        shift, scale = (low + high) / 2, (high - low) / 2
+        degree = self.exponents.max(initial=0)
+        return recurrence(self.family, self.n_inputs, degree, shift, scale, self.orthonormal)
