@@ -83,6 +83,12 @@ def positive(name: str, value: Any) -> Scale:
     return scale
 
 
+def count_or_centers(value: Any) -> int | np.ndarray:
+    if is_count(value):
+        return count("centers", value)
+    return numbers("centers, if it is not a count,", value, (1, 2))
+
+
 def bounds(value: Any, inputs: Names = None) -> tuple[Scale, Scale]:
     """(low, high), or a table with those two rows. Where they have names, in the inputs' order."""
     if isinstance(value, str) or not hasattr(value, "__len__") or len(value) != 2:
@@ -91,7 +97,8 @@ def bounds(value: Any, inputs: Names = None) -> tuple[Scale, Scale]:
         )
     ends = numbers("bounds", in_order(value, inputs), (2,)) if column_names(value) else value
     low, high = (per_input("bounds", in_order(end, inputs)) for end in ends)
-    if (np.ndim(low) and np.ndim(high) and np.size(low) != np.size(high)) or np.any(low >= high):
+    differ_in_size = np.ndim(low) and np.ndim(high) and np.size(low) != np.size(high)
+    if differ_in_size or np.any(low >= high):
         raise ValueError(f"bounds must have low < high for each input, not {value!r}.")
     return low, high
 
@@ -107,8 +114,10 @@ def period(value: Any) -> float:
 
 
 def check_period(value: float | None, schema: Schema) -> None:
+    if value is None or isinstance(value, Duration):
+        return
     for position, kind in enumerate(schema.kinds):
-        if kind in ("time", "duration") and value is not None and not isinstance(value, Duration):
+        if kind in ("time", "duration"):
             raise ValueError(
                 f"The period {value:g} has no unit, but {schema.describe(position)} holds dates or "
                 f"durations. Give a timedelta, such as timedelta(days={value:g})."

@@ -53,9 +53,8 @@ class Block:
     @property
     def support(self) -> int:
         """How many of its functions may be non-zero at a row."""
-        return len(self.monomials) * math.prod(
-            carrier.functions.support for carrier in self.carriers
-        )
+        supports = (carrier.functions.support for carrier in self.carriers)
+        return len(self.monomials) * math.prod(supports)
 
     @functools.cached_property
     def degree(self) -> int:
@@ -85,7 +84,8 @@ def _closure(monomials: Iterable[Monomial], limit: int) -> set[Monomial] | None:
     while pending and len(found) <= limit:
         monomial = pending.pop()
         for index, (column, power) in enumerate(monomial):
-            lower = monomial[:index] + ((column, power - 1),) * (power > 1) + monomial[index + 1 :]
+            lowered = ((column, power - 1),) if power > 1 else ()
+            lower = monomial[:index] + lowered + monomial[index + 1 :]
             if lower not in found:
                 found.add(lower)
                 pending.append(lower)
@@ -93,6 +93,7 @@ def _closure(monomials: Iterable[Monomial], limit: int) -> set[Monomial] | None:
 
 
 def _split(term: Term, *, shift: bool = True) -> _Split:
+    """Without `shift`, all its factors are carriers: that is for a closure that is too large."""
     polynomials: dict[int, np.ndarray] = {}
     rules: dict[int, Recurrence] = {}
     used: set[int] = set()
@@ -103,9 +104,8 @@ def _split(term: Term, *, shift: bool = True) -> _Split:
             polynomials[axis] = form.exponents
             used.update(factor.columns)
             if form.rule is not None:
-                rules |= {
-                    column: form.rule.of(index) for index, column in enumerate(factor.columns)
-                }
+                for index, column in enumerate(factor.columns):
+                    rules[column] = form.rule.of(index)
     columns = sorted(used)
     exponents = np.zeros((1, len(columns)), np.int16)
     for axis, own in polynomials.items():
@@ -118,14 +118,17 @@ def _split(term: Term, *, shift: bool = True) -> _Split:
     others = [axis for axis in range(len(term.factors)) if axis not in polynomials]
     others.sort(key=lambda axis: term.factors[axis].columns)
     places = term.places.transpose([*polynomials, *others]).reshape(len(exponents), -1)
-    return _Split(
-        columns, exponents, rules, closure, tuple(term.factors[axis] for axis in others), places
-    )
+    carriers = tuple(term.factors[axis] for axis in others)
+    return _Split(columns, exponents, rules, closure, carriers, places)
+
+
+def _rank(monomial: Monomial) -> tuple[int, list[tuple[int, int]]]:
+    """By degree, then with high powers of early inputs first."""
+    return sum(power for _, power in monomial), [(column, -power) for column, power in monomial]
 
 
 def _block(offset: int, splits: Sequence[_Split]) -> Block:
-    closure = set().union(*(split.closure for split in splits))
-    ordered = sorted(closure, key=lambda m: (sum(p for _, p in m), [(c, -p) for c, p in m]))
+    ordered = sorted(set().union(*(split.closure for split in splits)), key=_rank)
     columns = sorted({column for split in splits for column in split.columns})
     index = {column: position for position, column in enumerate(columns)}
     exponents = np.zeros((len(ordered), len(columns)), np.int16)
@@ -147,12 +150,14 @@ def _block(offset: int, splits: Sequence[_Split]) -> Block:
 
 def blocks_of(terms: Sequence[Term]) -> list[Block]:
     """The blocks that span the terms and an intercept. The first has no carriers."""
-    groups: dict[tuple[Factor, ...], list[_Split]] = {(): [_split(Term((), np.array(INTERCEPT)))]}
+    intercept = _split(Term((), np.array(INTERCEPT)))
+    groups: dict[tuple[Factor, ...], list[_Split]] = {(): [intercept]}
     for term in terms:
         if term.places.size:
             split = _split(term)
             groups.setdefault(split.carriers, []).append(split)
     blocks: list[Block] = []
     for splits in groups.values():
-        blocks.append(_block(blocks[-1].offset + blocks[-1].size if blocks else 0, splits))
+        offset = blocks[-1].offset + blocks[-1].size if blocks else 0
+        blocks.append(_block(offset, splits))
     return blocks

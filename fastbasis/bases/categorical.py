@@ -62,7 +62,8 @@ def _checked_levels(levels: Any) -> Levels:
     if not _is_list(levels):
         raise TypeError(f"levels must be a list of labels, not {levels!r}.")
     items = list(levels)
-    lists = tuple(map(_sorted_levels, items if items and all(map(_is_list, items)) else [items]))
+    is_nested = items and all(map(_is_list, items))
+    lists = tuple(map(_sorted_levels, items if is_nested else [items]))
     return lists if len(lists) > 1 else lists[0]
 
 
@@ -133,7 +134,8 @@ class Categorical(Family, LocalFunctions):
 
     def encode(self, data: Labels | np.ndarray, title: str) -> np.ndarray:
         assert isinstance(data, Labels)
-        known, unseen = find_labels(self._level_array, data.values), len(self._level_array)
+        known = find_labels(self._level_array, data.values)
+        unseen = len(self._level_array)  # The code after those of the levels.
         codes = np.append(np.where(known < 0, unseen, known), np.nan).take(data.codes)
         if self.unseen == "raise" and (known < 0).any() and (strangers := codes == unseen).any():
             label = data.values.item(data.codes[strangers.argmax()])
@@ -148,7 +150,8 @@ class Categorical(Family, LocalFunctions):
         return 1
 
     def stencil(self, program: Program, inputs: np.ndarray, wrt: int | None = None) -> Stencil:
-        slots, n_levels = program.allocate(2), len(self._levels_of(0))
+        n_levels = len(self._levels_of(0))
+        slots = program.allocate(2)
         program.add(_indicate, inputs, slots, [[n_levels]], cycles=1)
         columns = np.append(np.arange(n_levels) - self.drop_first, NO_COLUMN)
         return Stencil(int(slots[0]), slots[1:], np.zeros(1, np.intp), columns)

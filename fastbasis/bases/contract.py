@@ -76,10 +76,8 @@ class Functions(ABC):
 
     def labels(self, inputs: Sequence[str]) -> list[str]:
         """A name for each function, from the names of the inputs."""
-        return [
-            f"{type(self).__name__.lower()}{index}({', '.join(inputs)})"
-            for index in range(self.size)
-        ]
+        family = type(self).__name__.lower()
+        return [f"{family}{index}({', '.join(inputs)})" for index in range(self.size)]
 
     def roughness(self) -> Roughness | None:
         """The default penalty, if the functions are flexible enough to need one."""

@@ -45,13 +45,12 @@ def basis_to_document(value: Any) -> Any:
             f"compute those columns beforehand and fit them with Linear()."
         )
     inputs = value.input_names if isinstance(value, Family) else None
+    columns = None if value.schema is None else (value.schema.names, value.schema.kinds)
     return {
         **({"inputs": list(inputs)} if inputs else {}),
         "type": type(value).__name__,
         "arguments": {name: basis_to_document(item) for name, item in value.arguments.items()},
-        "schema": None
-        if value.schema is None
-        else basis_to_document((value.schema.names, value.schema.kinds)),
+        "schema": basis_to_document(columns),
     }
 
 
@@ -79,7 +78,7 @@ def _rebuilt(value: Any) -> Any:
     arguments = {name: _rebuilt(item) for name, item in value["arguments"].items()}
     parts = map(check_basis, arguments.pop("parts", ()))
     basis = _TYPES[value["type"]](*parts, **arguments)
-    if not any(True for _ in basis.families()):
+    if not list(basis.families()):
         raise ValueError("A sum or product has no parts.")
     if "inputs" in value and isinstance(basis, Family):
         names = _rebuilt(value["inputs"])

@@ -34,16 +34,14 @@ class Family(Basis, Functions):
         return names
 
     def replace(self, **changes: Any) -> Self:
-        new, names = super().replace(**changes), self.input_names
+        new = super().replace(**changes)
+        names = self.input_names
         if names is None or new.input_names == names:
             return new
+        kept = (value for name, value in self.arguments.items() if name not in changes)
         if new.input_names is None and new.n_inputs == len(names):
             new.name_inputs(names)
-        elif new.input_names and any(
-            isinstance(value, np.ndarray | tuple)
-            for name, value in self.arguments.items()
-            if name not in changes
-        ):
+        elif new.input_names and any(isinstance(value, np.ndarray | tuple) for value in kept):
             raise ValueError(
                 f"The other arguments are for the inputs {names}, not {new.input_names}. Give "
                 f"those, in that order."
@@ -116,9 +114,13 @@ class Family(Basis, Functions):
         return self.count(self.n_inputs)
 
     def _planned_size(self, scope: Scope, learn: Learn | None, limit: int) -> int | None:
-        columns, needs = self._inputs_in(scope).positions(), self.needs()
-        facts = learn(columns, needs) if learn and needs != Needs() else None
-        return self.planned_count(len(columns), facts)
+        columns = self._inputs_in(scope).positions()
+        return self.planned_count(len(columns), self._facts(columns, learn))
+
+    def _facts(self, columns: tuple[int, ...], learn: Learn | None) -> Facts | None:
+        """None if it needs none, or there is no data to learn from."""
+        needs = self.needs()
+        return learn(columns, needs) if learn and needs != Needs() else None
 
     def families(self) -> Iterator[Family]:
         yield self
@@ -146,10 +148,8 @@ class Family(Basis, Functions):
 
     def _resolve(self, scope: Scope, learn: Learn | None) -> Self:
         scope = self._inputs_in(scope)
-        columns, needs = scope.positions(), self.needs()
-        complete = (
-            self.learn(learn(columns, needs)) if learn and needs != Needs() else self.settled()
-        )
+        facts = self._facts(scope.positions(), learn)
+        complete = self.settled() if facts is None else self.learn(facts)
         return complete.stamped(scope.schema())
 
     def _terms(self, scope: Scope) -> list[Term]:

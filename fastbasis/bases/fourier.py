@@ -18,7 +18,8 @@ from fastbasis.sources import Schema
 
 @step_kernel
 def _fill_harmonics(step: Step) -> None:
-    tile, period, derivative = step.tile, step.table[0, 0], step.table[0, 1]
+    tile = step.tile
+    period, derivative = step.table[0, 0], step.table[0, 1]
     for row in range(0, step.n_rows, WIDTH):
         x = load(tile, step.inputs[0], row)
         # Whole periods go first, so that late dates keep their digits.

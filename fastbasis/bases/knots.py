@@ -11,7 +11,9 @@ class KnotVector:
     """Knots, extended by `degree` more at each end: evenly, or around the period."""
 
     def __init__(self, knots: np.ndarray, degree: int, period: float | None) -> None:
-        self.knots, self.degree, self.period = knots, degree, period
+        self.knots = knots
+        self.degree = degree
+        self.period = period
         gaps = np.diff(knots)
         # Gaps and not positions, which would lose digits far from the origin.
         self._gaps = np.pad(gaps, degree, mode="edge" if period is None else "wrap")
@@ -60,7 +62,8 @@ class KnotVector:
         These are second divided differences at the Greville points, so only straight lines go
         free, and on even knots this is the penalty of P-splines.
         """
-        size, degree = self.columns.max() + 1, self.degree
+        degree = self.degree
+        size = self.columns.max() + 1
         gaps = self._gaps / np.diff(self.knots).mean()
         if size < 3 and self.period is None:
             return np.empty((0, size))
@@ -70,7 +73,8 @@ class KnotVector:
             steps = (gaps + np.roll(gaps, -1)) / 2
         steps = steps[: size - 1] if self.period is None else np.append(steps[:size], steps[0])
         left, right = steps[:-1], steps[1:]
-        rows, root = np.arange(len(left)), np.zeros((len(left), size))
+        root = np.zeros((len(left), size))
+        rows = np.arange(len(root))
         for offset, entries in enumerate([1 / left, -1 / left - 1 / right, 1 / right]):
             root[rows, (rows + offset) % size] += entries * np.sqrt(2 / (left + right))
         return root[root.any(axis=1)]

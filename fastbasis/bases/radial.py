@@ -21,6 +21,7 @@ from fastbasis.kernels.program import Program
 
 _WIDTH_IN_SPACINGS = 1.5
 _SAMPLE_PER_CENTRE = 32
+_LEAST_SAMPLE = 8192
 
 
 class _Radial(Family):
@@ -32,10 +33,9 @@ class _Radial(Family):
         width = in_order(width, self.name_inputs(column_names(centers) or entry_names(width)))
         if isinstance(centers, str):
             arguments.choice("centers, if it is text,", centers, ["data"])
-        elif arguments.is_count(centers):
-            centers = arguments.count("centers", centers)
         else:
-            centers = arguments.numbers("centers, if it is not a count,", centers, (1, 2))
+            centers = arguments.count_or_centers(centers)
+        if isinstance(centers, np.ndarray):
             centers = centers.reshape(len(centers), -1)
         self._define(
             **others,
@@ -60,11 +60,12 @@ class _Radial(Family):
         if isinstance(self.centers, str):
             return Needs(sample=arguments.MAX_FITTED)
         if isinstance(self.centers, int):
-            return Needs(sample=max(8192, _SAMPLE_PER_CENTRE * self.centers))
-        return Needs(sample=8192 if self.width is None else 0)
+            return Needs(sample=max(_LEAST_SAMPLE, _SAMPLE_PER_CENTRE * self.centers))
+        return Needs(sample=_LEAST_SAMPLE if self.width is None else 0)
 
     def learn(self, facts: Facts) -> Self:
-        unit, centers = _units(facts), self.centers
+        unit = _units(facts)
+        centers = self.centers
         if isinstance(centers, str):
             arguments.check_size(self, facts.n_rows, arguments.MAX_FITTED)
             centers = facts.sample
@@ -79,6 +80,7 @@ class _Radial(Family):
         return self.replace(centers=centers, width=_WIDTH_IN_SPACINGS * spacing * unit)
 
     def _geometry(self) -> tuple[np.ndarray, np.ndarray]:
+        """The (M, D) centres and the (D,) widths of a resolved basis."""
         centers = np.asarray(self.centers)
         return centers, np.broadcast_to(np.asarray(self.width), centers.shape[1])
 
@@ -97,9 +99,8 @@ class _Radial(Family):
             return slots
 
         shared = program.once(("slopes", self, inputs.tobytes()), slopes)
-        multiply(
-            program, outputs, inputs[wrt], shared, shift=centers[:, wrt], scale=width[wrt] ** -2
-        )
+        scale = width[wrt] ** -2
+        multiply(program, outputs, inputs[wrt], shared, shift=centers[:, wrt], scale=scale)
 
     def labels(self, inputs: Sequence[str]) -> list[str]:
         return [f"{self.kernel}{index}({', '.join(inputs)})" for index in range(self.size)]

@@ -21,18 +21,28 @@ class _Family(NamedTuple):
 
 
 FAMILIES = {
-    "power": _Family("", False, np.ones_like, np.zeros_like, np.ones_like),
+    "power": _Family("", bounded=False, lead=np.ones_like, back=np.zeros_like, gain=np.ones_like),
     "chebyshev": _Family(
-        "T", True, lambda k: 2.0 - (k == 0), lambda k: 0 * k - 1, lambda k: np.sqrt(1.0 + (k == 0))
+        "T",
+        bounded=True,
+        lead=lambda k: np.where(k == 0, 1.0, 2.0),
+        back=lambda k: -np.ones_like(k),
+        gain=lambda k: np.where(k == 0, np.sqrt(2.0), 1.0),
     ),
     "legendre": _Family(
         "P",
-        True,
-        lambda k: (2 * k + 1) / (k + 1),
-        lambda k: -k / (k + 1),
-        lambda k: np.sqrt((2 * k + 3) / (2 * k + 1)),
+        bounded=True,
+        lead=lambda k: (2 * k + 1) / (k + 1),
+        back=lambda k: -k / (k + 1),
+        gain=lambda k: np.sqrt((2 * k + 3) / (2 * k + 1)),
     ),
-    "hermite": _Family("He", False, np.ones_like, np.negative, lambda k: 1 / np.sqrt(k + 1)),
+    "hermite": _Family(
+        "He",
+        bounded=False,
+        lead=np.ones_like,
+        back=np.negative,
+        gain=lambda k: 1 / np.sqrt(k + 1),
+    ),
 }
 
 
@@ -45,12 +55,14 @@ def recurrence(
     orthonormal: bool = False,
 ) -> Recurrence:
     """A family in z = (x − shift) / scale, where each is a number or one per input."""
-    kind, degrees, ones = FAMILIES[family], np.arange(float(degree)), np.ones((n_inputs, 1))
+    kind = FAMILIES[family]
+    degrees = np.arange(float(degree))
     lead, back = kind.lead(degrees), kind.back(degrees)
     if orthonormal:
         gain = kind.gain(degrees)
         lead, back = lead * gain, back * gain * np.roll(gain, 1)
-    return Recurrence(ones[:, 0] * shift, lead / (ones[:, 0] * scale)[:, None], ones * back)
+    ones = np.ones(n_inputs)
+    return Recurrence(ones * shift, lead / (ones * scale)[:, None], ones[:, None] * back)
 
 
 def conversion(source: Recurrence, target: Recurrence) -> np.ndarray:

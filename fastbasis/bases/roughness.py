@@ -33,12 +33,12 @@ def flexible_terms(basis: Basis) -> dict[str, Flexible]:
         ridges = [axis for axis, root in roots.items() if root is None]
         # Ridge is the same along any axis, so one will do.
         axes = [axis for axis in roots if axis not in ridges[1:]]
-        labels = [label if len(axes) == 1 else f"{label} [{axis}]" for axis in axes]
-        if axes and term.places.size:
-            flexible[label] = Flexible(
-                term.places,
-                [Margin(name, axis, roots[axis]) for name, axis in zip(labels, axes, strict=True)],
-            )
+        margins = [
+            Margin(label if len(axes) == 1 else f"{label} [{axis}]", axis, roots[axis])
+            for axis in axes
+        ]
+        if margins and term.places.size:
+            flexible[label] = Flexible(term.places, margins)
     return flexible
 
 

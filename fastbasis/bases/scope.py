@@ -42,7 +42,8 @@ class Scope(NamedTuple):
 
     def select(self, wanted: Sequence[int | str]) -> Scope:
         """The columns that `.on(*wanted)` picks."""
-        schema, chosen = self.schema(), []
+        schema = self.schema()
+        chosen = []
         for column in wanted:
             if isinstance(column, str):
                 [column] = find_columns(schema, [column], "the inputs")

@@ -49,12 +49,9 @@ class Sigmoid(Family):
 
     def __init__(self, centers: Any, scale: Any = None) -> None:
         scale = in_order(scale, self.name_inputs(column_names(centers) or entry_names(scale)))
-        if arguments.is_count(centers):
-            centers = arguments.count("centers", centers)
-        else:
-            centers = arguments.numbers("centers, if it is not a count,", centers, (1, 2))
         self._define(
-            centers=centers, scale=None if scale is None else arguments.positive("scale", scale)
+            centers=arguments.count_or_centers(centers),
+            scale=None if scale is None else arguments.positive("scale", scale),
         )
         arguments.check_size(self, self.count(self.n_inputs))
 

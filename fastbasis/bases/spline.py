@@ -161,13 +161,15 @@ class Spline(Family, LocalFunctions):
 
     def learn(self, facts: Facts) -> Self:
         assert isinstance(self.knots, int)
-        lists, bounds = [], np.transpose(facts.bounds())
+        bounds = np.transpose(facts.bounds())
+        lists = []
         for index, values in enumerate(facts.sample.T):
             low, high = self._ends_of(index) or bounds[index]
             knots = np.linspace(low, high, self.knots)
             values = values if self.period is None else low + (values - low) % self.period
-            if len(values := values[(low <= values) & (values <= high)]):
-                knots[1:-1] = np.quantile(values, np.linspace(0, 1, self.knots)[1:-1])
+            inside = values[(low <= values) & (values <= high)]
+            if len(inside):  # Only quantile spacing asks for a sample.
+                knots[1:-1] = np.quantile(inside, np.linspace(0, 1, self.knots)[1:-1])
             lists.append(_without_ties(knots))
         ends = tuple(np.array([knots[end] for knots in lists]) for end in (0, -1))
         return self.replace(knots=tuple(lists), bounds=ends)
@@ -190,9 +192,8 @@ class Spline(Family, LocalFunctions):
 
     def stencil(self, program: Program, inputs: np.ndarray, wrt: int | None = None) -> Stencil:
         vector = self._vector
-        start, values = add_pieces(
-            program, inputs, vector.knots, vector.pieces(wrt is not None), self.period
-        )
+        pieces = vector.pieces(derivative=wrt is not None)
+        start, values = add_pieces(program, inputs, vector.knots, pieces, self.period)
         return Stencil(start, values, np.arange(self.support), vector.columns)
 
     def roughness(self) -> Roughness | None:
@@ -205,6 +206,8 @@ class Spline(Family, LocalFunctions):
     def near(self, boxes: Boxes) -> np.ndarray | None:
         if self.period is not None:
             return None
-        first, last = (np.searchsorted(self._vector.knots[1:-1], end, "right") for end in boxes[:2])
+        inner = self._vector.knots[1:-1]
+        first = np.searchsorted(inner, boxes.low, "right")
+        last = np.searchsorted(inner, boxes.high, "right")
         functions = np.arange(self.size)
         return (first <= functions) & (functions <= last + self.degree)

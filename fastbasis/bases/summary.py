@@ -44,6 +44,7 @@ def _sampled_rows(start: int, stop: int, level: int) -> np.ndarray:
 
 
 def _level(n_rows: int, size: int) -> int:
+    """The lowest at which a sample of so many rows has at most `size`."""
     return ((n_rows - 1) // size).bit_length()
 
 
@@ -86,7 +87,8 @@ class Summary:
 
     def merge(self, later: Summary) -> Summary:
         """Take in the summary of the rows that follow."""
-        before, self.end = self.end, later.end
+        before = self.end
+        self.end = later.end
         for position, low in later.low.items():
             self.low[position] = min(low, self.low.get(position, low))
             self.high[position] = max(later.high[position], self.high.get(position, low))
@@ -104,9 +106,8 @@ class Summary:
 
     def of(self, schema: Schema, columns: Sequence[int], needs: Needs) -> Facts:
         """What one family asked for."""
-        low, high = (
-            np.array([ends.get(c, np.nan) for c in columns]) for ends in (self.low, self.high)
-        )
+        low = np.array([self.low.get(column, np.nan) for column in columns])
+        high = np.array([self.high.get(column, np.nan) for column in columns])
         sample = np.empty((0, len(columns)))
         if needs.sample and self._sampled:
             places = [self.request.numbers.index(column) for column in columns]
