@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastbasis.plotting.canvas import add_legend, axes_for, label_axis, one_or_many
-from fastbasis.plotting.inputs import Input, Inputs, Ranges, Values, mesh
+from fastbasis.plotting.canvas import add_legend, add_note, axes_for, label_axis, one_or_many
+from fastbasis.plotting.inputs import Input, Inputs, Ranges, Values, factors_of, mesh
 from fastbasis.plotting.sampling import sample
 from fastbasis.sources import open_source
 from fastbasis.sources.chunk import rows_per_chunk
@@ -40,9 +40,10 @@ def plot_basis(basis: Basis, X: Any = None, *, ax: Any = None, inputs: Any = Non
         columns = Inputs(basis, _own_ranges(basis))
     else:
         source = open_source(X, targets=False)
-        basis = (
-            basis.resolved_on(source, "drop") if source.rereadable else basis.completed_for(source)
-        )
+        if source.rereadable:
+            basis = basis.resolved_on(source, "drop")
+        else:
+            basis = basis.completed_for(source)
         columns = Inputs(basis, {**_own_ranges(basis), **sample(basis, source, _SAMPLE).ranges()})
     panels = columns.panels(inputs)
     axes = axes_for(len(panels), ax)
@@ -55,11 +56,14 @@ def plot_basis(basis: Basis, X: Any = None, *, ax: Any = None, inputs: Any = Non
 def _own_ranges(basis: Basis) -> Ranges:
     """For each column, a range that covers all that its functions have to say about one."""
     marks: dict[int, list[float]] = {}
-    for functions, columns in (factor for term in basis.terms for factor in term.factors):
+    for functions, columns in factors_of(basis):
         for column, own in zip(columns, _landmarks(functions, len(columns)).T, strict=True):
             marks.setdefault(column, []).extend(own)
-    ends = {c: (min(own, default=-1.0), max(own, default=1.0)) for c, own in marks.items()}
-    return {c: (low, (low + high) / 2, high) for c, (low, high) in ends.items()}
+    ranges = {}
+    for column, points in marks.items():
+        low, high = min(points, default=-1.0), max(points, default=1.0)
+        ranges[column] = low, (low + high) / 2, high
+    return ranges
 
 
 def _landmarks(functions: Functions, n_inputs: int) -> np.ndarray:
@@ -78,25 +82,33 @@ def _landmarks(functions: Functions, n_inputs: int) -> np.ndarray:
 
 def _functions(ax: Any, basis: Basis, panel: Sequence[Input]) -> np.ndarray:
     """The places of those that depend on the panel's inputs: an even selection, if very many."""
-    shown = {i.position for i in panel}
-    terms = [t for t in basis.terms if any(shown.intersection(f.columns) for f in t.factors)]
+    positions = {shown.position for shown in panel}
+    terms = [
+        term
+        for term in basis.terms
+        if any(positions.intersection(factor.columns) for factor in term.factors)
+    ]
     places = np.sort(np.concatenate([term.places.ravel() for term in terms]))
     if len(places) <= _MOST_FUNCTIONS:
         return places
-    note = f"{_MOST_FUNCTIONS} of {len(places):,} functions"
-    ax.set_title(note, loc="right", fontsize="small", color="0.4")
+    add_note(ax, f"{_MOST_FUNCTIONS} of {len(places):,} functions")
     return places[np.linspace(0, len(places) - 1, _MOST_FUNCTIONS).round().astype(int)]
 
 
 def _design(basis: Basis, columns: Inputs, values: Values, places: np.ndarray) -> np.ndarray:
     """Some columns of the design matrix, without ever holding all of them."""
-    n_rows, step = len(next(iter(values.values()))), rows_per_chunk(basis.n_functions)
-    pieces = ({c: v[row : row + step] for c, v in values.items()} for row in range(0, n_rows, step))
-    return np.vstack([basis(columns.table(piece))[:, places] for piece in pieces])
+    n_rows = len(next(iter(values.values())))
+    step = rows_per_chunk(basis.n_functions)
+    blocks = []
+    for start in range(0, n_rows, step):
+        piece = {position: column[start : start + step] for position, column in values.items()}
+        blocks.append(basis(columns.table(piece))[:, places])
+    return np.vstack(blocks)
 
 
 def _curves(ax: Any, basis: Basis, columns: Inputs, panel: Sequence[Input]) -> None:
-    along, places = panel[0], _functions(ax, basis, panel)
+    along = panel[0]
+    places = _functions(ax, basis, panel)
     grid = along.grid()
     design = _design(basis, columns, {along.position: grid}, places)
     alive = design.any(axis=0)  # The rest are of other levels, or vanish where others are held.
@@ -113,7 +125,8 @@ def _outlines(ax: Any, basis: Basis, columns: Inputs, panel: Sequence[Input]) ->
     x, y = across.grid(_MAP_SIDE), up.grid(_MAP_SIDE)
     design = _design(basis, columns, mesh(panel, [x, y]), _functions(ax, basis, panel))
     for index, values in enumerate(design.T):
-        if (low := values.min()) < (high := values.max()):
+        low, high = values.min(), values.max()
+        if low < high:
             ax.contour(
                 across.drawn(x),
                 up.drawn(y),

@@ -68,10 +68,12 @@ def label_axis(axis: Any, shown: Input, grid: np.ndarray) -> None:
         name += levels_left_out(shown, grid)
     elif shown.kind == "time":
         dates = require("matplotlib.dates", "plot")
-        axis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
+        locator = dates.AutoDateLocator(minticks=3, maxticks=8)
+        axis.set_major_locator(locator)
         axis.set_major_formatter(dates.ConciseDateFormatter(locator))
     else:
-        name += " (seconds)" * (shown.kind == "duration")
+        if shown.kind == "duration":
+            name += " (seconds)"
         if axis.axis_name == "x" and axis.get_scale() == "linear":  # Long numbers would touch.
             axis.axes.locator_params("x", nbins=5)
     axis.set_label_text(name, **PLAIN)
@@ -79,14 +81,18 @@ def label_axis(axis: Any, shown: Input, grid: np.ndarray) -> None:
 
 def levels_left_out(shown: Input, grid: np.ndarray) -> str:
     assert shown.levels is not None
-    return f" (first {len(grid)} of {len(shown.levels):,})" * (len(grid) < len(shown.levels))
+    return f" (first {len(grid)} of {len(shown.levels):,})" if len(grid) < len(shown.levels) else ""
+
+
+def add_note(ax: Any, note: str) -> None:
+    """Say above a panel what it leaves out."""
+    ax.set_title(note, loc="right", fontsize="small", color="0.4")
 
 
 def add_legend(ax: Any, handles: Sequence[Any], labels: Sequence[str], title: str = "") -> None:
     # The labels go in afterwards, as Matplotlib hides those that start with an underscore.
     legend = ax.legend(handles, ["label"] * len(handles), fontsize="small", title_fontsize="small")
     legend.set_title(title)
-    for text, label in zip(
-        [legend.get_title(), *legend.get_texts()], [title, *labels], strict=True
-    ):
+    texts = [legend.get_title(), *legend.get_texts()]
+    for text, label in zip(texts, [title, *labels], strict=True):
         text.set(text=label, **PLAIN)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,14 +11,15 @@ from fastbasis.sources import Kind, find_columns
 
 if TYPE_CHECKING:
     from fastbasis.bases import Basis
-    from fastbasis.bases.terms import Term
+    from fastbasis.bases.terms import Factor, Term
 
 Values = dict[int, np.ndarray]
 """Some rows, by the position of the column."""
 Ranges = Mapping[int, tuple[float, float, float]]
 """The least, mean and greatest value, likewise."""
 
-_POINTS, _MOST_POINTS, _POINTS_A_PERIOD = 600, 20_000, 24
+_LEAST_POINTS, _MOST_POINTS = 600, 20_000
+_POINTS_A_PERIOD = 24
 _MOST_LEVELS = 100
 
 
@@ -38,8 +39,10 @@ class Input(NamedTuple):
             return np.arange(min(len(self.levels), n_points or _MOST_LEVELS), dtype=float)
         low, high = self.low, self.high
         if low == high:
-            low, high = low - max(1, abs(low) * 1e-9), high + max(1, abs(low) * 1e-9)
-        enough = np.clip(_POINTS_A_PERIOD * (high - low) / self.period, _POINTS, _MOST_POINTS)
+            margin = max(1, abs(low) * 1e-9)
+            low, high = low - margin, high + margin
+        wanted = _POINTS_A_PERIOD * (high - low) / self.period
+        enough = np.clip(wanted, _LEAST_POINTS, _MOST_POINTS)
         return np.linspace(low, high, n_points or int(enough))
 
     def typical(self, n_points: int) -> np.ndarray:
@@ -66,14 +69,25 @@ def _dates(seconds: np.ndarray) -> np.ndarray:
     return np.round(seconds * 1e6).astype("datetime64[us]")
 
 
+def factors_of(basis: Basis) -> list[Factor]:
+    return [factor for term in basis.terms for factor in term.factors]
+
+
 def levels_of(basis: Basis) -> dict[int, np.ndarray]:
     """For each column that is read as labels."""
     levels = {}
-    for term in basis.terms:
-        for functions, columns in term.factors:
-            if own := getattr(functions, "levels", None):
-                levels[columns[0]] = np.array(own, object if isinstance(own[0], str) else None)
+    for functions, columns in factors_of(basis):
+        if own := getattr(functions, "levels", None):
+            levels[columns[0]] = np.array(own, object if isinstance(own[0], str) else None)
     return levels
+
+
+def _shortest_periods(basis: Basis) -> dict[int, float]:
+    periods: dict[int, float] = {}
+    for functions, columns in factors_of(basis):
+        if period := getattr(functions, "period", None):
+            periods[columns[0]] = min(period, periods.get(columns[0], np.inf))
+    return periods
 
 
 class Inputs:
@@ -82,19 +96,18 @@ class Inputs:
     def __init__(self, basis: Basis, ranges: Ranges) -> None:
         assert basis.schema is not None
         self._schema = schema = basis.schema
-        levels, periods = levels_of(basis), dict[int, float]()
+        self._names = schema.names or [f"x{position}" for position in range(len(schema))]
         self._groups = [group for term in basis.terms for group in _tied_columns(term)]
-        for functions, columns in (factor for term in basis.terms for factor in term.factors):
-            if period := getattr(functions, "period", None):
-                periods[columns[0]] = min(period, periods.get(columns[0], np.inf))
+        levels, periods = levels_of(basis), _shortest_periods(basis)
         self.used: dict[int, Input] = {}
-        for c in dict.fromkeys(column for group in self._groups for column in group):
-            about = c, schema.names[c] if schema.names else f"x{c}", schema.kinds[c]
-            self.used[c] = (
-                Input(*about, 0, len(levels[c]) - 1, len(levels[c]) - 1, levels[c])
-                if c in levels
-                else Input(*about, *ranges[c], None, periods.get(c, np.inf))
-            )
+        for column in dict.fromkeys(column for group in self._groups for column in group):
+            about = column, self._names[column], schema.kinds[column]
+            if column in levels:
+                last = len(levels[column]) - 1
+                self.used[column] = Input(*about, 0, last, last, levels[column])
+            else:
+                period = periods.get(column, np.inf)
+                self.used[column] = Input(*about, *ranges[column], period=period)
         if not self.used:
             raise ValueError(f"There is nothing to plot: {basis!r} depends on no input.")
 
@@ -102,35 +115,37 @@ class Inputs:
         """One or two inputs a panel: those chosen, or those that the terms tie together."""
         if chosen is not None:
             listed = chosen if isinstance(chosen, list) else [chosen]
-            return [self._panel([self._find(column) for column in _one_or_two(c)]) for c in listed]
+            return [self._panel(map(self._find, _one_or_two(columns))) for columns in listed]
         paired = {column for group in self._groups if len(group) == 2 for column in group}
         panels: dict[frozenset[int], Sequence[int]] = {}
         for group in self._groups:
-            for part in [group] if len(group) == 2 else [(c,) for c in group if c not in paired]:
+            singles = [(column,) for column in group if column not in paired]
+            for part in [group] if len(group) == 2 else singles:
                 panels.setdefault(frozenset(part), part)
         return list(map(self._panel, panels.values()))
 
-    def _panel(self, columns: Sequence[int]) -> tuple[Input, ...]:
+    def _panel(self, columns: Iterable[int]) -> tuple[Input, ...]:
         """With any labels last."""
-        return tuple(sorted((self.used[c] for c in columns), key=lambda i: i.levels is not None))
+        inputs = (self.used[column] for column in columns)
+        return tuple(sorted(inputs, key=lambda shown: shown.levels is not None))
 
     def _find(self, column: Any) -> int:
         position = find_columns(self._schema, [column])[0] if isinstance(column, str) else column
         if position not in self.used:
-            names = [i.name if self._schema.names else i.position for i in self.used.values()]
+            names = [self._names[used] if self._schema.names else used for used in self.used]
             raise ValueError(f"{column!r} is not among the inputs in use, which are {names}.")
         return position
 
     def table(self, values: Values) -> dict[str, np.ndarray]:
         """Rows for `predict` or a basis, with each input that is not given held fixed."""
-        names, n_rows = self._schema.names, len(next(iter(values.values())))
+        n_rows = len(next(iter(values.values())))
         table = {}
-        for c in range(len(self._schema)):
-            used = self.used.get(c)
-            column = np.broadcast_to(values.get(c, used.held if used else 0.0), n_rows)
+        for position, name in enumerate(self._names):
+            used = self.used.get(position)
+            column = np.broadcast_to(values.get(position, used.held if used else 0.0), n_rows)
             if used and used.levels is not None:
                 column = used.levels[column.astype(int)]
-            table[names[c] if names else f"x{c}"] = column
+            table[name] = column
         return table
 
 
@@ -150,4 +165,5 @@ def _one_or_two(columns: Any) -> tuple[Any, ...]:
 
 def mesh(panel: Sequence[Input], grids: Sequence[np.ndarray]) -> Values:
     """Every combination of the grids' values, with the first running fastest."""
-    return {i.position: m.ravel() for i, m in zip(panel, np.meshgrid(*grids), strict=True)}
+    columns = np.meshgrid(*grids)
+    return {shown.position: column.ravel() for shown, column in zip(panel, columns, strict=True)}

@@ -6,7 +6,7 @@ import itertools
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from fastbasis.plotting.canvas import axes_for, one_or_many
+from fastbasis.plotting.canvas import add_note, axes_for, one_or_many
 from fastbasis.plotting.inputs import Inputs
 from fastbasis.plotting.panels import draw
 from fastbasis.plotting.sampling import Sample, sample
@@ -48,7 +48,8 @@ def plot_model(
         raise ValueError("y was given without X. Pass both to draw the data.")
     data = None if X is None else _sample(model, X, y, max_points)
     columns = Inputs(model.basis, {**model.input_ranges, **(data.ranges() if data else {})})
-    panels, names = columns.panels(inputs), model.target_labels
+    panels = columns.panels(inputs)
+    names = model.target_labels
     targets = range(len(names)) if target is None else [_find_target(target, names)]
     axes = axes_for(len(targets) * len(panels), ax, per_row=len(panels))
     for own, (k, panel) in zip(axes, itertools.product(targets, panels), strict=False):
@@ -56,8 +57,7 @@ def plot_model(
         title = names[k] if piece.is_whole else f"effect on {names[k]}"
         draw(own, piece, title, level, legend=piece.is_whole and own is axes[0])
     if data and data.targets.size and not data.is_whole:
-        note = f"points sampled from {data.n_rows:,} rows"
-        axes[0].set_title(note, loc="right", fontsize="small", color="0.4")
+        add_note(axes[0], f"points sampled from {data.n_rows:,} rows")
     return one_or_many(axes)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastbasis.plotting.inputs import Ranges, Values, levels_of
+from fastbasis.plotting.inputs import Ranges, Values, factors_of, levels_of
 from fastbasis.sources import Chunk, Request, Source, find_labels, match_columns
 
 if TYPE_CHECKING:
@@ -23,25 +23,33 @@ class Sample(NamedTuple):
 
     def ranges(self) -> Ranges:
         """Of the columns that vary."""
-        return {c: (v.min(), v.mean(), v.max()) for c, v in self.values.items() if np.ptp(v)}
+        return {
+            position: (column.min(), column.mean(), column.max())
+            for position, column in self.values.items()
+            if np.ptp(column)
+        }
 
 
 def sample(basis: Basis, source: Source, size: int) -> Sample:
     """The rows that draw the lowest random keys, in one pass. It is the same every time."""
     assert basis.schema is not None
-    levels, rng = levels_of(basis), np.random.default_rng(0)
-    used = {c for term in basis.terms for factor in term.factors for c in factor.columns}
+    levels = levels_of(basis)
+    used = {column for factor in factors_of(basis) for column in factor.columns}
     request = Request(tuple(sorted(used - set(levels))), tuple(levels))
     columns = request.numbers + request.labels
-    keys, rows, n_rows = np.empty(0), np.empty((0, len(columns) + source.n_targets)), 0
+    rng = np.random.default_rng(0)
+    keys, rows = np.empty(0), np.empty((0, len(columns) + source.n_targets))
+    n_rows = 0
     for chunk in source.chunks(match_columns(basis.schema, source.schema, request)):
-        n_rows, n_drawn = n_rows + chunk.n_rows, min(size, chunk.n_rows)
+        n_rows += chunk.n_rows
+        n_drawn = min(size, chunk.n_rows)
         # Only the lowest of the chunk's exponential keys are drawn, by their known spacings.
         lowest = np.cumsum(rng.exponential(size=n_drawn) / (chunk.n_rows - np.arange(n_drawn)))
         drawn = chunk.take(rng.choice(chunk.n_rows, n_drawn, replace=False))
         keys = np.append(keys, lowest)
+        rows = np.vstack([rows, _as_floats(drawn, [*levels.values()])])
         kept = np.argsort(keys)[:size]
-        keys, rows = keys[kept], np.vstack([rows, _as_floats(drawn, [*levels.values()])])[kept]
+        keys, rows = keys[kept], rows[kept]
     rows = rows[np.isfinite(rows).all(axis=1)]
     if not len(rows):
         raise ValueError("X has no complete rows to draw. Leave it out to draw the fit alone.")

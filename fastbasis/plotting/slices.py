@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,16 @@ Band = tuple[np.ndarray, np.ndarray]
 _REFERENCE_ROWS = 500
 
 
+class Points(NamedTuple):
+    """Rows of data: where they lie along a panel's inputs, and how high they are drawn."""
+
+    values: Values
+    heights: np.ndarray
+
+    def on(self, shown: Input) -> np.ndarray:
+        return self.values[shown.position]
+
+
 class Slice:
     """One target along a panel's inputs. If the model has others, it is centred on its average.
 
@@ -27,15 +37,13 @@ class Slice:
     def __init__(
         self, model: Model, inputs: Inputs, panel: Sequence[Input], target: int, data: Sample | None
     ) -> None:
-        self._model, self._inputs, self._target, self._data = model, inputs, target, data
-        self.panel, self.is_whole = panel, len(panel) == len(inputs.used)
-        rng = np.random.default_rng(0)
-        self._reference = {
-            i.position: data.values[i.position][:_REFERENCE_ROWS]
-            if data
-            else rng.permutation(i.typical(_REFERENCE_ROWS))
-            for i in panel
-        }
+        self._model = model
+        self._inputs = inputs
+        self._target = target
+        self._data = data
+        self.panel = panel
+        self.is_whole = len(panel) == len(inputs.used)
+        self._reference = _reference_rows(panel, data)
         self._centre = 0.0 if self.is_whole else self._predict(self._reference).mean()
 
     def _own(self, results: np.ndarray) -> np.ndarray:
@@ -49,23 +57,32 @@ class Slice:
 
     def band(self, values: Values, level: float) -> Band:
         """For the mean. Centring takes out the uncertainty that all of the slice shares."""
-        rows, model = self._inputs.table(values), self._model
-        low, high = (
-            model.interval(rows, level, "mean")
-            if self.is_whole
-            else model.contrast(rows, self._inputs.table(self._reference), level)[1:]
-        )
+        rows = self._inputs.table(values)
+        if self.is_whole:
+            low, high = self._model.interval(rows, level, "mean")
+        else:
+            _, low, high = self._model.contrast(rows, self._inputs.table(self._reference), level)
         return self._own(low), self._own(high)
 
     def observation_band(self, values: Values, level: float) -> Band:
-        rows, weight = self._inputs.table(values), self._model.typical_weight
-        low, high = self._model.interval(rows, level, sample_weight=weight)
+        rows = self._inputs.table(values)
+        low, high = self._model.interval(rows, level, sample_weight=self._model.typical_weight)
         return self._own(low), self._own(high)
 
-    def points(self) -> tuple[Values, np.ndarray] | None:
+    def points(self) -> Points | None:
         """The data, less what the other inputs explain: the slice plus each row's residual."""
         if self._data is None or not self._data.targets.size:
             return None
         values, observed = self._data.values, self._data.targets[:, self._target]
-        own = {i.position: values[i.position] for i in self.panel}
-        return own, observed if self.is_whole else observed - self._predict(values) + self.mean(own)
+        own = {shown.position: values[shown.position] for shown in self.panel}
+        if self.is_whole:
+            return Points(own, observed)
+        return Points(own, observed - self._predict(values) + self.mean(own))
+
+
+def _reference_rows(panel: Sequence[Input], data: Sample | None) -> Values:
+    """The rows to average over: some of the data, or stand-ins for it."""
+    if data:
+        return {shown.position: data.values[shown.position][:_REFERENCE_ROWS] for shown in panel}
+    rng = np.random.default_rng(0)
+    return {shown.position: rng.permutation(shown.typical(_REFERENCE_ROWS)) for shown in panel}

@@ -22,7 +22,9 @@ def plot_cross_validation(result: CrossValidation, ax: Any = None) -> Any:
     alphas, mse = result.alphas.tolist(), result.mse
     positive = [i for i, alpha in enumerate(alphas) if isinstance(alpha, Real) and alpha != 0]
     positive.sort(key=alphas.__getitem__)
-    best, handles, labels = int(np.argmin(mse)), [], []
+    others = [i for i in range(len(alphas)) if i not in positive]
+    best = int(np.argmin(mse))
+    handles, labels = [], []
     if positive:
         [line] = ax.semilogx([alphas[i] for i in positive], mse[positive], "o-", markersize=4)
     else:
@@ -31,10 +33,10 @@ def plot_cross_validation(result: CrossValidation, ax: Any = None) -> Any:
         style = {"markersize": 12, "fillstyle": "none", "color": line.get_color()}
         handles += ax.plot(alphas[best], mse[best], "o", **style)
         labels.append(f"best: {alphas[best]:.3g}")
-    for number, i in enumerate(i for i in range(len(alphas)) if i not in positive):
-        handles.append(ax.axhline(mse[i], linestyle="--", color=f"C{number + 1}"))
+    for number, i in enumerate(others, 1):
+        handles.append(ax.axhline(mse[i], linestyle="--", color=f"C{number}"))
         name = f"alphas[{i}]" if isinstance(alphas[i], dict) else f"alpha = {alphas[i]}"
-        labels.append(name + " (best)" * (i == best))
+        labels.append(f"{name} (best)" if i == best else name)
     if mse.max() > 10 * mse.min() > 0:
         ax.set_yscale("log")
     ax.set_xlabel("alpha", **PLAIN)
