@@ -23,7 +23,8 @@ def differences(
     """
     total, n_rows = 0.0, 0
     for block in _blocks(tally, outputs, reference):
-        total, n_rows = total + block.sum(axis=0), n_rows + len(block)
+        total += block.sum(axis=0)
+        n_rows += len(block)
     if not n_rows or np.isnan(total).any():
         raise ValueError("reference must hold one or more rows, with no missing input.")
     means, deviations = [np.empty((0, n_targets))], [np.empty(0)]
@@ -36,7 +37,8 @@ def differences(
 
 def _blocks(tally: Tally, outputs: Outputs, X: Any) -> Iterator[np.ndarray]:
     """The outputs for a few rows at a time, as there are about M of them."""
-    (program, slots), reader = outputs, tally.form.reader
+    program, slots = outputs
+    reader = tally.form.reader
     step = rows_per_chunk(len(slots))
     for chunk in reader.chunks(open_source(X, targets=False)):
         for piece in chunk.pieces(step):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import html
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -69,7 +70,7 @@ def summarise(model: Model, max_rows: int | None = 60) -> Summary:
     """The summary, with at most `max_rows` rows to a table. None shows all, for every target."""
     limit = None if max_rows is None else count("max_rows", max_rows, least=_LAST_ROWS + 2)
     targets = model.target_labels
-    shown = targets[: limit and _MOST_TARGETS]
+    shown = targets if limit is None else targets[:_MOST_TARGETS]
     dropped = f" ({model.n_dropped:,} more dropped)" if model.n_dropped else ""
     parts: list[str | Table] = [
         f"{_listed(targets, ', ')} ~ {_listed([term.label for term in model.terms], ' + ')}",
@@ -97,13 +98,13 @@ def _fit_table(model: Model, targets: list[str], limit: int | None) -> Table:
         "BIC": model.bic,
         "GCV": model.gcv,
     }
-    values, formats = np.vstack(list(columns.values())).T, (".6f", ".5g", *[".2f"] * 3, ".5g")
-    return _abridged(
-        ("target", *columns),
-        range(len(targets)),
-        lambda k: (targets[k], *map(format, values[k], formats)),
-        limit,
-    )
+    values = np.vstack(list(columns.values())).T
+    formats = (".6f", ".5g", ".2f", ".2f", ".2f", ".5g")
+
+    def row(target: int) -> Row:
+        return targets[target], *map(format, values[target], formats)
+
+    return _abridged(("target", *columns), range(len(targets)), row, limit)
 
 
 def _coefficient_tables(
@@ -114,32 +115,22 @@ def _coefficient_tables(
     listed = np.full(model.basis.n_functions + 1, model.has_intercept)
     for term in model.terms:
         listed[term.places + 1] = not term.is_flexible
-    names, shape = ["(intercept)", *model.basis.names], (len(listed), -1)
-    coef = np.append(model.intercept, model.coef).reshape(shape)
-    stderr = np.append(model.intercept_stderr, model.stderr).reshape(shape)
+    names = ["(intercept)", *model.basis.names]
+    coef = np.append(model.intercept, model.coef).reshape(len(names), -1)
+    stderr = np.append(model.intercept_stderr, model.stderr).reshape(len(names), -1)
     with np.errstate(divide="ignore", invalid="ignore"):
         t = coef / stderr
-    values = np.stack([coef, stderr, t, 2 * stdtr(model.n_rows - model.dof, -abs(t))], axis=-1)
+    p = 2 * stdtr(model.n_rows - model.dof, -abs(t))
 
-    def table(k: int) -> Table:
-        return _abridged(
-            (
-                f"coefficient of {targets[k]}" if titled else "coefficient",
-                "estimate",
-                "stderr",
-                "t",
-                "p",
-            ),
-            np.flatnonzero(listed).tolist(),
-            lambda j: (
-                names[j],
-                *map(format, values[j, k, :3], (".6g", ".3g", ".4g")),
-                _p_value(values[j, k, 3]),
-            ),
-            limit,
-        )
+    def row(target: int, place: int) -> Row:
+        at = place, target
+        return names[place], f"{coef[at]:.6g}", f"{stderr[at]:.3g}", f"{t[at]:.4g}", _p_value(p[at])
 
-    return map(table, range(len(targets)))
+    places = np.flatnonzero(listed).tolist()
+    for target, name in enumerate(targets):
+        title = f"coefficient of {name}" if titled else "coefficient"
+        header = (title, "estimate", "stderr", "t", "p")
+        yield _abridged(header, places, functools.partial(row, target), limit)
 
 
 def _p_value(p: float) -> str:
@@ -147,15 +138,15 @@ def _p_value(p: float) -> str:
 
 
 def _flexible_table(model: Model, limit: int | None) -> Table:
-    terms, dof = [term for term in model.terms if term.is_flexible], model.term_dof
+    terms = [term for term in model.terms if term.is_flexible]
+    dof = model.term_dof
 
     def row(index: int) -> Row:
-        label, places = terms[index][:2]
+        label, places = terms[index].label, terms[index].places
         return label, f"{len(places):,}", f"{dof[label]:.2f}", _strengths(model.alpha, label)
 
-    return _abridged(
-        ("flexible term", "functions", "effective dof", "alpha"), range(len(terms)), row, limit
-    )
+    header = ("flexible term", "functions", "effective dof", "alpha")
+    return _abridged(header, range(len(terms)), row, limit)
 
 
 def _strengths(alpha: float | dict[str, float], label: str) -> str:
@@ -169,7 +160,8 @@ def _strengths(alpha: float | dict[str, float], label: str) -> str:
 def _notes(model: Model, n_hidden_targets: int) -> Iterator[str]:
     if isinstance(model.alpha, float) and model.alpha > 0:
         yield f"Penalised with alpha = {model.alpha:.3g}. Standard errors are the posterior's."
-    if (short := model.basis.n_functions + model.has_intercept - model.rank) > 0:
+    short = model.basis.n_functions + model.has_intercept - model.rank
+    if short > 0:
         yield (
             f"The rank is {short:,} short of full. The coefficients of redundant functions, such "
             f"as an intercept and a spline, have no meaning alone."
@@ -181,6 +173,7 @@ def _notes(model: Model, n_hidden_targets: int) -> Iterator[str]:
 def _abridged(
     header: Row, keys: Sequence[int], row: Callable[[int], Row], limit: int | None
 ) -> Table:
+    """A row for each key. Only those that are shown are formatted."""
     if limit is None or len(keys) <= limit:
         return Table(header, list(map(row, keys)))
     gap = (f"... {len(keys) - limit + 1:,} more", *[""] * (len(header) - 1))

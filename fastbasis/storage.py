@@ -95,11 +95,11 @@ def read(path: str | os.PathLike[str]) -> Any:
 
 def _checked_members(archive: zipfile.ZipFile, file_size: int) -> dict[str, zipfile.ZipInfo]:
     members = archive.infolist()
-    if any(m.compress_type != zipfile.ZIP_STORED for m in members):
+    if any(member.compress_type != zipfile.ZIP_STORED for member in members):
         raise ValueError("a member is compressed")
-    if sum(max(m.file_size, m.compress_size) for m in members) > file_size:
+    if sum(max(member.file_size, member.compress_size) for member in members) > file_size:
         raise ValueError("the members are larger than the file")
-    return {m.filename: m for m in members}
+    return {member.filename: member for member in members}
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:

@@ -29,9 +29,10 @@ def write_table(path: str | None, names: list[str], blocks: Blocks) -> None:
             spool.seek(0)
             shutil.copyfileobj(spool, sys.stdout.buffer)
         return
-    file_format, name = format_of(path), Path(path).name.lower()
+    file_format = format_of(path)
     if file_format is None and Path(path).suffix:
         raise ValueError(f"Cannot write {path!r}. End it in .csv, .tsv, .parquet or .npy.")
+    name = Path(path).name.lower()
     opener: Any = _open_gzip if name.endswith(".gz") else open
     with replacing(path) as temporary, opener(temporary, "wb") as file:
         if file_format == "npy":
@@ -52,7 +53,8 @@ def _arrow_table(names: list[str], block: np.ndarray) -> Any:
 
 def _write_csv(file: IO[bytes], names: list[str], blocks: Blocks, separator: str) -> None:
     """A missing prediction is "nan", since readers pass over an empty line."""
-    arrow_csv, header = require("pyarrow.csv", "files"), io.StringIO()
+    arrow_csv = require("pyarrow.csv", "files")
+    header = io.StringIO()
     csv.writer(header, delimiter=separator).writerow(names)
     file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
     options = arrow_csv.WriteOptions(include_header=False, delimiter=separator, batch_size=1 << 14)
@@ -75,7 +77,8 @@ def _write_npy(file: IO[bytes], names: list[str], blocks: Blocks) -> None:
         header = {"descr": np.dtype(float).str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
 
-    write_header(n_rows := 0)
+    n_rows = 0
+    write_header(n_rows)
     for block in blocks:
         file.write(np.ascontiguousarray(block).data)
         n_rows += len(block)
