@@ -136,6 +136,14 @@ def test_each_level_has_its_own_curve(table):
         assert_allclose(line.get_ydata(), slope * line.get_xdata(), atol=1e-10)
 
 
+def test_hashes_beside_small_integers_are_drawn_as_distinct_levels():
+    levels = [1, 2**63 + 1, 2**63 + 2]
+    x, y = np.array(2 * levels, np.uint64), [1, 2, 3, 2, 3, 4]
+    ax = fb.fit(fb.Categorical(), x, y).plot(x, y)
+    assert [text.get_text() for text in ax.get_xticklabels()] == list(map(str, levels))
+    assert_allclose(ax.lines[0].get_ydata(), [1.5, 2.5, 3.5])
+
+
 def test_targets_are_matched_by_name_and_can_be_chosen(table):
     model = fb.fit(fb.Linear().on("a"), table, ["y", "b"])
     axes = model.plot(table, ["b", "y"])

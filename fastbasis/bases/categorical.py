@@ -124,7 +124,8 @@ class Categorical(Family, LocalFunctions):
         return self.replace(levels=self._levels_of(index))
 
     @functools.cached_property
-    def _level_array(self) -> np.ndarray:
+    def level_array(self) -> np.ndarray:
+        """The levels of the first input, in a type that keeps them apart."""
         levels = self._levels_of(0)
         if isinstance(levels[0], str):
             return np.array(levels, object)
@@ -134,8 +135,8 @@ class Categorical(Family, LocalFunctions):
 
     def encode(self, data: Labels | np.ndarray, title: str) -> np.ndarray:
         assert isinstance(data, Labels)
-        known = find_labels(self._level_array, data.values)
-        unseen = len(self._level_array)  # The code after those of the levels.
+        known = find_labels(self.level_array, data.values)
+        unseen = len(self.level_array)  # The code after those of the levels.
         codes = np.append(np.where(known < 0, unseen, known), np.nan).take(data.codes)
         if self.unseen == "raise" and (known < 0).any() and (strangers := codes == unseen).any():
             label = data.values.item(data.codes[strangers.argmax()])
@@ -158,7 +159,7 @@ class Categorical(Family, LocalFunctions):
 
     def labels(self, inputs: Sequence[str]) -> list[str]:
         levels: Iterable[Any] = self._levels_of(0)[self.drop_first :]
-        if self.schema and self.schema.kinds == ("time",) and self._level_array.dtype != object:
+        if self.schema and self.schema.kinds == ("time",) and self.level_array.dtype != object:
             microseconds = np.round(1e6 * np.array(levels)).astype("datetime64[us]")
             levels = np.datetime_as_string(microseconds, unit="auto")
         return [f"{inputs[0]}={level}" for level in levels]

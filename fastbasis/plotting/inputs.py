@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from fastbasis.sources import Kind, find_columns
 
 if TYPE_CHECKING:
-    from fastbasis.bases import Basis
+    from fastbasis.bases import Basis, Categorical
     from fastbasis.bases.terms import Factor, Term
 
 Values = dict[int, np.ndarray]
@@ -75,11 +75,11 @@ def factors_of(basis: Basis) -> list[Factor]:
 
 def levels_of(basis: Basis) -> dict[int, np.ndarray]:
     """For each column that is read as labels."""
-    levels = {}
-    for functions, columns in factors_of(basis):
-        if own := getattr(functions, "levels", None):
-            levels[columns[0]] = np.array(own, object if isinstance(own[0], str) else None)
-    return levels
+    return {
+        columns[0]: cast("Categorical", functions).level_array
+        for functions, columns in factors_of(basis)
+        if functions.reads == "labels"
+    }
 
 
 def _shortest_periods(basis: Basis) -> dict[int, float]:
