@@ -159,7 +159,7 @@ def sweep_operations():
         for family, n_rows, n_targets, lie in SHAPES:
             shape = f"{describe(family, n_rows)} K={n_targets} {lie}"
             for name, ours, peer in operations(problem_of(family, n_rows, n_targets, lie), folder):
-                own, theirs = best_times(ours, peer, rounds=2, budget=0.3)
+                own, theirs = best_times(ours, peer, budget=2)
                 if name == "gradient":  # The peer is forward differences, of which nine were run.
                     theirs *= max(1, (family.n_inputs + 1) / 9)
                 yield name, shape, own, theirs
@@ -210,7 +210,7 @@ def sweep_interfaces():
         shape = describe(family, n_rows)
         for name, ours, arrays in interfaces(problem):
             peer = lambda: peers.tuned_fit(problems.Problem(family, *arrays()))  # noqa: B023, E731
-            yield f"fit, {name}", shape, *best_times(ours, peer, rounds=2, budget=0.3)
+            yield f"fit, {name}", shape, *best_times(ours, peer, budget=2)
 
 
 def main():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -21,14 +20,13 @@ def aligned(state: Accumulation, form: WorkingForm, targets: Sequence[int]) -> A
     """
     inputs, functions = _places(form, state.form)
     if state.spread is None or state.frame is None or state.factor is None:
-        return replace(state, form=form)
+        return state._replace(form=form)
     order = np.append(functions, np.add(form.size, targets))
     columns = np.append(inputs, np.add(len(inputs), targets))
     if (np.diff(order) > 0).all() and (np.diff(columns) > 0).all():
-        return replace(state, form=form)
+        return state._replace(form=form)
     (weight, *spread), (shift, scale, chebyshev, target_shift) = state.spread, state.frame
-    return replace(
-        state,
+    return state._replace(
         form=form,
         spread=Spread(weight, *(np.take(part, columns) for part in spread)),
         frame=Frame(shift[inputs], scale[inputs], chebyshev[inputs], target_shift[targets]),

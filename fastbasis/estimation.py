@@ -69,25 +69,11 @@ class Estimates:
         return document | {"uncertainty": self.posterior._asdict()}
 
     @classmethod
-    def from_document(cls, document: dict[str, Any], tally: Tally) -> Estimates:
+    def from_document(cls, document: dict[str, Any]) -> Estimates:
         fields = dict(document)
         posterior = Posterior(**fields.pop("uncertainty"))
         details = _Details(int(fields.pop("rank")), float(fields.pop("condition")), posterior)
-        estimates = cls(**fields, details=details)
-        n_working, n_user = tally.form.size, tally.basis.n_functions + 1
-        n_targets, width = tally.targets.n_columns, posterior.user_root.shape[1]
-        expected = [
-            (estimates.working, (n_working, n_targets)),
-            (estimates.user, (n_user, n_targets)),
-            (estimates.rss, (n_targets,)),
-            (estimates.total_squares, (n_targets,)),
-            (posterior.working_root, (n_working, width)),
-            (posterior.user_root, (n_user, width)),
-            (posterior.dof_shares, (n_user,)),
-        ]
-        if tally.accumulation.frame is None or any(a.shape != shape for a, shape in expected):
-            raise ValueError("The estimates do not match the basis.")
-        return estimates
+        return cls(**fields, details=details)
 
 
 class Estimator:
@@ -163,4 +149,4 @@ def penalty_for(basis: Basis, alpha: Any, penalty: Any) -> Penalty:
 
 def without_factor(tally: Tally) -> Tally:
     """What a model keeps of its statistics."""
-    return replace(tally, accumulation=replace(tally.accumulation, factor=None))
+    return replace(tally, accumulation=tally.accumulation._replace(factor=None))

@@ -106,7 +106,7 @@ class Means:
         """The best grid, if any saves a third of the work."""
         if len(rows) * direct.cycles < _WORTH_PLANNING or not len(local_axes(self._form)):
             return None
-        sample = rows[rows.spaced(2048)].matrix()
+        sample = rows.raw_sample()
         sample = sample[np.isfinite(sample).all(axis=1)]
         if not len(sample):
             return None

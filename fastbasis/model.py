@@ -345,10 +345,8 @@ class Model:
                 raise ValueError(
                     f"{family!r} has no gradient. Take finite differences of predict instead."
                 )
-        slopes, n_targets = (
-            self._run(self._predictor.gradients, X, threads),
-            self._tally.targets.n_columns,
-        )
+        slopes = self._run(self._predictor.gradients, X, threads)
+        n_targets = self._tally.targets.n_columns
         return self._shaped(slopes.reshape(len(slopes), slopes.shape[1] // n_targets, n_targets))
 
     def score(
@@ -363,9 +361,7 @@ class Model:
         """R² on new data, about their own mean. It streams, as `fit` does."""
         source = open_source(X, y, sample_weight, keep=self.basis.named_columns)
         with limited_to(threads):
-            return self._shaped(
-                score(self._tally, self._predictor.means, source, check_missing(missing))
-            )
+            return self._shaped(score(self._tally, self._predictor, source, check_missing(missing)))
 
     # Files and pickles
 
@@ -385,7 +381,7 @@ class Model:
 
     def __setstate__(self, document: dict[str, Any]) -> None:
         tally = Tally.from_document(document["tally"])
-        Model.__init__(self, tally, Estimates.from_document(document["estimates"], tally))
+        Model.__init__(self, tally, Estimates.from_document(document["estimates"]))
 
     def __repr__(self) -> str:
         return f"<Model of {self.basis!r}, fitted to {self.n_rows:,} rows>"

@@ -42,7 +42,6 @@ class Predictor:
 
     def values(self, coef: np.ndarray) -> Outputs:
         """The working functions times any coefficients."""
-        """The working functions times any coefficients."""
         program, outputs = self._start(coef.shape[1])
         self._form.add_values(program, self._frame, coef, outputs)
         return program, outputs

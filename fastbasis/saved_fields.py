@@ -1,7 +1,4 @@
-"""What each field of a saved file may hold. Its arrays go to kernels that trust them.
-
-Sizes depend on the basis, so they are checked where each object is rebuilt.
-"""
+"""What each field of a saved file may hold. Its arrays go to kernels that trust them."""
 
 from __future__ import annotations
 
@@ -10,6 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from fastbasis.bases.documents import basis_from_document
+from fastbasis.linalg import is_upper
+from fastbasis.sources import Targets
+from fastbasis.tally import Tally
 
 Rule = Callable[[Any], Any] | dict[str, "Rule"]
 
@@ -24,6 +26,10 @@ def _check(value: Any, rule: Rule, name: str) -> None:
 
 def _count(value: Any) -> bool:
     return type(value) is int and 0 <= value < 2**63
+
+
+def _absent(value: Any) -> bool:
+    return value is None
 
 
 def _flag(value: Any) -> bool:
@@ -43,17 +49,21 @@ def _strengths(value: Any) -> bool:
     return all(_number(strength) and strength >= 0 for strength in strengths)
 
 
-def _array(dtype: type, holds: Callable[[np.ndarray], Any] | None = None) -> Rule:
+def _array(shape: tuple[int, ...], holds: Callable[..., Any], dtype: type = np.float64) -> Rule:
     return lambda value: (
         type(value) is np.ndarray
-        and value.dtype == dtype
-        and (holds is None or np.all(holds(value)))
+        and (value.shape, value.dtype) == (shape, dtype)
+        and np.all(holds(value))
     )
 
 
-_FLOATS = _array(np.float64)
-_FINITE = _array(np.float64, np.isfinite)
-_NOT_NEGATIVE = _array(np.float64, lambda values: values >= 0)
+def _anything(values: np.ndarray) -> bool:
+    return True
+
+
+def _lengths(values: np.ndarray) -> np.ndarray:
+    return np.isfinite(values) & (values >= 0)
+
 
 _TALLY: Rule = {
     "targets": {
@@ -66,37 +76,57 @@ _TALLY: Rule = {
     "log_weights": lambda value: _number(value) and math.isfinite(value),
     "routes": _texts,
 }
-_LOCATION: Rule = {
-    "spread": {
-        "weight": lambda value: _number(value) and value > 0,
-        "mean": _FINITE,
-        "deviation": _NOT_NEGATIVE,
-        "low": _FINITE,
-        "high": _FINITE,
-    },
-    "frame": {
-        "shift": _FINITE,
-        "scale": _array(np.float64, lambda values: values > 0),
-        "chebyshev": _array(np.bool_),
-        "target_shift": _FINITE,
-    },
-}
-_FACTOR: Rule = {
-    "upper": _array(np.float64, lambda values: np.tril(values, -1) == 0),
-    "order": _array(np.int64),
-}
-_ESTIMATES: Rule = {
-    "working": _FINITE,
-    "user": _FINITE,
-    "rss": _NOT_NEGATIVE,
-    "total_squares": _NOT_NEGATIVE,
-    "rank": _count,
-    "condition": _number,
-    "alpha": _strengths,
-    "has_intercept": _flag,
-    # In the user's units, the uncertainty of high powers can overflow in a sound model.
-    "uncertainty": {"working_root": _FINITE, "user_root": _FLOATS, "dof_shares": _FLOATS},
-}
+
+
+def _location(n_inputs: int, n_targets: int) -> Rule:
+    finite = _array((n_inputs + n_targets,), np.isfinite)
+    return {
+        "spread": {
+            "weight": lambda value: _number(value) and 0 < value < math.inf,
+            "mean": finite,
+            "deviation": _array((n_inputs + n_targets,), _lengths),
+            "low": finite,
+            "high": finite,
+        },
+        "frame": {
+            "shift": _array((n_inputs,), np.isfinite),
+            "scale": _array((n_inputs,), lambda values: _lengths(values) & (values > 0)),
+            "chebyshev": _array((n_inputs,), _anything, np.bool_),
+            "target_shift": _array((n_targets,), np.isfinite),
+        },
+    }
+
+
+def _factor(n_working: int, n_targets: int) -> Rule:
+    size = n_working + n_targets
+
+    def ends_in_targets(order: np.ndarray) -> np.ndarray:
+        return np.append(np.sort(order[:n_working]), order[n_working:]) == np.arange(size)
+
+    return {
+        "upper": _array((size, size), lambda upper: np.isfinite(upper).all() and is_upper(upper)),
+        "order": _array((size,), ends_in_targets, np.int64),
+    }
+
+
+def _estimates(n_working: int, n_user: int, n_targets: int, width: int) -> Rule:
+    squares = _array((n_targets,), lambda values: values >= 0)
+    return {
+        "working": _array((n_working, n_targets), np.isfinite),
+        "user": _array((n_user, n_targets), np.isfinite),
+        "rss": squares,
+        "total_squares": squares,
+        "rank": _count,
+        "condition": _number,
+        "alpha": _strengths,
+        "has_intercept": _flag,
+        "uncertainty": {
+            "working_root": _array((n_working, width), np.isfinite),
+            # In the user's units, the uncertainty of high powers can overflow in a sound model.
+            "user_root": _array((n_user, width), _anything),
+            "dof_shares": _array((n_user,), _anything),
+        },
+    }
 
 
 def check_fields(document: dict[str, Any]) -> None:
@@ -106,19 +136,25 @@ def check_fields(document: dict[str, Any]) -> None:
         return
     tally = document["tally"]
     _check(tally, _TALLY, "tally")
-    n_targets, names, is_single = map(tally["targets"].get, ("n_columns", "names", "is_single"))
+    targets, basis = Targets(**tally["targets"]), basis_from_document(tally["basis"])
+    n_targets, names, is_single = targets
     if (is_single and n_targets > 1) or (names is not None and len(names) != n_targets):
         raise ValueError("The targets do not match their count.")
+    if basis.schema is None:
+        raise ValueError("The basis lacks its columns.")
     if not (is_model or tally["n_rows"]):
-        _check(tally, dict.fromkeys(("spread", "frame", "factor"), lambda v: v is None), "tally")
+        _check(tally, dict.fromkeys(("spread", "frame", "factor"), _absent), "tally")
         return
-    _check(tally, _LOCATION, "tally")
+    form = Tally.empty(basis, targets).form
+    _check(tally, _location(len(form.degrees), n_targets), "tally")
     if not tally["n_rows"] or np.any(tally["spread"]["low"] > tally["spread"]["high"]):
         raise ValueError("The rows do not match their spread.")
     if is_model:
-        _check(document["estimates"], _ESTIMATES, "estimates")
+        estimates = document["estimates"]
+        width = estimates["uncertainty"]["user_root"].shape[1]
+        _check(estimates, _estimates(form.size, basis.n_functions + 1, n_targets, width), "model")
+        _check(tally["factor"], _absent, "factor")
         return
-    _check(tally["factor"], _FACTOR, "factor")
-    upper, order = tally["factor"]["upper"], tally["factor"]["order"]
-    if (order != np.arange(len(order)))[-n_targets:].any() or not upper[:, order.argmin()].any():
-        raise ValueError("The factor lacks its constant, or does not end in the targets.")
+    _check(tally["factor"], _factor(form.size, n_targets), "factor")
+    if not tally["factor"]["upper"][:, tally["factor"]["order"].argmin()].any():
+        raise ValueError("The factor lacks its constant.")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastbasis.kernels.runner import Output, evaluate
-from fastbasis.prediction import Outputs
+from fastbasis.kernels.runner import Output
+from fastbasis.prediction import Predictor
 from fastbasis.sources import Chunk, Missing, Source, screen
 from fastbasis.tally import Tally
 
@@ -21,21 +21,19 @@ def r_squared(residual: np.ndarray, total: np.ndarray) -> np.ndarray:
 
 
 def _usable_pieces(tally: Tally, source: Source, missing: Missing) -> Iterator[Chunk]:
-    in_order = tally.targets.matcher(source)
-    for chunk in tally.form.reader.chunks(source):
-        for piece, _ in screen(in_order(chunk), missing):
+    for chunk in tally.chunks_of(source):
+        for piece, _ in screen(chunk, missing):
             yield from piece.pieces(_ROWS)
 
 
-def score(tally: Tally, means: Outputs, source: Source, missing: Missing) -> np.ndarray:
+def score(tally: Tally, predictor: Predictor, source: Source, missing: Missing) -> np.ndarray:
     """R² of a model's means on a source, for each target."""
-    program, slots = means
+    program, slots = predictor.means
     weight, mean, total, residual = 0.0, *np.zeros((3, len(slots)))
     for piece in _usable_pieces(tally, source, missing):
         targets = np.hstack(piece.targets, dtype=np.float64)
-        fitted = evaluate(
-            program, tally.form.reader.blocks(piece), Output(slots[0], np.empty(targets.shape))
-        )
+        fitted = np.empty(targets.shape)
+        predictor.run_means(program, tally.form.reader.blocks(piece), Output(slots[0], fitted))
         weights = np.ones(piece.n_rows) if piece.weights is None else piece.weights
         residual += np.einsum("n,nk->k", weights, (targets - fitted) ** 2)
         own_weight = weights.sum()

@@ -18,8 +18,8 @@ from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
 from fastbasis.progress import Progress, reporting
 from fastbasis.solve.coordinates import conversion_matrix
-from fastbasis.sources import Partitioned, Source, check_missing, open_source
-from fastbasis.tally import Tally, Targets
+from fastbasis.sources import Partitioned, Source, Targets, check_missing, open_source
+from fastbasis.tally import Tally
 
 
 class Statistics:
@@ -81,9 +81,7 @@ class Statistics:
         if source.n_rows == 0:
             return self
         with self._lock, reporting(progress, source.n_rows) as advance:
-            tally = self._tally or Tally.empty(
-                self._basis.completed_for(source), Targets.of(source)
-            )
+            tally = self._tally or Tally.empty(self._basis.completed_for(source), source.targets)
             if isinstance(source, Partitioned) and source.is_lazy:
                 from fastbasis.distributed.accumulating import with_partitions
 

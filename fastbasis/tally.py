@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,40 +20,7 @@ from fastbasis.gram.rows import NotFiniteError, Rows
 from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.runner import reporting_to
 from fastbasis.kernels.scans import sum_of_logs
-from fastbasis.sources import Chunk, Missing, Source, match_targets, reorder_targets, screen
-
-
-class Targets(NamedTuple):
-    n_columns: int
-    names: tuple[str, ...] | None
-    is_single: bool  # Whether y was 1-D.
-
-    @classmethod
-    def of(cls, source: Source) -> Targets:
-        return cls(source.n_targets, source.target_names, source.single_target)
-
-    def shaped(self, values: np.ndarray) -> Any:
-        """Values with a last axis of targets, in the shape that y had."""
-        if not self.is_single:
-            return values
-        return float(values[0]) if values.ndim == 1 else values[..., 0]
-
-    def places_in(self, other: Targets) -> list[int]:
-        """Where each stands among the targets of other statistics."""
-        if self.n_columns == other.n_columns:
-            if self.n_columns == 1 or self.names is None or other.names in (None, self.names):
-                return list(range(self.n_columns))
-            if other.names and sorted(other.names) == sorted(self.names):
-                return [other.names.index(name) for name in self.names]
-        raise ValueError(
-            f"These statistics have different targets: {self.names or self.n_columns} and "
-            f"{other.names or other.n_columns}. Give both the same."
-        )
-
-    def matcher(self, source: Source) -> Callable[[Chunk], Chunk]:
-        """A function that puts the targets of the source's chunks in this order."""
-        order = match_targets(self.names, self.n_columns, source)
-        return lambda chunk: chunk if order is None else reorder_targets(chunk, order)
+from fastbasis.sources import Chunk, Missing, Source, Targets, screen
 
 
 @dataclass(frozen=True)
@@ -77,17 +44,21 @@ class Tally:
     def form(self) -> WorkingForm:
         return self.accumulation.form
 
+    def chunks_of(self, source: Source) -> Iterator[Chunk]:
+        """With the columns and the targets in this tally's order."""
+        order = self.targets.places_in(source.targets)
+        return (chunk.with_targets_in(order) for chunk in self.form.reader.chunks(source))
+
     def with_source(
         self, source: Source, missing: Missing, advance: Callable[[int], None], *, final: bool
     ) -> Tally:
         """With all of a source's rows. `final` says that no others will follow."""
-        tally, in_order, done = self, self.targets.matcher(source), 0
-        for chunk in self.form.reader.chunks(source):
+        tally, done = self, 0
+        for chunk in self.chunks_of(source):
             done += chunk.n_rows
+            is_last = final and done == source.n_rows
             with _Progress(advance, chunk.n_rows) as listener, reporting_to(listener):
-                tally = tally.with_chunk(
-                    in_order(chunk), missing, final=final and done == source.n_rows
-                )
+                tally = tally.with_chunk(chunk, missing, final=is_last)
         return tally
 
     def with_chunk(self, chunk: Chunk, missing: Missing, *, final: bool = False) -> Tally:
@@ -119,13 +90,14 @@ class Tally:
         return replace(self, n_dropped=self.n_dropped + n_rows)
 
     def _with_clean(self, chunk: Chunk, final: bool) -> Tally:
-        weights, log_weights = [] if chunk.weights is None else [chunk.weights[:, None]], 0.0
+        blocks, log_weights = [*self.form.reader.blocks(chunk), *chunk.targets], 0.0
         if chunk.weights is not None:
+            blocks.append(chunk.weights[:, None])
             with reporting_to(None):
                 log_weights = sum_of_logs(chunk.weights)
-        if not np.isfinite(log_weights):
-            raise NotFiniteError
-        rows = Rows([*self.form.reader.blocks(chunk), *chunk.targets, *weights], bool(weights))
+            if not np.isfinite(log_weights):
+                raise NotFiniteError
+        rows = Rows(blocks, chunk.weights is not None)
         accumulation = self.accumulation.add(rows, more_to_come=not final)
         n_rows, log_weights = self.n_rows + len(rows), self.log_weights + log_weights
         return Tally(self.basis, self.targets, accumulation, n_rows, self.n_dropped, log_weights)
@@ -133,9 +105,9 @@ class Tally:
     def settled(self) -> Tally:
         with self._explaining_overflow():
             accumulation = self.accumulation.settled()
-        return (
-            self if accumulation is self.accumulation else replace(self, accumulation=accumulation)
-        )
+        if accumulation is self.accumulation:
+            return self
+        return replace(self, accumulation=accumulation)
 
     def merged(self, other: Tally) -> Tally:
         """The rows of both, which must be settled."""
@@ -146,7 +118,8 @@ class Tally:
             )
         gains_names = other.form.reader.schema.names and not self.form.reader.schema.names
         first, second = (other, self) if gains_names else (self, other)
-        theirs = aligned(second.accumulation, first.form, first.targets.places_in(second.targets))
+        order = first.targets.places_in(second.targets, "the other statistics")
+        theirs = aligned(second.accumulation, first.form, order or range(self.targets.n_columns))
         with self._explaining_overflow():
             accumulation = first.accumulation.merged(theirs)
         return Tally(
@@ -183,23 +156,17 @@ class Tally:
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Tally:
         basis, targets = basis_from_document(document["basis"]), Targets(**document["targets"])
-        if basis.schema is None:
-            raise ValueError("The basis lacks its columns.")
-        targets = targets._replace(names=targets.names and tuple(targets.names))
+        empty = cls.empty(basis, targets._replace(names=targets.names and tuple(targets.names)))
         spread, frame, factor = document["spread"], document["frame"], document["factor"]
-        state = replace(
-            cls.empty(basis, targets).accumulation,
-            spread=None if spread is None else Spread(**spread),
-            frame=None if frame is None else Frame(**frame),
-            factor=None
-            if factor is None
-            else Triangle(np.asfortranarray(factor["upper"]), factor["order"]),
+        state = empty.accumulation._replace(
+            spread=spread and Spread(**spread),
+            frame=frame and Frame(**frame),
+            factor=factor and Triangle(np.asfortranarray(factor["upper"]), factor["order"]),
             n_absorbed=document["n_rows"],
             routes=tuple(document["routes"]),
         )
-        state.check_shapes(targets.n_columns)
-        n_dropped, log_weights = document["n_dropped"], document["log_weights"]
-        return cls(basis, targets, state, document["n_rows"], n_dropped, log_weights)
+        counters = {name: document[name] for name in ("n_rows", "n_dropped", "log_weights")}
+        return replace(empty, accumulation=state, **counters)
 
 
 class _Progress:

@@ -21,7 +21,7 @@ from fastbasis.progress import Progress, reporting
 from fastbasis.solve.penalties import Penalty
 from fastbasis.sources import Chunk, Missing, Source, check_missing, open_source, screen
 from fastbasis.sources.chunk import rows_per_chunk
-from fastbasis.tally import Tally, Targets
+from fastbasis.tally import Tally
 
 _MOST_BYTES = 8 << 30  # For the factors of all the folds together.
 
@@ -76,7 +76,7 @@ def cross_validate(
     with limited_to(threads):
         if source.rereadable:
             basis = basis.resolved_on(source, policy)
-        empty = Tally.empty(basis.completed_for(source), Targets.of(source))
+        empty = Tally.empty(basis.completed_for(source), source.targets)
         penalties = [penalty_for(empty.basis, alpha, penalty) for alpha in alphas]
         tallies, n_dropped = _tally_folds(empty, source, n_folds, policy, progress)
         squares, weight = np.zeros(len(alphas)), 0.0
@@ -129,7 +129,7 @@ def _tally_folds(
     """A tally for each fold that has rows, and the count of rows dropped."""
     tallies: dict[object, Tally] = {}
     n_dropped, most = 0, _MOST_BYTES // (8 * empty.form.size**2 + 10_000)
-    capacity = rows_per_chunk(empty.form.reader.n_columns + source.n_targets + 1)
+    capacity = rows_per_chunk(empty.form.reader.n_columns + source.targets.n_columns + 1)
     size = capacity * (n_folds or 1)  # Folds by count are views, and copy nothing.
     with reporting(progress, source.n_rows) as advance:
         for part in (p for chunk in empty.form.reader.chunks(source) for p in chunk.pieces(size)):

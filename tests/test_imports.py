@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 # A module imports only from its own part and from parts on earlier lines.
 LAYERS = """
-    extras storage progress saved_fields
+    extras storage progress
     kernels linalg
     sources solve
     plotting
@@ -21,7 +21,7 @@ LAYERS = """
     gram
     alignment
     tally
-    estimation means
+    estimation means saved_fields
     prediction
     scoring contrasts report distributed
     model

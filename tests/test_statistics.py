@@ -120,7 +120,7 @@ def frame(*names):
         (lambda: fb.Statistics(fb.Polynomial(2)), "different bases"),
         (lambda: fb.accumulate(fb.Polynomial(2), X[:9], y[:9]), "different bases"),
         (lambda: fb.accumulate(fb.Linear(), X[:9, 0], y[:9]), "different bases"),
-        (lambda: fb.accumulate(fb.Linear(), X[:9], Y[:9]), "different targets"),
+        (lambda: fb.accumulate(fb.Linear(), X[:9], Y[:9]), "number of targets"),
         (lambda: fb.accumulate(fb.Linear(), frame("a", "c"), y[:50]), "different columns"),
     ],
 )

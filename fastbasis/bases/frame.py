@@ -25,22 +25,6 @@ class Spread(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
-    @classmethod
-    def of(cls, sample: np.ndarray, weights: np.ndarray | None, n_rows: int) -> Spread:
-        """From a sample of `n_rows` rows."""
-        columns = np.ascontiguousarray(sample.T)
-        low, high = columns.min(axis=1), columns.max(axis=1)
-        span = np.where(high > low, high - low, 1.0)
-        unit = columns - low[:, None]
-        unit /= span[:, None]  # So that no square overflows.
-        total = float(len(sample) if weights is None else weights.sum())
-        shares = np.full(len(sample), 1 / total) if weights is None else weights / total
-        middle = np.einsum("ij,j->i", unit, shares)
-        unit -= middle[:, None]
-        unit *= unit
-        deviation = span * np.sqrt(np.einsum("ij,j->i", unit, shares))
-        return cls(total * (n_rows / len(sample)), low + span * middle, deviation, low, high)
-
     def pooled(self, other: Spread) -> Spread:
         share, gap = other.weight / (self.weight + other.weight), other.mean - self.mean
         within = np.hypot(np.sqrt(1 - share) * self.deviation, np.sqrt(share) * other.deviation)

@@ -2,60 +2,31 @@
 
 from __future__ import annotations
 
-import functools
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fastbasis import linalg
 from fastbasis.bases.frame import Frame, Spread
 from fastbasis.bases.working import WorkingForm
-from fastbasis.gram import routes
+from fastbasis.gram import costs, routes
 from fastbasis.gram.backlog import Backlog
 from fastbasis.gram.cells import Cells
 from fastbasis.gram.design import Design
-from fastbasis.gram.rows import Rows, require_finite
+from fastbasis.gram.framing import recentred, safe_magnitude, spread_of
+from fastbasis.gram.rows import Rows
+from fastbasis.gram.running import RunningGram
 from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.threads import thread_limit
 
 _NO_BACKLOG = Backlog()
 
 
-@functools.lru_cache(maxsize=8)
-def _safe_magnitude(form: WorkingForm) -> float:
-    """No product of values up to this size can overflow."""
-    degree = max(block.degree + 2 * len(block.carriers) for block in form.blocks)
-    return 10 ** (100 / max(degree, 1))
+class Accumulation(NamedTuple):
+    """A factor in a frame, and what is still on its way there.
 
-
-def _spread_of(rows: Rows, form: WorkingForm) -> Spread:
-    """Of the numeric inputs and the targets."""
-    sample, encoded = rows.sample, slice(len(form.degrees), form.reader.n_columns)
-    columns, weights = (sample[:, :-1], sample[:, -1]) if rows.weighted else (sample, None)
-    if encoded.start < encoded.stop:
-        columns = np.delete(columns, encoded, axis=1)
-    return Spread.of(columns, weights, len(rows))
-
-
-def _recentred(factor: Triangle, form: WorkingForm, old: Frame, new: Frame) -> Triangle:
-    """Changing R, and not RᵀR, keeps all the digits."""
-    moved, has_same_inputs = old.target_shift - new.target_shift, new.has_inputs_of(old)
-    if has_same_inputs and not moved.any():
-        return factor
-    root = factor.root().copy(order="F")
-    for columns, change in () if has_same_inputs else form.changes(old, new):
-        for carried in columns.T:
-            root[:, carried] = linalg.product(root[:, carried], change)
-    root[:, form.size :] += np.outer(root[:, 0], moved)
-    return factor.with_root(require_finite(root))
-
-
-@dataclass(frozen=True)
-class Accumulation:
-    """A factor in a frame, and what is still on its way there: a `backlog` of rows, and `cells`.
-
-    Both only save time, and `settled` folds them in.
+    The `backlog`, the `running` Gram matrix and the `cells` only save time. See `settled`.
     """
 
     form: WorkingForm
@@ -66,6 +37,8 @@ class Accumulation:
     routes: tuple[str, ...] = ()
     backlog: Backlog = _NO_BACKLOG
     cells: Cells | None = None
+    running: RunningGram | None = None
+    next_run: int = 0  # A drifting stream soon ends each run, so it gets one as its rows double.
 
     @property
     def n_waiting(self) -> int:
@@ -73,14 +46,18 @@ class Accumulation:
 
     def add(self, rows: Rows, *, more_to_come: bool) -> Accumulation:
         """Raises `NotFiniteError` now, for these rows, or never."""
-        # Every batch costs a factorisation. Rows wait if copying them costs less than that.
-        worth_a_batch = min(rows.capacity, (600_000 + 20 * self.form.size**2) // rows.n_columns)
-        if len(rows) >= worth_a_batch or not (more_to_come or self.n_waiting):
+        if costs.suit_a_run(rows, self.form.size):
+            if self.running:
+                return self._through_running(self.running, rows)
+            is_time = more_to_come and self.n_absorbed >= self.next_run
+            if is_time and routes.may_run(self.form, rows):
+                return self._absorb(rows)._with_running(rows)
+        if costs.make_a_batch(rows, self.form.size) or not (more_to_come or self.n_waiting):
             return self._absorb(rows)
         state, is_due = self._holding(rows)
         if is_due:
             emptied = Backlog(expects_many=state.n_waiting >= rows.capacity)
-            return replace(state, backlog=emptied)._absorb(state.backlog.rows())
+            return state._replace(backlog=emptied)._absorb(state.backlog.rows())
         return state
 
     def _holding(self, rows: Rows) -> tuple[Accumulation, bool]:
@@ -88,14 +65,13 @@ class Accumulation:
 
         They must if there are enough, or if they might overflow when it is too late to say so.
         """
-        backlog = self.backlog.extended(rows)
-        is_safe = backlog.ends_within(len(rows), _safe_magnitude(self.form))
-        return replace(self, backlog=backlog), backlog.n_rows >= rows.capacity or not is_safe
+        backlog, is_safe = self.backlog.extended(rows, safe_magnitude(self.form))
+        return self._replace(backlog=backlog), backlog.n_rows >= rows.capacity or not is_safe
 
     def _absorb(self, rows: Rows) -> Accumulation:
         n_values = len(rows) * (self.form.size + rows.n_columns)
         with self._blas_threads(n_values), np.errstate(over="ignore", invalid="ignore"):
-            state = self._reframed(_spread_of(rows, self.form))
+            state = self._without_running()._reframed(spread_of(rows, len(rows), self.form))
             if state.cells and not state.cells.suit(rows):  # The stream has moved on.
                 state = state._without_cells()
             if cells := state.cells or routes.cells_for(state.design, rows, state.n_absorbed):
@@ -110,13 +86,35 @@ class Accumulation:
     def _through_factor(self, rows: Rows) -> Accumulation:
         assert self.factor is not None
         factor, route = routes.add_rows(self.factor, self.design, rows, self.n_absorbed)
-        return replace(self, factor=factor, n_absorbed=self.n_absorbed + len(rows))._via(route)
+        return self._replace(factor=factor, n_absorbed=self.n_absorbed + len(rows))._via(route)
+
+    def _with_running(self, like: Rows) -> Accumulation:
+        assert self.factor is not None
+        with self._blas_threads(), np.errstate(over="ignore", invalid="ignore"):
+            running = RunningGram.starting_from(self.factor, self.design, like, self.n_absorbed)
+        return self._replace(running=running, next_run=2 * self.n_absorbed)
+
+    def _through_running(self, running: RunningGram, rows: Rows) -> Accumulation:
+        longer = running.extended(rows)
+        if longer is None:
+            return self._absorb(rows)
+        state = self._replace(running=longer)
+        return state._without_running()._with_running(rows) if longer.is_full else state
+
+    def _without_running(self) -> Accumulation:
+        running = self.running
+        if running is None or self.spread is None or not running.n_rows:
+            return self._replace(running=None) if running else self
+        spread = self.spread.pooled(spread_of(running.sample(), running.n_rows, self.form))
+        with self._blas_threads():
+            state = self._replace(spread=spread, factor=running.factor(), running=None)
+        return state._replace(n_absorbed=self.n_absorbed + running.n_rows)._via("dense")
 
     def _through_cells(self, cells: Cells, rows: Rows) -> Accumulation:
         with linalg.blas_threads(self.form.size, 1):
             fuller, refused = cells.add(rows)
         n_taken = fuller.n_rows - cells.n_rows
-        state = replace(self, cells=fuller, n_absorbed=self.n_absorbed + n_taken)
+        state = self._replace(cells=fuller, n_absorbed=self.n_absorbed + n_taken)
         for part in refused:
             state, is_due = state._holding(part)
             if is_due:
@@ -125,20 +123,22 @@ class Accumulation:
 
     def _without_backlog(self) -> Accumulation:
         with self._blas_threads():
-            return replace(self, backlog=_NO_BACKLOG)._through_factor(self.backlog.rows())
+            return self._replace(backlog=_NO_BACKLOG)._through_factor(self.backlog.rows())
 
     def _without_cells(self) -> Accumulation:
-        if self.cells is None or self.factor is None or not self.cells.n_rows:
-            return replace(self, cells=None)
+        if self.cells is None:
+            return self
+        if self.factor is None or not self.cells.n_rows:
+            return self._replace(cells=None)
         with self._blas_threads():
             factor = self.factor.merged(self.cells.factor(self.design))
-        return replace(self, factor=factor, cells=None)._via("cells")
+        return self._replace(factor=factor, cells=None)._via("cells")
 
     def _blas_threads(self, n_values: float = np.inf) -> AbstractContextManager[None]:
         return linalg.blas_threads(self.form.size, thread_limit(), n_values)
 
     def _via(self, *names: str) -> Accumulation:
-        return replace(self, routes=tuple(dict.fromkeys((*self.routes, *names))))
+        return self._replace(routes=tuple(dict.fromkeys((*self.routes, *names))))
 
     def _reframed(self, more: Spread) -> Accumulation:
         """With the frame that suits its own rows and some more."""
@@ -153,39 +153,22 @@ class Accumulation:
         if factor is None or old is None:
             factor = Triangle.zero(self.form.size + len(frame.target_shift))
         else:
-            factor = _recentred(factor, self.form, old, frame)
-        return replace(self, spread=spread, frame=frame, factor=factor)
+            factor = recentred(factor, self.form, old, frame)
+        return self._replace(spread=spread, frame=frame, factor=factor)
 
     def settled(self) -> Accumulation:
         """The same rows, all in the factor."""
         state = self
         if state.n_waiting:
-            state = replace(state, backlog=_NO_BACKLOG)._absorb(state.backlog.rows())
+            state = state._replace(backlog=_NO_BACKLOG)._absorb(state.backlog.rows())
         if state.n_waiting:  # The cells refused these.
             state = state._without_backlog()
-        return state if state.cells is None else state._without_cells()
-
-    def check_shapes(self, n_targets: int) -> None:
-        """For what was read from a file: the kernels trust these sizes."""
-        n_inputs, size = len(self.form.degrees), self.form.size + n_targets
-        expected = [
-            (self.spread, [(), *[(n_inputs + n_targets,)] * 4]),
-            (self.frame, [*[(n_inputs,)] * 3, (n_targets,)]),
-            (self.factor, [(size, size), (size,)]),
-        ]
-        for part, shapes in expected:
-            if part is not None and (
-                [np.shape(array) for array in part] != shapes
-                or not all(np.isfinite(array).all() for array in part)
-            ):
-                raise ValueError("An array does not match the basis.")
-        if self.factor is not None and (np.sort(self.factor.order) != np.arange(size)).any():
-            raise ValueError("The order of the columns is not a permutation.")
+        return state._without_running()._without_cells()
 
     def merged(self, other: Accumulation) -> Accumulation:
         """The rows of both, which must be settled."""
         if self.spread is None or other.spread is None:
-            return replace(other, form=self.form) if self.spread is None else self
+            return other._replace(form=self.form) if self.spread is None else self
         with self._blas_threads():
             state = self._reframed(other.spread)
             assert state.frame is not None and state.spread is not None
@@ -193,4 +176,4 @@ class Accumulation:
             assert own is not None and theirs is not None
             factor = own.merged(theirs)
         n_absorbed = self.n_absorbed + other.n_absorbed
-        return replace(state, factor=factor, n_absorbed=n_absorbed)._via(*other.routes)
+        return state._replace(factor=factor, n_absorbed=n_absorbed)._via(*other.routes)

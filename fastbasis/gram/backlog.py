@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis.gram.rows import Rows
+from fastbasis.kernels.gathering import gather
 
 
 @dataclass
 class _Store:
-    matrix: np.ndarray  # Column-major. The last column is for weights.
+    matrix: np.ndarray
     n_written: int
 
 
@@ -24,30 +25,29 @@ class Backlog(NamedTuple):
     weighted: bool = False
     expects_many: bool = False  # So that the store need not grow step by step.
 
-    def extended(self, rows: Rows) -> Backlog:
+    def extended(self, rows: Rows, limit: float) -> tuple[Backlog, bool]:
+        """With more rows; and whether all their values are below a limit in magnitude."""
+        if self.weighted:
+            rows = rows.with_weights()
         store, start, stop = self.store, self.n_rows, self.n_rows + len(rows)
-        if store is None or store.n_written != start or stop > len(store.matrix):
-            full = rows.capacity + len(rows)
-            room = max(stop, full if self.expects_many else min(2 * stop, full))
-            matrix = np.empty((room, rows.n_columns + (not rows.weighted)), order="F")
-            if store is not None:
-                matrix[:start] = store.matrix[:start]
-            store = _Store(matrix, start)
-        store.n_written, column = stop, 0
-        for block in rows.blocks:
-            store.matrix[start:stop, column : column + block.shape[1]] = block
-            column += block.shape[1]
-        if rows.weighted != self.weighted:
-            store.matrix[slice(start) if rows.weighted else slice(start, stop), -1] = 1.0
-        return Backlog(store, stop, self.weighted or rows.weighted)
+        is_stale = store is None or store.n_written != start or rows.weighted != self.weighted
+        if store is None or is_stale or stop > len(store.matrix):
+            store = self._copied(rows)
+        store.n_written = stop
+        is_within = gather(rows.blocks, store.matrix[start:stop], limit=limit)
+        return Backlog(store, stop, rows.weighted, self.expects_many), is_within
+
+    def _copied(self, rows: Rows) -> _Store:
+        """A new store of the same rows, with room for these and more."""
+        needed, full = self.n_rows + len(rows), rows.capacity + len(rows)
+        # Memory that is never written costs nothing, so the store grows in few steps.
+        room = max(needed, full if self.expects_many else min(8 * needed, full))
+        matrix = np.empty((room, rows.n_columns))
+        if self.n_rows:
+            earlier = self.rows().with_weights() if rows.weighted else self.rows()
+            gather(earlier.blocks, matrix[: self.n_rows])
+        return _Store(matrix, self.n_rows)
 
     def rows(self) -> Rows:
         assert self.store is not None
-        return Rows(
-            [self.store.matrix[: self.n_rows, : None if self.weighted else -1]], self.weighted
-        )
-
-    def ends_within(self, count: int, limit: float) -> bool:
-        """Whether every value in the last rows is below a limit in magnitude."""
-        last = self.rows().blocks[0][-count:]
-        return bool(-limit < last.min() and last.max() < limit)
+        return Rows([self.store.matrix[: self.n_rows]], self.weighted)

@@ -10,9 +10,10 @@ from fastbasis.bases.contract import CELL_DEGREE
 from fastbasis.gram.design import Design
 from fastbasis.gram.moments import moment_cycles
 from fastbasis.gram.polynomials import polynomial_cycles
+from fastbasis.gram.rows import Rows
 from fastbasis.gram.sparse import sparse_cycles
 from fastbasis.gram.whitened import pilot_size
-from fastbasis.kernels.products import PRODUCTS_PER_CYCLE
+from fastbasis.kernels.products import PRODUCTS_PER_CYCLE, gram_cycles
 
 CALL = 1.5e6
 """To build and start one program from Python, while the other cores idle."""
@@ -22,9 +23,9 @@ _LAPACK = 4.0  # How much longer a product takes in QR than in our kernels.
 _CELLS_ACROSS = 11  # That a Gaussian reaches.
 
 
-def gram(n_rows: float, size: float, fill: float = 4.0) -> float:
+def gram(n_rows: float, size: float, fill: float = 4.0, n_targets: int = 0) -> float:
     """To fill the rows and multiply them."""
-    return n_rows * size * (fill + 0.55 * size / PRODUCTS_PER_CYCLE)
+    return n_rows * (size * fill + gram_cycles(size, n_targets))
 
 
 def qr(n_rows: float, size: float) -> float:
@@ -36,9 +37,24 @@ def whitened(n_rows: float, size: float) -> float:
     return 2 * gram(n_rows + pilot, size) + qr(pilot + size / 2, size) + 3 * CALL
 
 
+def make_a_batch(rows: Rows, size: int) -> bool:
+    """Whether copying these rows would cost more than the factorisation that each batch needs."""
+    return len(rows) >= min(rows.capacity, (600_000 + 20 * size**2) // rows.n_columns)
+
+
+def suit_a_run(rows: Rows, size: int) -> bool:
+    """Whether they cost more to copy than to add a Gram matrix, yet little to do over again."""
+    n_rows = len(rows)
+    return n_rows * rows.n_columns >= 8000 + size**2 and gram(n_rows, size) < 30 * CALL
+
+
+def binning(n_rows: int) -> float:
+    return 50.0 * n_rows
+
+
 def dense(design: Design, n_rows: int) -> float:
     is_polynomial = len(design.form.blocks) == 1
-    return gram(n_rows, design.size, fill=1.5 if is_polynomial else 4.0)
+    return gram(n_rows, design.size, 1.5 if is_polynomial else 4.0, design.n_targets)
 
 
 def sparse(design: Design, n_rows: int) -> float:
@@ -62,7 +78,7 @@ def patches(design: Design, n_rows: int, count: int, sizes: np.ndarray) -> tuple
 def gain_of_cells(design: Design, n_rows: int, counts: np.ndarray | None = None) -> float:
     """What a grid of cells saves over dense rows or patches. With no grid, the most it could."""
     n_inputs, size = len(design.form.degrees), design.size
-    summing = n_rows * (50 + moment_cycles(n_inputs, CELL_DEGREE, design.n_targets))
+    summing = binning(n_rows) + n_rows * moment_cycles(n_inputs, CELL_DEGREE, design.n_targets)
     if counts is None:
         return gram(n_rows, size) - summing
     n_stand_ins = math.comb(CELL_DEGREE + n_inputs, n_inputs)

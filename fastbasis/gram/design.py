@@ -73,6 +73,10 @@ class Design:
 
     def program(self, n_columns: int) -> tuple[Program, np.ndarray]:
         """A program that fills consecutive slots with A, and those slots."""
+        program, slots = _recent_program(self, n_columns)
+        return program.copy(), slots
+
+    def _build_program(self, n_columns: int) -> tuple[Program, np.ndarray]:
         program = Program(n_columns)
         slots = allocate_outputs(program, self.size)
         outputs = np.full(self.form.size + self.n_targets, UNWANTED)
@@ -89,4 +93,4 @@ class Design:
         return evaluate(program, rows.blocks, Output(slots[0], out))
 
 
-_recent_program = functools.lru_cache(maxsize=4)(Design.program)
+_recent_program = functools.lru_cache(maxsize=4)(Design._build_program)

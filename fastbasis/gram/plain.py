@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,7 +14,8 @@ from fastbasis import linalg
 from fastbasis.gram.design import Design
 from fastbasis.gram.rows import Rows, require_finite
 from fastbasis.gram.triangle import Triangle
-from fastbasis.kernels.products import gram
+from fastbasis.kernels.products import prepare_gram
+from fastbasis.kernels.runner import Blocks
 
 CONDITION_LIMIT = 4e6
 """Of an equilibrated Gram matrix. Fitted values then err by about eps/2 times that: 5e-10."""
@@ -23,9 +26,18 @@ _LEAST_RESIDUAL = 1e-8  # Below this share of the sums that it is the difference
 GramOf = Callable[[Design, Rows], np.ndarray]
 
 
+def limit_for(n_rows: int, n_seen: int) -> float:
+    """For a batch. Each one rounds the total again, so a long stream needs a margin."""
+    return CONDITION_LIMIT * min(1, 10 * math.sqrt(n_rows / (n_rows + n_seen)))
+
+
 def dense_gram(design: Design, rows: Rows) -> np.ndarray:
-    program, slots = design.program(rows.n_columns)
-    return gram(program, rows.blocks, slots)
+    return _prepared(design, rows.n_columns)(rows.blocks)
+
+
+@functools.lru_cache(maxsize=4)
+def _prepared(design: Design, n_columns: int) -> Callable[[Blocks], np.ndarray]:
+    return prepare_gram(*design.program(n_columns), design.n_targets)
 
 
 def looks_hopeless(before: Triangle, design: Design, sample: Rows) -> bool:
@@ -40,8 +52,8 @@ def add_plainly(
     after = factorize(_total(before, gram_of(design, rows)), design, limit)
     if after is None:
         return None
-    reference = _near_exact_fit(after, design.form.size)
-    if reference is None:
+    reference, margins = residual_margins(after, design.form.size)
+    if margins.min() >= 1:
         return after
     # The residual has cancelled away. Go again on what a first fit leaves of the targets.
     rest = gram_of(replace(design, reference=reference), rows)
@@ -77,7 +89,7 @@ def factorize(gram: np.ndarray, design: Design, limit: float) -> Triangle | None
 
 
 def with_targets(gram: np.ndarray, kept: np.ndarray, size: int, limit: float) -> np.ndarray | None:
-    """The factor of the `kept` functions, zeros for the rest, then targets, which may be exact."""
+    """The factor of the `kept` functions, zeros for the rest, then each target by itself."""
     rank = len(kept)
     functions = gram[:size, :size] if rank == size else gram[np.ix_(kept, kept)]
     leading = linalg.cholesky(functions, limit)
@@ -86,11 +98,8 @@ def with_targets(gram: np.ndarray, kept: np.ndarray, size: int, limit: float) ->
     explained = linalg.solve_upper(leading, gram[kept, size:], transposed=True)
     upper = np.zeros(gram.shape, order="F")
     upper[:rank, :rank], upper[:rank, size:] = leading, explained
-    residual = gram[size:, size:] - linalg.cross(explained)
-    # Scaled, or a large target's rounding would swamp a small one.
-    norms = np.sqrt(np.maximum(gram.diagonal()[size:], 1e-300))
-    values, vectors = np.linalg.eigh(residual / norms / norms[:, None])
-    upper[size:, size:] = linalg.triangular(np.sqrt(values.clip(0))[:, None] * vectors.T * norms)
+    residuals = gram.diagonal()[size:] - np.einsum("ij,ij->j", explained, explained)
+    np.fill_diagonal(upper[size:, size:], np.sqrt(np.maximum(residuals, 0.0)))
     return upper
 
 
@@ -113,15 +122,12 @@ def _redundant(gram: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np
     return pivots, -np.linalg.solve(relations[:, pivots], relations).T
 
 
-def _near_exact_fit(factor: Triangle, size: int) -> np.ndarray | None:
-    """The least-squares coefficients, if they leave too little of some target to measure."""
-    rank = np.count_nonzero(factor.upper.diagonal()[:size])
-    leading, targets = factor.upper[:rank, :rank], factor.upper[:, size:]
+def residual_margins(factor: Triangle, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The least-squares coefficients; and each target's rss over the least that can be measured."""
+    leading, targets = factor.leading(size), factor.upper[:, size:]
+    solved = linalg.solve_upper(leading, targets[: len(leading)])
     coef = np.zeros((size, targets.shape[1]))
-    solved = coef[factor.order[:rank]] = linalg.solve_upper(leading, targets[:rank])
+    coef[factor.order[: len(leading)]] = solved
     sums = linalg.column_norms(np.vstack([targets, solved * linalg.column_norms(leading)[:, None]]))
-    return (
-        coef
-        if (linalg.column_norms(targets[size:]) ** 2 < _LEAST_RESIDUAL * sums**2).any()
-        else None
-    )
+    shares = np.divide(targets[size:].diagonal(), sums, np.ones(len(sums)), where=sums > 0)
+    return coef, shares**2 / _LEAST_RESIDUAL

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastbasis.gram.design import Design
 from fastbasis.gram.factor_moments import FactorMoments, factor_moment_cycles
-from fastbasis.gram.moments import moment_cycles, moments_for
+from fastbasis.gram.moments import Moments, moment_cycles, moments_for
 from fastbasis.gram.rows import Rows
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.runner import total
@@ -31,11 +31,18 @@ def polynomial_cycles(design: Design, n_rows: int) -> float:
 
 
 def polynomial_gram(design: Design, rows: Rows) -> np.ndarray:
-    [block], sizes, program = design.form.blocks, _sizes(design), Program(rows.n_columns)
+    program, moments = _prepared(design, rows.n_columns)
+    [block], sums = design.form.blocks, total(program, rows.blocks, moments.shape)
+    chebyshev = design.frame.chebyshev[design.form.inputs_of(block)]
+    return moments.gram(sums, block.monomials.exponents, chebyshev)
+
+
+@functools.lru_cache(maxsize=2)
+def _prepared(design: Design, n_columns: int) -> tuple[Program, Moments | FactorMoments]:
+    [block], sizes, program = design.form.blocks, _sizes(design), Program(n_columns)
     by_inputs = moment_cycles(*sizes) < factor_moment_cycles(*sizes)
     moments = moments_for(*sizes) if by_inputs else _factor_moments_for(*sizes)
     inputs = design.form.inputs_of(block)
     rule, weight = design.frame.rule(inputs, 2 * block.degree), design.weight_slot(program)
     moments.add_steps(program, program.columns[inputs], rule, design.fill_targets, weight)
-    sums = total(program, rows.blocks, moments.shape)
-    return moments.gram(sums, block.monomials.exponents, design.frame.chebyshev[inputs])
+    return program, moments

@@ -6,28 +6,32 @@ one does the batch again.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastbasis.bases.frame import Frame
+from fastbasis.bases.redundancy import has_sure_relations
+from fastbasis.bases.working import WorkingForm
 from fastbasis.gram import costs
 from fastbasis.gram.cells import Cells
 from fastbasis.gram.design import Design
 from fastbasis.gram.nearby import local_axes
 from fastbasis.gram.patches import add_whitened_patches, grids_for, patch_gram
-from fastbasis.gram.plain import CONDITION_LIMIT, add_plainly, dense_gram, looks_hopeless
+from fastbasis.gram.plain import add_plainly, dense_gram, limit_for, looks_hopeless
 from fastbasis.gram.polynomials import polynomial_gram
 from fastbasis.gram.rows import Rows
+from fastbasis.gram.running import MOST_ROWS
 from fastbasis.gram.smooth import may_be_smooth
 from fastbasis.gram.sparse import sparse_gram
 from fastbasis.gram.triangle import Triangle
 from fastbasis.gram.whitened import add_by_qr, add_whitened
 from fastbasis.kernels.runner import reporting_to
+from fastbasis.kernels.settings import Setting
 
 NAMES = ("qr", "dense", "whitened", "sparse", "moments", "patches", "whitened patches", "cells")
 
@@ -37,15 +41,10 @@ _WORTH_PLANNING_CELLS = 20 * costs.CALL
 _forced: ContextVar[str | None] = ContextVar("forced_route", default=None)
 
 
-@contextlib.contextmanager
-def forced(name: str | None) -> Iterator[None]:
+def forced(name: str | None) -> Setting:
     """For tests and benchmarks: take this route wherever it applies and is accurate enough."""
     assert name is None or name in NAMES
-    token = _forced.set(name)
-    try:
-        yield
-    finally:
-        _forced.reset(token)
+    return Setting(_forced, name)
 
 
 class _Route(NamedTuple):
@@ -112,8 +111,7 @@ def add_rows(before: Triangle, design: Design, rows: Rows, n_seen: int) -> tuple
         promising = "whitened" not in asked
     else:
         promising = _is_promising(before, design, rows, n_seen, plain, choices.general)
-    # Each batch factors the total again, so a long stream needs a margin for the rounding.
-    limit = CONDITION_LIMIT * min(1, 10 * math.sqrt(n_rows / (n_rows + n_seen)))
+    limit = limit_for(n_rows, n_seen)
     if promising and (after := add_plainly(before, design, rows, plain.run, limit)):
         return after, plain.name
     careful = choices.careful()
@@ -134,6 +132,22 @@ def _is_promising(
         return True  # A sample would miss most local functions.
     with reporting_to(None):
         return not looks_hopeless(before, design, rows[rows.spaced(count)])
+
+
+def may_run(form: WorkingForm, rows: Rows) -> bool:
+    """Whether a stream of such rows suits a running Gram matrix."""
+    n_targets = rows.n_columns - form.reader.n_columns - rows.weighted
+    return _forced.get() in (None, "dense") and _stays_dense(form, n_targets)
+
+
+@functools.lru_cache(maxsize=8)
+def _stays_dense(form: WorkingForm, n_targets: int) -> bool:
+    """Whether no shortcut would pay, however many rows there were."""
+    design, many = Design(form, Frame.placed((), [0.0] * n_targets)), MOST_ROWS  # Any frame.
+    shortcut = min(costs.sparse(design, many), costs.moments(design, many))
+    if may_be_smooth(form) or len(local_axes(form)):
+        shortcut = min(shortcut, costs.binning(many))
+    return costs.dense(design, many) < shortcut and has_sure_relations(form.blocks)
 
 
 def cells_for(design: Design, rows: Rows, n_seen: int) -> Cells | None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+
+from fastbasis.kernels.gathering import gather
 
 BATCH_BYTES = 16 << 20
 """The most that any one copy of some rows may take."""
@@ -18,46 +19,55 @@ class NotFiniteError(ArithmeticError):
     """Some row holds, or leads to, a value that is not finite. The caller finds out which."""
 
 
-@dataclass(frozen=True)
 class Rows:
     """2-D blocks side by side: the reader's columns, the targets and any weights."""
 
-    blocks: Sequence[np.ndarray]
-    weighted: bool
+    def __init__(self, blocks: Sequence[np.ndarray], weighted: bool) -> None:
+        self.blocks, self.weighted = blocks, weighted
+        self.n_columns = sum([block.shape[1] for block in blocks])
+        self.capacity = max(1024, BATCH_BYTES // (8 * self.n_columns or 1))
+        """How many such rows fit in `BATCH_BYTES`."""
 
     def __len__(self) -> int:
         return len(self.blocks[0])
 
-    @functools.cached_property
-    def n_columns(self) -> int:
-        return sum(block.shape[1] for block in self.blocks)
-
-    @property
-    def capacity(self) -> int:
-        """How many such rows fit in `BATCH_BYTES`."""
-        return max(1024, BATCH_BYTES // (8 * self.n_columns))
-
     def __getitem__(self, index: slice | np.ndarray) -> Rows:
-        return Rows([block[index] for block in self.blocks], self.weighted)
+        """Views for a slice. Positions, which count from 0, give a copy in one block."""
+        if isinstance(index, slice):
+            return Rows([block[index] for block in self.blocks], self.weighted)
+        matrix = np.empty((len(index), self.n_columns))
+        gather(self.blocks, matrix, index)
+        return Rows([matrix], self.weighted)
 
-    def matrix(self) -> np.ndarray:
-        """A copy, as one float64 array."""
-        return np.concatenate(self.blocks, axis=1, dtype=np.float64)
+    def with_weights(self) -> Rows:
+        """With weights of 1, if it has none."""
+        if self.weighted:
+            return self
+        return Rows([*self.blocks, np.broadcast_to(1.0, (len(self), 1))], True)
 
     def spaced(self, count: int) -> np.ndarray:
         """The positions of `count` rows from first to last, jittered to follow no cycle."""
         if count >= len(self):
             return np.arange(len(self))
         edges = np.arange(count + 1) * len(self) // count
-        jitter = np.arange(count) ** 2 * 0.6180339887498949 % 1
-        positions = edges[:-1] + (jitter * np.diff(edges)).astype(np.intp)
+        positions = edges[:-1] + (_jitter(count) * (edges[1:] - edges[:-1])).astype(np.intp)
         positions[-1] = len(self) - 1
         return positions
 
+    def raw_sample(self) -> np.ndarray:
+        """A matrix of rows from all over the batch."""
+        if len(self) <= _SAMPLE_ROWS:
+            return np.concatenate(self.blocks, axis=1, out=np.empty((len(self), self.n_columns)))
+        return self[self.spaced(_SAMPLE_ROWS)].blocks[0]
+
     @functools.cached_property
     def sample(self) -> np.ndarray:
-        sample = (self if len(self) <= _SAMPLE_ROWS else self[self.spaced(_SAMPLE_ROWS)]).matrix()
-        return require_finite(sample)
+        return require_finite(self.raw_sample())
+
+
+@functools.lru_cache(maxsize=8)
+def _jitter(count: int) -> np.ndarray:
+    return np.arange(count) ** 2 * 0.6180339887498949 % 1
 
 
 def require_finite(array: np.ndarray) -> np.ndarray:

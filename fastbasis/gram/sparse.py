@@ -11,7 +11,7 @@ from fastbasis.bases.terms import fill_product, is_sparse, product_stencil
 from fastbasis.gram.design import Design
 from fastbasis.gram.rows import Rows
 from fastbasis.kernels.arithmetic import weigh
-from fastbasis.kernels.products import staircase_cycles
+from fastbasis.kernels.products import gram_cycles
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.runner import Blocks
 from fastbasis.kernels.scatter import CYCLES_PER_UPDATE, scatter_gram
@@ -31,11 +31,8 @@ def sparse_cycles(design: Design) -> float:
     if not n_runs:
         return np.inf
     updates = n_runs * (n_values / 2 + 2 + n_dense)
-    return (
-        CYCLES_PER_UPDATE * updates
-        + 4 * (n_values + n_dense)
-        + staircase_cycles(np.arange(1, n_dense + 1))
-    )
+    dense = gram_cycles(n_dense, design.n_targets)
+    return CYCLES_PER_UPDATE * updates + 4 * (n_values + n_dense) + dense
 
 
 def sparse_gram(design: Design, rows: Rows) -> np.ndarray:
@@ -62,4 +59,4 @@ def _prepared(design: Design, n_columns: int) -> Callable[[Blocks], np.ndarray]:
     ]
     values = np.concatenate([stencil.values for stencil in (dense, *sparse)])
     weigh(program, values, design.weight_slot(program))
-    return scatter_gram(program, dense, sparse, design.size)
+    return scatter_gram(program, dense, sparse, design.size, design.n_targets)

@@ -12,7 +12,10 @@ from fastbasis.gram.rows import BATCH_BYTES, require_finite
 
 
 class Triangle(NamedTuple):
-    """R, with RᵀR = AᵀA for the columns of A taken in `order`. The targets come last."""
+    """R, with RᵀR = AᵀA for the columns of A taken in `order`. The targets come last.
+
+    Nothing needs the products between two different targets, so those need not be right.
+    """
 
     upper: np.ndarray
     order: np.ndarray
@@ -30,6 +33,11 @@ class Triangle(NamedTuple):
     def root(self) -> np.ndarray:
         """R with its columns back in their own order."""
         return self.upper if self.is_in_order() else self.upper.T[np.argsort(self.order)].T
+
+    def leading(self, n_functions: int) -> np.ndarray:
+        """The functions' square, without the columns that Cholesky set aside at its end."""
+        rank = np.count_nonzero(self.upper.diagonal()[:n_functions])
+        return self.upper[:rank, :rank]
 
     def with_root(self, root: np.ndarray) -> Triangle:
         """The factor of a changed `root()`."""

@@ -15,7 +15,7 @@ from fastbasis.gram.plain import CONDITION_LIMIT
 from fastbasis.gram.rows import BATCH_BYTES, Rows, require_finite
 from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.linear import substitute, sum_squares
-from fastbasis.kernels.products import gram
+from fastbasis.kernels.products import prepare_gram
 from fastbasis.kernels.runner import Output, reporting_to
 
 _NOVEL = 1e4  # A row with this much leverage is unlike the pilot: an outlier, or a new region.
@@ -77,5 +77,5 @@ def _whitened_gram(design: Design, rows: Rows, upper: np.ndarray) -> tuple[np.nd
     substitute(program, slots, upper)
     leverages = Output(program.allocate(1)[0], np.empty((len(rows), 1)))
     sum_squares(program, slots, leverages.first_slot, _NOVEL)
-    sums = gram(program, rows.blocks, slots, leverages)
+    sums = prepare_gram(program, slots, output=leverages)(rows.blocks)
     return sums, require_finite(leverages.array)[:, 0]

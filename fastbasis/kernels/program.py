@@ -8,6 +8,8 @@ so each is compiled once, and a new program compiles nothing.
 
 from __future__ import annotations
 
+import copy
+import ctypes
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
@@ -67,7 +69,8 @@ def in_whole_vectors(n_rows: int) -> int:
 
 
 def address(array: np.ndarray) -> int:
-    return array.ctypes.data
+    """`array.ctypes.data`, in a tenth of the time. NumPy's ABI has it right after the header."""
+    return ctypes.c_ssize_t.from_address(id(array) + object.__basicsize__).value
 
 
 class Program:
@@ -81,6 +84,13 @@ class Program:
         self._built: dict[Hashable, Any] = {}
         self._steps: list[tuple[int, ...]] = []
         self._arrays: list[np.ndarray] = []  # Alive as long as `_steps` holds their addresses.
+
+    def copy(self) -> Program:
+        """The same steps, to add others to."""
+        twin = copy.copy(self)
+        twin._built, twin._steps = dict(self._built), list(self._steps)
+        twin._arrays = list(self._arrays)
+        return twin
 
     def allocate(self, count: int) -> np.ndarray:
         """Reserve consecutive slots."""
@@ -115,7 +125,9 @@ class Program:
         lists = (address(inputs), inputs.size, address(outputs), outputs.size)
         self._steps.append((step(), *lists, address(table), *table.shape))
         self.cycles += cycles
+        vars(self).pop("listing", None)
 
+    @functools.cached_property
     def listing(self) -> np.ndarray:
         """One row a step: its address, then the address and shape of each of its arrays."""
         return np.array(self._steps, np.intp).reshape(-1, 8)

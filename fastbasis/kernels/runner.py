@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -12,6 +12,7 @@ import numpy as np
 
 from fastbasis.kernels.jit import array_at, call_at, helper, kernel
 from fastbasis.kernels.program import Program, Span, Step, address
+from fastbasis.kernels.settings import Setting
 from fastbasis.kernels.target import SLOT_PADDING, WIDTH
 from fastbasis.kernels.threads import run_workers, workers_for
 from fastbasis.kernels.transfer import describe, read_tile, span_of, write_tile
@@ -26,6 +27,7 @@ _on_rows: ContextVar[Callable[[int], None]] = ContextVar("on_rows", default=_ign
 _CYCLES_PER_SLICE = 3e8  # For each worker: a tenth of a second.
 _SPARE_SLOTS = 8  # Register tiles run a little past the last slot.
 _NO_SUMS = np.empty((1, 0, 0))
+_NO_WRITES = (0, describe([]))
 
 Blocks = Sequence[np.ndarray]
 """2-D float arrays that stand side by side, and make up the columns of a program."""
@@ -128,26 +130,27 @@ class Runner:
         shape = (program.n_slots + _SPARE_SLOTS, self._tile_rows + SLOT_PADDING)
         self.tiles = aligned_zeros(n_tiles or n_workers, *shape)
         recent = aligned_zeros(n_workers, *sums.shape[1:]) if sums.size else _NO_SUMS
-        writes = (int(output[0]), describe([output[1]])) if output else (0, describe([]))
-        self._arguments = (program.listing(), describe(blocks), *writes, self.tiles, recent, sums)
+        writes = (int(output.first_slot), describe([output.array])) if output else _NO_WRITES
+        self._arguments = (program.listing, describe(blocks), *writes, self.tiles, recent, sums)
         self._n_rows, self._cycles, self._n_sums = len(blocks[0]), program.cycles, len(sums)
         self._borrowed = (program, blocks, output)  # The kernel has only their addresses.
 
     def run(self, jobs: np.ndarray | list[tuple[int, ...]]) -> None:
-        run_workers(
-            _run_jobs, self.n_workers, np.ascontiguousarray(jobs, np.intp), *self._arguments
-        )
+        listed = np.ascontiguousarray(jobs, np.intp)
+        run_workers(_run_jobs, self.n_workers, listed, *self._arguments)
 
     def run_all(self) -> None:
         """Give each worker an equal share of every slice of the rows."""
-        n_workers = self.n_workers
-        size = n_workers * max(self._tile_rows, int(_CYCLES_PER_SLICE / (self._cycles + 1)))
+        size = self.n_workers * max(self._tile_rows, int(_CYCLES_PER_SLICE / (self._cycles + 1)))
         for start, stop in slices(self._n_rows, size):
-            cuts = [start + (stop - start) * worker // n_workers for worker in range(n_workers + 1)]
-            self.run([
-                (worker, cuts[worker], cuts[worker + 1], worker, worker % self._n_sums)
-                for worker in range(n_workers)
-            ])  # fmt: skip
+            self.run(_equal_shares(start, stop, self.n_workers, self._n_sums))
+
+
+@functools.lru_cache(maxsize=8)
+def _equal_shares(start: int, stop: int, n_workers: int, n_sums: int) -> np.ndarray:
+    cuts = [start + (stop - start) * worker // n_workers for worker in range(n_workers + 1)]
+    jobs = [(own, cuts[own], cuts[own + 1], own, own % n_sums) for own in range(n_workers)]
+    return np.array(jobs, np.intp)
 
 
 def slices(n_rows: int, size: int) -> Iterator[tuple[int, int]]:
@@ -158,14 +161,9 @@ def slices(n_rows: int, size: int) -> Iterator[tuple[int, int]]:
         _on_rows.get()(stop - start)
 
 
-@contextlib.contextmanager
-def reporting_to(listener: Callable[[int], None] | None) -> Iterator[None]:
+def reporting_to(listener: Callable[[int], None] | None) -> Setting:
     """Inside the block, tell the listener (or nobody) how many rows each finished slice had."""
-    token = _on_rows.set(listener or _ignore)
-    try:
-        yield
-    finally:
-        _on_rows.reset(token)
+    return Setting(_on_rows, listener or _ignore)
 
 
 def evaluate(program: Program, blocks: Blocks, output: Output) -> np.ndarray:

@@ -1,10 +1,11 @@
-"""Light passes over the rows: the range of each column, and the sum of the logs of the weights."""
+"""Light passes over the rows: where each column lies, and the sum of the logs of the weights."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from fastbasis.kernels.elementary import log
+from fastbasis.kernels.jit import kernel
 from fastbasis.kernels.program import Program, Step, in_whole_vectors, step_kernel
 from fastbasis.kernels.runner import Blocks, Runner, total
 from fastbasis.kernels.target import WIDTH
@@ -67,3 +68,40 @@ def ranges(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
     runner.run_all()
     low, high, spoilt = np.split(runner.tiles[:, kept, : 3 * WIDTH], 3, axis=2)
     return (low + spoilt).min(axis=(0, 2)), high.max(axis=(0, 2))
+
+
+@kernel
+def _summarise(sample: np.ndarray, weighted: bool, summary: np.ndarray) -> float:
+    """The mean and the deviation are summed as shares of the range, so that none overflows."""
+    mean, deviation, low, high, span = summary[0], summary[1], summary[2], summary[3], summary[4]
+    n_columns, weight = len(mean), 0.0
+    for row in sample:
+        weight += row[-1] if weighted else 1.0
+        for column in range(n_columns):
+            low[column] = min(low[column], row[column])
+            high[column] = max(high[column], row[column])
+    for column in range(n_columns):
+        span[column] = high[column] - low[column] if high[column] > low[column] else 1.0
+    for row in sample:
+        share = (row[-1] if weighted else 1.0) / weight
+        for column in range(n_columns):
+            mean[column] += share * ((row[column] - low[column]) / span[column])
+    for row in sample:
+        share = (row[-1] if weighted else 1.0) / weight
+        for column in range(n_columns):
+            gap = (row[column] - low[column]) / span[column] - mean[column]
+            deviation[column] += share * gap * gap
+    for column in range(n_columns):
+        mean[column] = low[column] + span[column] * mean[column]
+        deviation[column] = span[column] * np.sqrt(deviation[column])
+    return weight
+
+
+def summarise(sample: np.ndarray, weighted: bool) -> tuple[float, np.ndarray]:
+    """The weight of some finite rows; and the mean, deviation, low and high of each column.
+
+    The matrix is C-ordered. Any weights are its last column, which gets no summary.
+    """
+    summary = np.zeros((5, sample.shape[1] - weighted))
+    summary[2], summary[3] = np.inf, -np.inf
+    return _summarise(sample, weighted, summary), summary[:4]

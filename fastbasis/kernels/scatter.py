@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis.kernels.jit import array_at, helper
-from fastbasis.kernels.products import add_products, padded
+from fastbasis.kernels.products import add_gram
 from fastbasis.kernels.program import ZERO, Program, Step, step_kernel
 from fastbasis.kernels.runner import Blocks, total
 from fastbasis.kernels.sparse import NO_COLUMN, Stencil
@@ -124,15 +124,17 @@ def _runs(stencil: Stencil) -> list[_Run]:
 class _Layout:
     """Where each product is summed, and which entry of the Gram matrix each sum belongs to."""
 
-    def __init__(self, dense: Stencil) -> None:
+    def __init__(self, dense: Stencil, n_targets: int, side: int) -> None:
         self.end = 0
         self.pairs: list[_Pair] = []
         self._regions: list[tuple[int, np.ndarray, np.ndarray, float | np.ndarray]] = []
-        # First the dense values' own products: the lower triangle of a square.
-        columns = np.full(padded(len(dense.columns)), NO_COLUMN)
-        columns[: len(dense.columns)] = dense.columns
-        lower = np.where(np.tri(len(columns), dtype=bool), columns, NO_COLUMN)
-        self._reserve(columns[:, None], lower, (1 - np.eye(len(columns)) / 2).ravel())
+        # First the dense values' own products, as `add_gram` lays them out.
+        functions, targets = np.split(dense.columns, [len(dense.columns) - n_targets])
+        across, down = np.full((2, side + 1, side), NO_COLUMN)
+        across[: len(dense.columns)], down[:, : len(functions)] = dense.columns[:, None], functions
+        down[~np.tri(side + 1, side, dtype=bool)] = NO_COLUMN
+        across[side, :n_targets] = down[side, :n_targets] = targets
+        self._reserve(across, down, np.where(across == down, 0.5, 1.0).ravel())
 
     def _reserve(self, across: np.ndarray, down: np.ndarray, share: float | np.ndarray) -> int:
         """Room for the products of two arrays of columns, which broadcast together."""
@@ -190,15 +192,15 @@ def _quad_columns(stencil: Stencil, length: int) -> np.ndarray:
 
 
 def scatter_gram(
-    program: Program, dense: Stencil, sparse: Sequence[Stencil], size: int
+    program: Program, dense: Stencil, sparse: Sequence[Stencil], size: int, n_targets: int = 0
 ) -> Callable[[Blocks], np.ndarray]:
     """A function from rows to AᵀA, where stencils give the `size` columns of A.
 
-    The dense stencil has consecutive slots, and no two stencils share a slot of values.
+    No two stencils share a slot of values. The dense one has consecutive slots, and ends in
+    `n_targets` whose products with each other are left at 0.
     """
-    n_dense, side = len(dense.values), padded(len(dense.values))
-    add_products(program, dense.values[0], dense.values[0], np.arange(1, n_dense + 1))
-    layout = _Layout(dense)
+    _, side = add_gram(program, dense.values, n_targets)
+    layout = _Layout(dense, n_targets, side)
     # A stencil meets the later ones a value at a time, so those with short runs come last.
     ordered = sorted(sparse, key=lambda stencil: len(_runs(stencil)) / len(stencil.values))
     for index, stencil in enumerate(ordered):

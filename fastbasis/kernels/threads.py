@@ -6,32 +6,29 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from numbers import Integral
 from typing import Any
 
 import numba
+import numpy as np
 
 from fastbasis.kernels.jit import address_of, call_at, kernel
+from fastbasis.kernels.settings import Setting
 
-_CYCLES_PER_WORKER = 1e6  # Less work than this does not pay for waking a thread.
+_CYCLES_PER_WORKER = 2.5e5  # Less work than this does not pay for waking a thread.
 
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 _in_parallel_kernel = threading.Lock()
+_addresses: dict[tuple[object, ...], int] = {}
 
 
-@contextlib.contextmanager
-def limited_to(threads: int | None) -> Iterator[None]:
+def limited_to(threads: int | None) -> Setting:
     """Use at most this many threads inside the block. None changes nothing."""
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise ValueError(f"threads must be a positive integer or None, not {threads!r}.")
-    token = _limit.set(threads or _limit.get())
-    try:
-        yield
-    finally:
-        _limit.reset(token)
+    return Setting(_limit, threads or _limit.get())
 
 
 def thread_limit() -> int | None:
@@ -54,14 +51,24 @@ def _share_out(address: int, n_workers: int, arguments: tuple[Any, ...]) -> None
 _parallel_kernel = kernel(_share_out, parallel=True)
 
 
+def _address_for(body: Any, arguments: tuple[Any, ...]) -> int:
+    """Remembered by what decides the arguments' types, since `numba.typeof` is slow."""
+    kinds = [
+        (value.dtype, value.ndim, value.flags.num) if type(value) is np.ndarray else type(value)
+        for value in arguments
+    ]
+    if (key := (body, *kinds)) not in _addresses:
+        _addresses[key] = address_of(body, tuple(map(numba.typeof, (0, 0, *arguments))))
+    return _addresses[key]
+
+
 def run_workers(body: Any, n_workers: int, *arguments: Any) -> None:
     """Run the kernel `body(worker, n_workers, *arguments)` once for each worker, at once."""
     if n_workers == 1:
         body(0, 1, *arguments)
     elif _numba_threads_are_safe() and _in_parallel_kernel.acquire(blocking=False):
         try:
-            argument_types = tuple(map(numba.typeof, (0, n_workers, *arguments)))
-            _parallel_kernel(address_of(body, argument_types), n_workers, arguments)
+            _parallel_kernel(_address_for(body, arguments), n_workers, arguments)
         finally:
             _in_parallel_kernel.release()
     else:

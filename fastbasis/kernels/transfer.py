@@ -16,16 +16,11 @@ ADDRESS, N_COLUMNS, ROW_STEP, COLUMN_STEP, ITEM_SIZE = range(5)
 
 def describe(blocks: Sequence[np.ndarray]) -> np.ndarray:
     """2-D float64 or float32 arrays as rows of integers, so that one kernel serves all layouts."""
-    fields = [
-        (
-            address(block),
-            block.shape[1],
-            *(s // block.itemsize for s in block.strides),
-            block.itemsize,
-        )
-        for block in blocks
-    ]
-    return np.array(fields, np.intp).reshape(-1, 5)
+    fields: list[tuple[int, ...]] = []
+    for block in blocks:
+        (down, across), size = block.strides, block.itemsize
+        fields.append((address(block), block.shape[1], down // size, across // size, size))
+    return np.array(fields, np.intp) if fields else np.empty((0, 5), np.intp)
 
 
 @helper
@@ -41,10 +36,18 @@ def span_of(block: np.ndarray, start: int, stop: int) -> Span:
 
 
 @helper
-def _rows_in_quads(block: np.ndarray, n_rows: int) -> int:
-    """How many of the rows can be moved in 4×4 squares."""
-    row_major = block[COLUMN_STEP] == 1 and block[ROW_STEP] > 0 and block[ITEM_SIZE] == 8
-    return n_rows & -4 if row_major and block[N_COLUMNS] >= 4 else 0
+def _rows_in_quads(block: np.ndarray, n_rows: int, widest_step: int) -> int:
+    """How many of the rows can be moved in 4×4 squares.
+
+    The quad of a row of two or three runs on past it. That takes another row after it, and a row
+    step of at most `widest_step`.
+    """
+    n_columns, row_step = block[N_COLUMNS], block[ROW_STEP]
+    if block[COLUMN_STEP] != 1 or block[ITEM_SIZE] != 8 or not 2 <= n_columns <= row_step:
+        return 0
+    if n_columns >= 4:
+        return n_rows & -4
+    return (n_rows - 1) & -4 if row_step <= widest_step else 0
 
 
 @helper
@@ -59,11 +62,31 @@ def load_square(array: np.ndarray, index: int, position: int) -> tuple:
 
 
 @helper
+def _read_column(block: np.ndarray, first: int, out: np.ndarray) -> None:
+    doubles, singles = pointer_at(first, np.float64), pointer_at(first, np.float32)
+    row_step = block[ROW_STEP]
+    if block[ITEM_SIZE] == 8:
+        for row in range(len(out)):
+            out[row] = doubles[row * row_step]
+    else:
+        for row in range(len(out)):
+            out[row] = singles[row * row_step]
+
+
+@helper
 def _read_block(block: np.ndarray, start: int, n_rows: int, tile: np.ndarray, slot: int) -> None:
+    """Copy some rows of a block to consecutive slots."""
     n_columns, row_step = block[N_COLUMNS], block[ROW_STEP]
-    done = _rows_in_quads(block, n_rows)
+    done = _rows_in_quads(block, n_rows, row_step)
     matrix = array_at(_first_address(block, start), (n_rows, row_step), np.float64)
     for row in range(0, done, 4):
+        if n_columns < 4:
+            square = load_square(matrix, row, 0)
+            store(tile, slot, row, square[0])
+            store(tile, slot + 1, row, square[1])
+            if n_columns == 3:
+                store(tile, slot + 2, row, square[2])
+            continue
         for group in range(0, n_columns, 4):
             column = min(group, n_columns - 4)
             square = load_square(matrix, row, column)
@@ -71,14 +94,7 @@ def _read_block(block: np.ndarray, start: int, n_rows: int, tile: np.ndarray, sl
                 store(tile, slot + column + offset, row, square[offset])
     for column in range(n_columns if done < n_rows else 0):
         first = _first_address(block, start + done) + column * block[COLUMN_STEP] * block[ITEM_SIZE]
-        out = tile[slot + column, done:n_rows]
-        doubles, singles = pointer_at(first, np.float64), pointer_at(first, np.float32)
-        if block[ITEM_SIZE] == 4:
-            for row in range(len(out)):
-                out[row] = singles[row * row_step]
-        else:
-            for row in range(len(out)):
-                out[row] = doubles[row * row_step]
+        _read_column(block, first, tile[slot + column, done:n_rows])
 
 
 @helper
@@ -102,21 +118,18 @@ def read_tile(blocks: np.ndarray, start: int, n_rows: int, tile: np.ndarray) -> 
 def write_tile(tile: np.ndarray, slot: int, block: np.ndarray, start: int, n_rows: int) -> None:
     """Copy consecutive slots to a float64 block, times `ONE`: a missing input gives NaN."""
     n_columns, row_step = block[N_COLUMNS], block[ROW_STEP]
-    done = _rows_in_quads(block, n_rows)
+    done = _rows_in_quads(block, n_rows, n_columns)  # What it overwrites must be written later.
     matrix = array_at(_first_address(block, start), (n_rows, row_step), np.float64)
     for row in range(0, done, 4):
         ones = (tile[ONE, row], tile[ONE, row + 1], tile[ONE, row + 2], tile[ONE, row + 3])
         for group in range(0, n_columns, 4):
-            column = min(group, n_columns - 4)
+            column = max(0, min(group, n_columns - 4))
             square = load_square(tile, slot + column, row)
             for offset in range(4):
                 store(matrix, row + offset, column, square[offset] * ones[offset])
     for column in range(n_columns if done < n_rows else 0):
         first = _first_address(block, start + done) + column * block[COLUMN_STEP] * 8
-        out, values, marks = (
-            pointer_at(first, np.float64),
-            tile[slot + column, done:],
-            tile[ONE, done:],
-        )
+        out = pointer_at(first, np.float64)
+        values, marks = tile[slot + column, done:], tile[ONE, done:]
         for row in range(n_rows - done):
             out[row * row_step] = values[row] * marks[row]

@@ -188,18 +188,30 @@ def prefetch(_: Any, array: Any, index: Any, position: Any) -> Any:
     return types.void(array, types.intp, types.intp), emit
 
 
+def _halved(builder: Any, vector: Any, width: int) -> Any:
+    """Add the halves of a vector until it has this width."""
+    while (half := vector.type.count // 2) >= width:
+        halves = (shuffle(builder, vector, vector, [*range(s, s + half)]) for s in (0, half))
+        vector = builder.fadd(*halves)
+    return vector
+
+
 @intrinsic
 def fold(_: Any, vector: Any) -> Any:
     """The sum of the quads that make up a vector."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        value = values[0]
-        while (half := value.type.count // 2) >= 4:
-            halves = (shuffle(builder, value, value, [*range(s, s + half)]) for s in (0, half))
-            value = builder.fadd(*halves)
-        return value
+        return _halved(builder, values[0], 4)
 
     return VectorType(4)(vector), emit
+
+
+@intrinsic
+def sum_lanes(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.extract_element(_halved(builder, values[0], 1), ir.IntType(32)(0))
+
+    return types.float64(vector), emit
 
 
 @intrinsic

@@ -11,7 +11,7 @@ from fastbasis.plotting.inputs import Inputs
 from fastbasis.plotting.panels import draw
 from fastbasis.plotting.sampling import Sample, sample
 from fastbasis.plotting.slices import Slice
-from fastbasis.sources import match_targets, open_source
+from fastbasis.sources import Targets, open_source
 
 if TYPE_CHECKING:
     from fastbasis.model import Model
@@ -64,7 +64,8 @@ def plot_model(
 def _sample(model: Model, X: Any, y: Any, size: int) -> Sample:
     source = open_source(X, y, targets=y is not None)
     n_targets = len(model.target_labels)
-    order = None if y is None else match_targets(model.target_names, n_targets, source)
+    expected = Targets(n_targets, model.target_names, n_targets == 1)
+    order = None if y is None else expected.places_in(source.targets)
     data = sample(model.basis, source, size)
     return data if order is None else data._replace(targets=data.targets[:, order])
 

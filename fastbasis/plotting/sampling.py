@@ -38,7 +38,7 @@ def sample(basis: Basis, source: Source, size: int) -> Sample:
     request = Request(tuple(sorted(used - set(levels))), tuple(levels))
     columns = request.numbers + request.labels
     rng = np.random.default_rng(0)
-    keys, rows = np.empty(0), np.empty((0, len(columns) + source.n_targets))
+    keys, rows = np.empty(0), np.empty((0, len(columns) + source.targets.n_columns))
     n_rows = 0
     for chunk in source.chunks(match_columns(basis.schema, source.schema, request)):
         n_rows += chunk.n_rows

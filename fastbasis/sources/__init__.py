@@ -1,16 +1,16 @@
 """Whatever users bring (arrays, tables, files, streams) as chunks of floats and label codes."""
 
-from .chunk import Chunk, Kind, Labels, Missing, Request, Schema
-from .from_dask import Partitioned
-from .labels import find_labels, natural_labels
-from .matching import find_columns, match_columns
-from .opening import open_source
-from .partitions import is_dask
-from .paths import CSV
-from .screening import check_missing, screen, weights_are_positive
-from .source import Source
-from .stream import match_targets, reorder_targets
-from .values import to_seconds
+from fastbasis.sources.chunk import Chunk, Kind, Labels, Missing, Request, Schema
+from fastbasis.sources.from_dask import Partitioned
+from fastbasis.sources.labels import find_labels, natural_labels
+from fastbasis.sources.matching import find_columns, match_columns
+from fastbasis.sources.opening import open_source
+from fastbasis.sources.partitions import is_dask
+from fastbasis.sources.paths import CSV
+from fastbasis.sources.screening import check_missing, screen, weights_are_positive
+from fastbasis.sources.source import Source
+from fastbasis.sources.targets import Targets
+from fastbasis.sources.values import to_seconds
 
 __all__ = [
     "CSV",
@@ -22,15 +22,14 @@ __all__ = [
     "Request",
     "Schema",
     "Source",
+    "Targets",
     "check_missing",
     "find_columns",
     "find_labels",
     "is_dask",
     "match_columns",
-    "match_targets",
     "natural_labels",
     "open_source",
-    "reorder_targets",
     "screen",
     "to_seconds",
     "weights_are_positive",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -68,8 +68,7 @@ class Origin(NamedTuple):
     part_start: int = 0  # the position of the part's first row in the whole source
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     """Consecutive rows of a source, or a selection from them.
 
     `numbers` and `targets` are 2-D blocks that stand side by side: native, aligned float64 or
@@ -83,7 +82,7 @@ class Chunk:
     weights: np.ndarray | None
     groups: Labels | None = None
     first_row: int = 0
-    origin: Origin = field(default_factory=Origin)
+    origin: Origin = Origin()
     selected: np.ndarray | None = None  # each row's position, once they are not consecutive
 
     def positions(self) -> np.ndarray:
@@ -109,8 +108,7 @@ class Chunk:
         else:
             n_rows = len(selected)
             first_row = int(selected[0]) if n_rows else self.first_row
-        return replace(
-            self,
+        return self._replace(
             n_rows=n_rows,
             numbers=tuple(block[index] for block in self.numbers),
             labels=tuple(column.take(index) for column in self.labels),
@@ -120,6 +118,15 @@ class Chunk:
             first_row=first_row,
             selected=selected,
         )
+
+    def with_targets_in(self, order: list[int] | None) -> Chunk:
+        """In the order that `Targets.places_in` gave."""
+        names = self.origin.target_names
+        if order is None or names is None:
+            return self
+        origin = self.origin._replace(target_names=tuple(names[k] for k in order))
+        blocks = tuple(self.targets[k] for k in order)  # A named target is a block of its own.
+        return self._replace(targets=blocks, origin=origin)
 
     def pieces(self, size: int) -> Iterator[Chunk]:
         """Views of at most `size` consecutive rows each."""

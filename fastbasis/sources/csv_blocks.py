@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from . import csv_columns
-from .chunk import Request
-from .csv_cells import ISO, MISSING
-from .csv_layout import Field, Layout, Record
-from .paths import CSV
-from .table import Batch
-from .values import BadValueError
+from fastbasis.sources import csv_columns
+from fastbasis.sources.chunk import Request
+from fastbasis.sources.csv_cells import ISO, MISSING
+from fastbasis.sources.csv_layout import Field, Layout, Record
+from fastbasis.sources.paths import CSV
+from fastbasis.sources.table import Batch
+from fastbasis.sources.values import BadValueError
 
 _DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"[ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 _TIMESTAMPS = {

@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 
-from .values import scalar_seconds
+from fastbasis.sources.values import scalar_seconds
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "NULL", "null", "None", r"\N")
 TRUTH = {"true": "1", "false": "0"}

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import from_arrow
-from .chunk import Labels
-from .csv_cells import ISO, MISSING, TRUTH, parse_date
-from .csv_layout import Field
-from .labels import as_labels, from_dictionary
-from .paths import CSV
-from .values import BadValueError, as_floats
+from fastbasis.sources import from_arrow
+from fastbasis.sources.chunk import Labels
+from fastbasis.sources.csv_cells import ISO, MISSING, TRUTH, parse_date
+from fastbasis.sources.csv_layout import Field
+from fastbasis.sources.labels import as_labels, from_dictionary
+from fastbasis.sources.paths import CSV
+from fastbasis.sources.values import BadValueError, as_floats
 
 _FLOAT = pa.float64()
 _TIMESTAMPS = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]

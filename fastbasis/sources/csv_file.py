@@ -19,12 +19,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from .chunk import Request
-from .csv_blocks import BlockParser, IrregularError, count_lines
-from .csv_layout import Record, find_layout, records
-from .paths import CSV
-from .table import Batch, named_schema
-from .values import BadValueError
+from fastbasis.sources.chunk import Request
+from fastbasis.sources.csv_blocks import BlockParser, IrregularError, count_lines
+from fastbasis.sources.csv_layout import Record, find_layout, records
+from fastbasis.sources.paths import CSV
+from fastbasis.sources.table import Batch, named_schema
+from fastbasis.sources.values import BadValueError
 
 BLOCK_BYTES = 8 << 20
 _CELLS_AS_OBJECTS = 1 << 18

@@ -9,9 +9,15 @@ from contextlib import suppress
 from itertools import dropwhile, islice
 from typing import NamedTuple
 
-from .chunk import Kind
-from .csv_cells import MISSING, date_formats, decimal_mark, looks_like_number, looks_like_value
-from .paths import CSV
+from fastbasis.sources.chunk import Kind
+from fastbasis.sources.csv_cells import (
+    MISSING,
+    date_formats,
+    decimal_mark,
+    looks_like_number,
+    looks_like_value,
+)
+from fastbasis.sources.paths import CSV
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 1 << 16  # the sample reaches both
 

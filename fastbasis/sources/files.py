@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..extras import require
-from .chunk import Request, rows_per_chunk
-from .matching import match_columns
-from .paths import CSV, expand, format_of
-from .table import Batch, Table, array_table
+from fastbasis.extras import require
+from fastbasis.sources.chunk import Request, rows_per_chunk
+from fastbasis.sources.matching import match_columns
+from fastbasis.sources.paths import CSV, expand, format_of
+from fastbasis.sources.table import Batch, Table, array_table
 
 
 class Files:
@@ -79,10 +79,10 @@ def _open(path: Path, options: CSV | None) -> Table:
         return NpyFile(path)
     require("pyarrow", "files")
     if file_format == "parquet":
-        from .parquet_file import ParquetFile
+        from fastbasis.sources.parquet_file import ParquetFile
 
         return ParquetFile(path)
-    from .csv_file import CsvFile
+    from fastbasis.sources.csv_file import CsvFile
 
     return CsvFile(path, options or CSV(path))
 

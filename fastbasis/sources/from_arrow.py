@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from .chunk import Kind, Labels, Schema
-from .labels import from_dictionary
-from .table import Column, ColumnTable, named_schema
+from fastbasis.sources.chunk import Kind, Labels, Schema
+from fastbasis.sources.labels import from_dictionary
+from fastbasis.sources.table import Column, ColumnTable, named_schema
 
 _TEXT = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
 

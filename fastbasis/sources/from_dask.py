@@ -8,11 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ..extras import require
-from .chunk import Chunk, Request
-from .partitions import aligned, by_rows, delayed_partitions, is_dask, is_dask_array, known_lengths
-from .source import Source
-from .stream import Header, Part, chained
+from fastbasis.extras import require
+from fastbasis.sources.chunk import Chunk, Request
+from fastbasis.sources.partitions import (
+    aligned,
+    by_rows,
+    delayed_partitions,
+    is_dask,
+    is_dask_array,
+    known_lengths,
+)
+from fastbasis.sources.source import Source
+from fastbasis.sources.stream import Header, Part, chained
 
 Data = dict[str, Any]
 """X and whatever else has a value for each row, by title."""
@@ -39,7 +46,7 @@ class Partitioned(Source):
             aligned(self._data) if len(data) > 1 else ({}, known_lengths(self._data["X"]))
         )
         self.n_rows = None if self.lengths is None else sum(self.lengths)
-        self.schema, self.n_targets, self.single_target, self.target_names = self._find_header()
+        self.schema, self.targets = self._find_header()
 
     def _find_header(self) -> Header:
         blanks = {title: _without_rows(value) for title, value in self._data.items()}

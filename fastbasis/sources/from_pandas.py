@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .chunk import Kind, Labels, Schema
-from .labels import as_labels, from_dictionary
-from .table import Column, ColumnTable, array_column, named_schema
-from .values import kind_of_array, kind_of_dtype
+from fastbasis.sources.chunk import Kind, Labels, Schema
+from fastbasis.sources.labels import as_labels, from_dictionary
+from fastbasis.sources.table import Column, ColumnTable, array_column, named_schema
+from fastbasis.sources.values import kind_of_array, kind_of_dtype
 
 _SMALL = 1 << 15
 
@@ -50,7 +50,7 @@ def _kind(series: Any) -> Kind:
         kind = _kind(dtype.categories)
         return "label" if kind == "other" else kind  # such as the intervals of pandas.cut
     if isinstance(dtype, pd.ArrowDtype):
-        from . import from_arrow
+        from fastbasis.sources import from_arrow
 
         return from_arrow.kind_of(dtype.pyarrow_dtype)
     if isinstance(dtype, pd.StringDtype):
@@ -61,7 +61,7 @@ def _kind(series: Any) -> Kind:
 def _column(series: Any) -> Column:
     dtype, array = series.dtype, series.array
     if isinstance(dtype, pd.ArrowDtype) or getattr(dtype, "storage", None) == "pyarrow":
-        from . import from_arrow
+        from fastbasis.sources import from_arrow
 
         return from_arrow.column_of(array.__arrow_array__())
     if isinstance(dtype, pd.CategoricalDtype):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from .chunk import Kind, Labels, Schema
-from .table import Column, ColumnTable
+from fastbasis.sources.chunk import Kind, Labels, Schema
+from fastbasis.sources.table import Column, ColumnTable
 
 
 def open_table(data: Any, title: str) -> ColumnTable:

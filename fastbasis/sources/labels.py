@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from .chunk import Labels
-from .values import as_floats, is_masked, is_missing, kind_of_type
+from fastbasis.sources.chunk import Labels
+from fastbasis.sources.values import as_floats, is_masked, is_missing, kind_of_type
 
 _SMALL_RANGE = 1 << 12
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .chunk import Request, Schema
-from .values import CONTENTS
+from fastbasis.sources.chunk import Request, Schema
+from fastbasis.sources.values import CONTENTS
 
 
 def find_columns(schema: Schema, names: Sequence[str], title: str = "the data") -> tuple[int, ...]:

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ..extras import require
-from .chunk import Request, Schema
-from .from_dask import Partitioned
-from .partitions import is_dask
-from .paths import CSV, format_of, names_files
-from .plain import PlainArrays
-from .source import Role, Source, TableSource, role_beside, role_in
-from .stream import Stream
-from .table import ColumnTable, Table, array_column, array_table, named_schema
-from .values import is_masked, kind_of_array
+from fastbasis.extras import require
+from fastbasis.sources.chunk import Request, Schema
+from fastbasis.sources.from_dask import Partitioned
+from fastbasis.sources.partitions import is_dask
+from fastbasis.sources.paths import CSV, format_of, names_files
+from fastbasis.sources.plain import PlainArrays
+from fastbasis.sources.source import Role, Source, TableSource, role_beside, role_in
+from fastbasis.sources.stream import Stream
+from fastbasis.sources.table import ColumnTable, Table, array_column, array_table, named_schema
+from fastbasis.sources.values import is_masked, kind_of_array
 
 _ADAPTERS = {"pandas": ".from_pandas", "polars": ".from_polars", "pyarrow": ".from_arrow"}
 
@@ -117,7 +117,7 @@ def _open_table(data: Any, title: str) -> Table:
     if type(data) is np.ndarray:
         return array_table(data, title)
     if names_files(data):
-        from .files import Files
+        from fastbasis.sources.files import Files
 
         return Files(data)
     if isinstance(data, Mapping):

@@ -11,9 +11,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from . import from_arrow
-from .chunk import Request, rows_per_chunk
-from .table import Batch, check_request
+from fastbasis.sources import from_arrow
+from fastbasis.sources.chunk import Request, rows_per_chunk
+from fastbasis.sources.table import Batch, check_request
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..extras import require
-from .paths import names_files
-from .source import lengths_differ
+from fastbasis.extras import require
+from fastbasis.sources.paths import names_files
+from fastbasis.sources.source import lengths_differ
 
 
 def is_dask(data: Any) -> bool:

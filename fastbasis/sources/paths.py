@@ -107,7 +107,7 @@ def expand(value: Any, options: CSV | None = None) -> list[tuple[Path, CSV | Non
     if "://" in text:
         raise ValueError(f"{text!r} is a URL, and only local files can be read. Download it.")
     if os.path.isdir(text):
-        found = [f for f in _glob(os.path.join(glob.escape(text), "**", "[!_]*")) if format_of(f)]
+        found = _data_files_in(text)
         if options is None and len({format_of(f) for f in found}) > 1:
             raise ValueError(
                 f"{text!r} holds files of several formats. Choose with a glob, such as "
@@ -130,6 +130,20 @@ class NoFilesError(FileNotFoundError, ValueError):
 
 def _glob(pattern: str) -> list[str]:
     return [file for file in glob.glob(pattern, recursive=True) if os.path.isfile(file)]
+
+
+def _data_files_in(folder: str) -> list[str]:
+    """Spark and Delta keep unfinished parts and logs under names that start with `_`."""
+    return [
+        file
+        for file in _glob(os.path.join(glob.escape(folder), "**", "*"))
+        if format_of(file)
+        and not any(map(_is_set_aside, Path(os.path.relpath(file, folder)).parts))
+    ]
+
+
+def _is_set_aside(name: str) -> bool:
+    return name.startswith("_") and "=" not in name  # `_day=3` is a partition.
 
 
 def _natural_order(text: str) -> tuple[list[int | str], str]:

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from .chunk import Chunk, Origin, Request, Schema
-from .source import Source, TableSource, role_beside
-from .table import array_table, runs_of
-from .values import is_plain
+from fastbasis.sources.chunk import Chunk, Origin, Request, Schema
+from fastbasis.sources.source import Role, Source, TableSource, role_beside
+from fastbasis.sources.table import array_table, runs_of
+from fastbasis.sources.targets import Targets
+from fastbasis.sources.values import is_plain
 
 
 class PlainArrays(Source):
     rereadable = True
-    target_names = None
 
     def __init__(self, X: np.ndarray, y: np.ndarray | None, weights: np.ndarray | None) -> None:
         self._inputs = X[:, None] if X.ndim == 1 else X
         self._targets = () if y is None else (y[:, None] if y.ndim == 1 else y,)
         self._weights = weights
-        self.schema = Schema(None, ("number",) * self._inputs.shape[1])
+        self.schema = _unnamed(self._inputs.shape[1])
         self.n_rows = len(X)
-        self.n_targets = self._targets[0].shape[1] if self._targets else 0
-        self.single_target = y is not None and y.ndim == 1
+        n_targets = self._targets[0].shape[1] if self._targets else 0
+        self.targets = Targets(n_targets, None, y is not None and y.ndim == 1)
 
     @staticmethod
     def accepts(X: Any, y: Any, weights: Any) -> bool:
@@ -38,16 +39,20 @@ class PlainArrays(Source):
     def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
         X, y, weights = self._inputs, self._targets if targets else (), self._weights
         if request.labels:
-            return TableSource(
-                array_table(X, "X"),
-                role_beside(array_table(y[0], "y"), "y") if y else None,
-                None
-                if weights is None
-                else role_beside(array_table(weights, "weights"), "weights"),
-                None,
-            ).chunks(request)
+            target_role = _role(y[0], "y") if y else None
+            weight_role = None if weights is None else _role(weights, "weights")
+            return TableSource(array_table(X, "X"), target_role, weight_role, None).chunks(request)
         blocks = tuple([X[:, run] for run in runs_of(request.numbers)])
         return iter([Chunk(len(X), blocks, (), y, weights, None, 0, Origin(self.schema, request))])
+
+
+def _role(array: np.ndarray, title: str) -> Role:
+    return role_beside(array_table(array, title), title)
+
+
+@functools.lru_cache(maxsize=8)
+def _unnamed(n_columns: int) -> Schema:
+    return Schema(None, tuple("number" for _ in range(n_columns)))
 
 
 def _is_block(array: Any) -> bool:

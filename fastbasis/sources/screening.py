@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .chunk import Chunk, Missing, rows_per_chunk
+from fastbasis.sources.chunk import Chunk, Missing, rows_per_chunk
 
 _CACHED_VALUES = 1 << 17
 

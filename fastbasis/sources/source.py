@@ -8,18 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .chunk import Chunk, Origin, Request, Schema
-from .matching import find_columns
-from .table import Batch, Table
+from fastbasis.sources.chunk import Chunk, Origin, Request, Schema
+from fastbasis.sources.matching import find_columns
+from fastbasis.sources.table import Batch, Table
+from fastbasis.sources.targets import Targets
 
 
 class Source(ABC):
     """Rows to fit or to predict at."""
 
     schema: Schema
-    n_targets: int
-    single_target: bool
-    target_names: tuple[str, ...] | None
+    targets: Targets
     n_rows: int | None
     rereadable: bool
 
@@ -63,9 +62,7 @@ class TableSource(Source):
         self._table = table
         self._y, self._weights, self._groups = y, weights, groups
         self.n_rows = table.n_rows
-        self.n_targets = len(y.positions) if y else 0
-        self.single_target = y.flat if y else False
-        self.target_names = y.names if y else None
+        self.targets = Targets(len(y.positions), y.names, y.flat) if y else Targets(0, None, False)
         taken: tuple[int, ...] = ()
         for role in (y, weights, groups):
             if role is None:
@@ -102,7 +99,7 @@ class TableSource(Source):
                 numbers, labels = numbers + extra.numbers, labels + extra.labels
             else:
                 beside.append((role.title, role.table.read(extra)))
-        names = (self.target_names, _name(weights), _name(groups))
+        names = (self.targets.names, _name(weights), _name(groups))
         first_row = 0
         for own, others in _aligned(self._table.read(Request(numbers, labels)), beside):
             blocks, columns = own.numbers, own.labels
@@ -119,7 +116,7 @@ class TableSource(Source):
             if y and y.table:
                 y_blocks = others.pop().numbers
             elif y:
-                blocks, y_blocks = blocks[: -self.n_targets], blocks[-self.n_targets :]
+                blocks, y_blocks = blocks[: -len(y.positions)], blocks[-len(y.positions) :]
             origin = Origin(self.schema, request, *names, own.part, own.part_start)
             yield Chunk(
                 own.n_rows,

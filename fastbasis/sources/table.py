@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -9,9 +10,15 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .chunk import Kind, Labels, Request, Schema, rows_per_chunk
-from .labels import as_labels, decoded
-from .values import BadValueError, as_floats, is_plain, kind_of_array, kind_of_dtype
+from fastbasis.sources.chunk import Kind, Labels, Request, Schema, rows_per_chunk
+from fastbasis.sources.labels import as_labels, decoded
+from fastbasis.sources.values import (
+    BadValueError,
+    as_floats,
+    is_plain,
+    kind_of_array,
+    kind_of_dtype,
+)
 
 _SHORTEST_VIEW = 1024  # record batches that average fewer rows are cheaper joined than viewed
 
@@ -164,6 +171,7 @@ class Matrix:
             yield Batch(len(rows), numbers, tuple(as_labels(rows[:, p]) for p in request.labels))
 
 
+@functools.lru_cache(maxsize=32)
 def runs_of(positions: tuple[int, ...]) -> list[slice]:
     """Column positions as slices, with neighbours joined."""
     if not positions:

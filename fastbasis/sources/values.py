@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .chunk import Kind
+from fastbasis.sources.chunk import Kind
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 CONTENTS: dict[Kind, str] = {

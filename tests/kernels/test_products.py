@@ -17,12 +17,12 @@ def integers(rng, *shape):
     return rng.integers(-8, 9, shape).astype(float)
 
 
-def gram(A, weights=None):
+def gram(A, weights=None, n_targets=0):
     blocks = [A] if weights is None else [A, weights[:, None]]
     program = Program(sum(block.shape[1] for block in blocks))
     slots, weight = np.split(program.columns, [A.shape[1]])
     weigh(program, slots, weight)
-    return products.gram(program, blocks, slots)
+    return products.prepare_gram(program, slots, n_targets)(blocks)
 
 
 @pytest.fixture(params=["private sums", "shared sums"])
@@ -42,6 +42,15 @@ def test_gram_at_every_edge_of_the_columns(either_path, n_workers, rng):
     for size in [*range(1, 27), *around(48, 64, 96, 192), 301]:
         A = integers(rng, 2 * TILE_ROWS + 5, size)
         assert np.array_equal(gram(A), A.T @ A), size
+
+
+@pytest.mark.parametrize("n_targets", [1, 2, 5, 50])
+def test_targets_meet_the_functions_and_themselves(either_path, n_targets, n_workers, rng):
+    for n_functions in (1, 3, 4, 7, 60):
+        A = integers(rng, 2 * TILE_ROWS + 5, n_functions + n_targets)
+        actual, expected = gram(A, n_targets=n_targets), A.T @ A
+        assert_array_equal(actual[:n_functions], expected[:n_functions])
+        assert_array_equal(actual.diagonal(), expected.diagonal())
 
 
 def test_a_wide_gram_over_several_panels(n_workers, rng):

@@ -16,7 +16,7 @@ LAYOUTS = {
     "rows reversed": lambda memory, n, d: memory[n:0:-1, :d],
     "columns reversed": lambda memory, n, d: memory[:n, d:0:-1],
 }
-SHAPES = [(n_rows, n_columns) for n_rows in ROW_COUNTS for n_columns in (1, 3, 4, 5, 8, 11)]
+SHAPES = [(n_rows, n_columns) for n_rows in ROW_COUNTS for n_columns in (1, 2, 3, 4, 5, 8, 11)]
 
 
 def copied(blocks, out):

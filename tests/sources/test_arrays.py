@@ -45,7 +45,7 @@ def test_floats_are_one_chunk_of_views(read, small_chunks, X, form, weighted):
     assert [block.shape[1] for block in chunk.numbers] == [2, 1]
     assert all(np.shares_memory(block, given) for block in chunk.numbers)
     assert_array_equal(got.X, X[:, [1, 2, 0]])
-    assert got.source.single_target and got.source.n_targets == 1
+    assert got.source.targets == (1, None, True)
 
 
 @pytest.mark.parametrize("form", CONVERTED)

@@ -32,6 +32,13 @@ def test_files_join_in_order_and_by_name(read, small_chunks, tmp_path, rng, suff
         assert got.source.rereadable and got.source.n_rows == 60
 
 
+def test_a_folder_is_read_without_its_logs_and_unfinished_parts(read, tmp_path):
+    for number, name in enumerate(["_day=1", "_temporary/0", "_delta_log", ".trash", "day=2"]):
+        (folder := tmp_path / "_table" / name).mkdir(parents=True)
+        (folder / "part.csv").write_text(f"x,y\n{number},1\n")
+    assert_array_equal(read(tmp_path / "_table", "y").X, [[0], [4]])
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_npy_files_serve_for_inputs_and_targets(read, small_chunks, tmp_path, rng, order):
     X, y = np.asarray(rng.random((70, 4)), order=order), np.arange(70)
@@ -39,7 +46,7 @@ def test_npy_files_serve_for_inputs_and_targets(read, small_chunks, tmp_path, rn
     np.save(tmp_path / "y.npy", y)
     got = read(tmp_path / "X.npy", str(tmp_path / "y.npy"), numbers=[3, 0, 1])
     assert_array_equal(np.c_[got.X, got.y], np.c_[X[:, [3, 0, 1]], y])
-    assert got.source.single_target and len(got.chunks) > 1
+    assert got.source.targets.is_single and len(got.chunks) > 1
     # Views of the read-only mapping would keep its pages resident.
     assert all(block.flags.writeable for chunk in got.chunks for block in chunk.numbers)
 

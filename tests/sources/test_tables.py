@@ -69,7 +69,7 @@ def test_named_roles_leave_the_inputs(read, tmp_path, library):
     table = pa.table({"w": [1, 2], "a": [3, 4], "u": [5, 6], "g": ["p", "q"], "b": [7, 8]})
     data = LIBRARIES[library](table.append_column("v", [[9, 0]]), tmp_path)
     got = read(data, ["v", "u"], "w", groups="g", numbers=[1, 0])
-    assert got.source.schema.names == ("a", "b") and got.source.target_names == ("v", "u")
+    assert got.source.schema.names == ("a", "b") and got.source.targets.names == ("v", "u")
     assert got.X.tolist() == [[7, 3], [8, 4]] and got.y.tolist() == [[9, 5], [0, 6]]
     assert got.weights == [1, 2] and got.groups == ["p", "q"]
     (chunk,) = got.source.chunks(Request((), ()), targets=False)
