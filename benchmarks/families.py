@@ -199,9 +199,47 @@ class TensorSplines:
 
     def __init__(self, n_knots):
         self.margin = Splines(1, n_knots)
+        self.n_functions = self.margin.n_functions**2
 
     def basis(self):
         return self.margin.basis().on(0) * self.margin.basis().on(1)
+
+    def fill(self, x, F):
+        slow, fast = np.empty((2, self.margin.n_functions, x.shape[1]))
+        self.margin.fill(x[:1], slow)
+        self.margin.fill(x[1:], fast)
+        for values, block in zip(slow, np.split(F, len(slow)), strict=True):
+            np.multiply(values, fast, out=block)
+
+
+class Levels:
+    """Indicators of whole numbers from 0 on."""
+
+    def __init__(self, n_inputs, n_levels):
+        self.n_inputs, self.n_levels, self.n_functions = n_inputs, n_levels, n_inputs * n_levels
+
+    def basis(self):
+        return fb.Categorical(np.arange(self.n_levels))
+
+    def fill(self, x, F):
+        F[:] = 0
+        for codes, block in zip(x.astype(np.intp), np.split(F, self.n_inputs), strict=True):
+            block[codes, np.arange(len(codes))] = 1
+
+
+class SplinesAndLines(Splines):
+    """A sum that is collinear by construction."""
+
+    def __init__(self, n_inputs, n_knots):
+        super().__init__(n_inputs, n_knots)
+        self.n_functions += n_inputs
+
+    def basis(self):
+        return super().basis() + fb.Linear()
+
+    def fill(self, x, F):
+        super().fill(x, F[: -self.n_inputs])
+        F[-self.n_inputs :] = x
 
 
 class Inputs:

@@ -1,6 +1,6 @@
 """Look for the worst gaps: every operation and interface, on shapes that nothing was tuned to.
 
-python -m benchmarks.sweep [operations] [interfaces]
+python -m benchmarks.sweep [operations] [resolve] [interfaces]
 
 Each row gives how many times as fast as its peer fastbasis is. The worst come again at the end.
 """
@@ -8,22 +8,29 @@ Each row gives how many times as fast as its peer fastbasis is. The worst come a
 import io
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import dask.array
 import numpy as np
 import pandas as pd
+from sklearn.cluster import MiniBatchKMeans
 
 import fastbasis as fb
+from fastbasis.cli import main as command_line
 
 from . import calls, peers, problems
 from .families import (
     Chebyshevs,
     Gaussians,
+    Levels,
     Materns,
     Powers,
     Sigmoids,
     Splines,
+    SplinesAndLines,
+    TensorSplines,
     Waves,
     scattered,
 )
@@ -50,6 +57,10 @@ SHAPES = [
     (Splines(5, 33), 200_000, 1, "skewed"),
     (Splines(3, 12), 200_000, 50, "uniform"),
     (Splines(60, 5), 100_000, 1, "uniform"),
+    (TensorSplines(7), 300_000, 2, "skewed"),
+    (SplinesAndLines(4, 9), 300_000, 1, "uniform"),
+    (Levels(1, 4), 2_000_000, 1, "sorted"),
+    (Levels(3, 60), 300_000, 1, "skewed"),
 ]
 SIZE_ONLY = ("| solve", "| merge", "| save")  # Their time does not depend on N.
 
@@ -61,6 +72,8 @@ def problem_of(family, n_rows, n_targets, lie):
         X = 2 * rng.beta(1.2, 5, X.shape) - 1
     elif lie == "sorted":
         X = X[np.argsort(X[:, 0])]
+    if isinstance(family, Levels):
+        X = np.floor((X + 1) / 2 * family.n_levels)
     y = np.cos(2 * X[:, :1]) + rng.normal(0, 0.3, (n_rows, n_targets))
     return problems.Problem(family, X, y)
 
@@ -85,11 +98,15 @@ def numpy_predict(family, coef, X, inverse=None):
 
 
 def numpy_cross_validate(family, X, y, alphas):
+    """The held-out error of each alpha, and the coefficients at the best."""
     folds = [numpy_gram(family, X[k::5], y[k::5]) for k in range(5)]
     gram, rhs = map(sum, zip(*folds, strict=True))
+    squares = np.full(len(alphas), np.vdot(y, y))
     for own_gram, own_rhs in folds:
-        for alpha in alphas:
-            own_gram @ numpy_solve(gram - own_gram, rhs - own_rhs, alpha)
+        for index, alpha in enumerate(alphas):
+            coef = numpy_solve(gram - own_gram, rhs - own_rhs, alpha)
+            squares[index] += np.vdot(coef, own_gram @ coef - 2 * own_rhs)
+    return squares / y.size, numpy_solve(gram, rhs, alphas[squares.argmin()])
 
 
 def operations(problem, folder):
@@ -141,6 +158,8 @@ def operations(problem, folder):
         lambda: fb.cross_validate(basis, X, y, alphas=alphas),
         lambda: numpy_cross_validate(family, X, y, alphas),
     )
+    if isinstance(family, Levels):
+        return
     few = X[: 2_000_000 // (family.n_inputs * y.shape[1])]
     differences = range(family.n_inputs + 1)
     yield (
@@ -165,33 +184,83 @@ def sweep_operations():
                 yield name, shape, own, theirs
 
 
+def resolutions(X):
+    """A basis with something to learn, its inputs, and the usual way to learn that."""
+    codes = np.floor(50 * X[:, :2])
+    words = pd.DataFrame({"word": pd.Series(codes[:, 0].astype(int)).astype(str)})
+    yield fb.Spline(20), X, lambda: [(column.min(), column.max()) for column in X.T]
+    yield fb.Spline(20, spacing="quantile"), X, lambda: np.quantile(X, np.linspace(0, 1, 20), 0)
+    yield fb.Categorical(), codes, lambda: [pd.unique(column) for column in codes.T]
+    yield fb.Categorical(), words, lambda: words.word.unique()
+    yield fb.Gaussian(200), X, lambda: MiniBatchKMeans(200, random_state=0).fit(X)
+
+
+def sweep_resolve():
+    for n_rows, n_inputs in ((100_000, 3), (2_000_000, 2), (100_000, 40)):
+        X = problem_of(Powers(n_inputs, 1), n_rows, 1, "skewed").X
+        for basis, inputs, peer in resolutions(X):
+            shape = f"{basis!r} {type(inputs).__name__} D={inputs.shape[1]} N={n_rows:,}"
+            yield "resolve", shape, *best_times(partial(basis.resolve, inputs), peer, budget=2)
+
+
 def interfaces(problem):
-    """The name of each interface, our fit through it, and how NumPy's user gets the arrays."""
-    import dask.array
-
-    from fastbasis.cli import main
-
-    def columns(table):
-        return table.drop(columns="y").to_numpy(), table["y"].to_numpy()
-
+    """The name of each call, ours, and what NumPy's user would do with the same input."""
+    family, X, y = problem.family, problem.X, problem.y
     table, parquet, csv = (
         convert(problem)
         for convert in (problems.as_table(pd.DataFrame), problems.as_parquet, problems.as_csv)
     )
-    basis, single = problem.family.basis(), problems.as_float32(problem)
-    lazy = dask.array.from_array(problem.X, chunks=(250_000, -1), name=False)
-    lazy_y = dask.array.from_array(problem.y, chunks=250_000, name=False)
+    basis, single = family.basis(), problems.as_float32(problem)
+    model, peer_model = calls.fit(table), peers.tuned_fit(problem).answer
+    holed = np.where(np.arange(len(y)) % 1000, y, np.nan)
+    lazy = [dask.array.from_array(part, (250_000, -1)[: part.ndim], name=False) for part in (X, y)]
     command = ["fit", parquet.X, "--target", "y", "--basis", repr(basis), "--alpha", "0.001"]
-    yield "float32", lambda: calls.fit(single), lambda: (single.X.astype(float), single.y)
-    yield "pandas", lambda: calls.fit(table), lambda: columns(table.X)
-    yield "Parquet", lambda: calls.fit(parquet), lambda: columns(pd.read_parquet(parquet.X))
-    yield "CSV", lambda: calls.fit(csv), lambda: columns(pd.read_csv(csv.X, engine="pyarrow"))
-    yield "estimator", lambda: calls.estimator_fit(problem), lambda: (problem.X, problem.y)
-    yield "Dask", lambda: fb.fit(basis, lazy, lazy_y, alpha=1e-3), lambda: (problem.X, problem.y)
+
+    def numpy_fit(X, y):
+        return peers.tuned_fit(problems.Problem(family, X, y))
+
+    def columns(table):
+        return table.drop(columns="y").to_numpy(), table["y"].to_numpy()
+
+    def numpy_fit_of_complete_rows():
+        complete = np.isfinite(X.sum(axis=1) + holed)
+        numpy_fit(X[complete], holed[complete])
+
+    def numpy_fit_by_dask():
+        gram_of = dask.delayed(lambda X, y: peers.tuned_gram(problems.Problem(family, X, y)))
+        blocks = (part.to_delayed().ravel() for part in lazy)
+        gram = dask.delayed(sum)(list(map(gram_of, *blocks))).compute()
+        numpy_solve(gram[:-1, :-1], gram[-1, :-1])
+
+    readers = {
+        "pandas": (table, lambda: columns(table.X)),
+        "Parquet": (parquet, lambda: columns(pd.read_parquet(parquet.X))),
+        "CSV": (csv, lambda: columns(pd.read_csv(csv.X, engine="pyarrow"))),
+    }
+    for name, (given, read) in readers.items():
+        yield f"fit, {name}", partial(calls.fit, given), lambda read=read: numpy_fit(*read())
+        yield (
+            f"predict, {name}",
+            partial(model.predict, given.X),
+            lambda read=read: peer_model.predict(read()[0]),
+        )
+    yield "fit, float32", partial(calls.fit, single), partial(numpy_fit, single.X, single.y)
+    yield "fit, estimator", partial(calls.estimator_fit, problem), partial(numpy_fit, X, y)
+    yield "fit, Dask", partial(fb.fit, basis, *lazy, alpha=1e-3), numpy_fit_by_dask
     yield (
-        "command line",
-        lambda: quietly(main, command),
-        lambda: columns(pd.read_parquet(parquet.X)),
+        "fit, dropping rows",
+        partial(fb.fit, basis, X, holed, alpha=1e-3, missing="drop"),
+        numpy_fit_of_complete_rows,
+    )
+    yield (
+        "fit, command line",
+        partial(quietly, command_line, command),
+        lambda: numpy_fit(*readers["Parquet"][1]()),
+    )
+    yield (
+        "score",
+        partial(model.score, X, y),
+        lambda: 1 - np.square(y - peer_model.predict(X)).mean() / y.var(),
     )
 
 
@@ -206,15 +275,13 @@ def sweep_interfaces():
         (Powers(3, 5), 1_000_000),
         (Splines(4, 27), 500_000),
     ):
-        problem = problems.uniform(family)(n_rows)
-        shape = describe(family, n_rows)
-        for name, ours, arrays in interfaces(problem):
-            peer = lambda: peers.tuned_fit(problems.Problem(family, *arrays()))  # noqa: B023, E731
-            yield f"fit, {name}", shape, *best_times(ours, peer, budget=2)
+        for name, ours, peer in interfaces(problems.uniform(family)(n_rows)):
+            yield name, describe(family, n_rows), *best_times(ours, peer, budget=2)
 
 
 def main():
-    parts = {"operations": sweep_operations, "interfaces": sweep_interfaces}
+    sweeps = sweep_operations, sweep_resolve, sweep_interfaces
+    parts = {sweep.__name__.removeprefix("sweep_"): sweep for sweep in sweeps}
     rows = []
     for part in sys.argv[1:] or parts:
         for name, shape, ours, peer in parts[part]():

@@ -65,3 +65,22 @@ class Reporter:
 def _someone_is_watching() -> bool:
     in_notebook = "ipykernel" in sys.modules
     return in_notebook or (sys.stderr is not None and sys.stderr.isatty())
+
+
+class Metered:
+    """Passes on the kernels' reports, but no more than a chunk's rows: some are done twice."""
+
+    def __init__(self, advance: Callable[[int], None], n_rows: int) -> None:
+        self._advance, self._left = advance, n_rows
+
+    def _report(self, n_rows: int) -> None:
+        if (step := min(n_rows, self._left - 1)) > 0:
+            self._left -= step
+            self._advance(step)
+
+    def __enter__(self) -> Callable[[int], None]:
+        return self._report
+
+    def __exit__(self, error: object, *details: object) -> None:
+        if error is None:
+            self._advance(self._left)

@@ -20,6 +20,7 @@ from fastbasis.gram.rows import NotFiniteError, Rows
 from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.runner import reporting_to
 from fastbasis.kernels.scans import sum_of_logs
+from fastbasis.progress import Metered
 from fastbasis.sources import Chunk, Missing, Source, Targets, screen
 
 
@@ -56,12 +57,16 @@ class Tally:
         tally, done = self, 0
         for chunk in self.chunks_of(source):
             done += chunk.n_rows
-            is_last = final and done == source.n_rows
-            with _Progress(advance, chunk.n_rows) as listener, reporting_to(listener):
-                tally = tally.with_chunk(chunk, missing, final=is_last)
+            tally = tally.with_chunk(chunk, missing, advance, final=final and done == source.n_rows)
         return tally
 
-    def with_chunk(self, chunk: Chunk, missing: Missing, *, final: bool = False) -> Tally:
+    def with_chunk(
+        self, chunk: Chunk, missing: Missing, advance: Callable[[int], None], *, final: bool
+    ) -> Tally:
+        with Metered(advance, chunk.n_rows) as listener, reporting_to(listener):
+            return self._with_unscreened(chunk, missing, final)
+
+    def _with_unscreened(self, chunk: Chunk, missing: Missing, final: bool) -> Tally:
         if missing == "raise":
             try:  # The kernels notice a missing value for free, so look for it only if they do.
                 return self._with_clean(chunk, final)
@@ -167,22 +172,3 @@ class Tally:
         )
         counters = {name: document[name] for name in ("n_rows", "n_dropped", "log_weights")}
         return replace(empty, accumulation=state, **counters)
-
-
-class _Progress:
-    """Passes on the kernels' reports, but no more than a chunk's rows: some are done twice."""
-
-    def __init__(self, advance: Callable[[int], None], n_rows: int) -> None:
-        self._advance, self._left = advance, n_rows
-
-    def _report(self, n_rows: int) -> None:
-        if (step := min(n_rows, self._left - 1)) > 0:
-            self._left -= step
-            self._advance(step)
-
-    def __enter__(self) -> Callable[[int], None]:
-        return self._report
-
-    def __exit__(self, error: object, *details: object) -> None:
-        if error is None:
-            self._advance(self._left)

@@ -15,15 +15,13 @@ from fastbasis.bases import Basis
 from fastbasis.bases.arguments import count, is_count
 from fastbasis.bases.basis import check_basis
 from fastbasis.estimation import Estimator, penalty_for
+from fastbasis.folds import Folds
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
 from fastbasis.progress import Progress, reporting
 from fastbasis.solve.penalties import Penalty
-from fastbasis.sources import Chunk, Missing, Source, check_missing, open_source, screen
-from fastbasis.sources.chunk import rows_per_chunk
+from fastbasis.sources import check_missing, open_source
 from fastbasis.tally import Tally
-
-_MOST_BYTES = 8 << 30  # For the factors of all the folds together.
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,12 +76,19 @@ def cross_validate(
             basis = basis.resolved_on(source, policy)
         empty = Tally.empty(basis.completed_for(source), source.targets)
         penalties = [penalty_for(empty.basis, alpha, penalty) for alpha in alphas]
-        tallies, n_dropped = _tally_folds(empty, source, n_folds, policy, progress)
+        with reporting(progress, source.n_rows) as advance:
+            dealer = Folds(empty, n_folds, advance)
+            tallies = dealer.read(source, policy)
+        if len(tallies) < 2:
+            raise ValueError(
+                f"Cross-validation needs usable rows in two or more folds, not {len(tallies)}."
+            )
         squares, weight = np.zeros(len(alphas)), 0.0
         for held_out, training in _each_against_the_rest(tallies):
             own_squares, own_weight = _errors(held_out, training, penalties, intercept)
             squares, weight = squares + own_squares, weight + own_weight
-        best, whole = int(np.argmin(squares)), held_out.merged(training).with_dropped(n_dropped)
+        best = int(np.argmin(squares))
+        whole = held_out.merged(training).with_dropped(dealer.n_dropped)
         model = Model(whole, Estimator(whole, intercept=intercept).solve(penalties[best]))
     listed = np.array(alphas, float if all(isinstance(a, Real) for a in alphas) else object)
     return CrossValidation(listed, squares / weight, listed.item(best), model)
@@ -104,49 +109,6 @@ def _errors(
         coef[0] -= frame.target_shift
         squares.append(np.square(linalg.product(functions, coef) - targets).sum(axis=0).mean())
     return np.array(squares), functions[:, 0] @ functions[:, 0]
-
-
-def _split(chunk: Chunk, n_folds: int | None) -> Iterator[tuple[object, Chunk]]:
-    """A chunk's rows by fold."""
-    if n_folds and chunk.selected is None:
-        for first in range(min(n_folds, chunk.n_rows)):
-            yield (chunk.first_row + first) % n_folds, chunk.take(slice(first, None, n_folds))
-        return
-    if n_folds:
-        codes, labels = chunk.positions() % n_folds, None
-    else:
-        assert chunk.groups is not None
-        codes, labels = chunk.groups
-    order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
-        code = int(codes[rows[0]])
-        yield code if labels is None else labels.item(code), chunk.take(rows)
-
-
-def _tally_folds(
-    empty: Tally, source: Source, n_folds: int | None, missing: Missing, progress: Progress
-) -> tuple[list[Tally], int]:
-    """A tally for each fold that has rows, and the count of rows dropped."""
-    tallies: dict[object, Tally] = {}
-    n_dropped, most = 0, _MOST_BYTES // (8 * empty.form.size**2 + 10_000)
-    capacity = rows_per_chunk(empty.form.reader.n_columns + source.targets.n_columns + 1)
-    size = capacity * (n_folds or 1)  # Folds by count are views, and copy nothing.
-    with reporting(progress, source.n_rows) as advance:
-        for part in (p for chunk in empty.form.reader.chunks(source) for p in chunk.pieces(size)):
-            for piece, dropped in screen(part, missing):
-                n_dropped += dropped
-                for fold, rows in _split(piece, n_folds) if piece.n_rows else ():
-                    if max(len(tallies), min(n_folds or 0, source.n_rows or 0)) > most:
-                        raise ValueError(f"With this basis the limit is {most:,} folds. Use fewer.")
-                    tally = tallies.get(fold, empty).with_chunk(rows, "raise")
-                    is_full = tally.accumulation.n_waiting * (n_folds or len(tallies)) > capacity
-                    tallies[fold] = tally.settled() if is_full else tally
-            advance(part.n_rows)
-    if len(tallies) < 2:
-        raise ValueError(
-            f"Cross-validation needs usable rows in two or more folds, not {len(tallies)}."
-        )
-    return [tally.settled() for tally in tallies.values()], n_dropped
 
 
 def _each_against_the_rest(

@@ -21,7 +21,7 @@ LAYERS = """
     gram
     alignment
     tally
-    estimation means saved_fields
+    estimation means folds saved_fields
     prediction
     scoring contrasts report distributed
     model

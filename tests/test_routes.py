@@ -1,7 +1,11 @@
 """Each route, forced, on rows that suit it and on rows that do not."""
 
+import numpy as np
 import pytest
-from contract import FEEDS, LAYOUTS, Trial
+from contract import FEEDS, LAYOUTS, WEIGHTS, Trial, assert_contract, reference_designs
+
+import fastbasis as fb
+from fastbasis.gram import routes
 
 # A basis that each route applies to, and enough rows for it.
 ROUTES = {
@@ -41,3 +45,15 @@ def test_a_route_keeps_the_contract_on_awkward_rows(route, layout):
 @pytest.mark.parametrize("feed", [name for name in FEEDS if name != "whole"])
 def test_a_route_keeps_the_contract_on_drifting_rows(route, feed):
     trial(route, feed=feed, is_sorted=True, origin=2000.0, weights="mild").run()
+
+
+@pytest.mark.parametrize("feed", ["whole", "streamed"])
+@pytest.mark.parametrize("weights", ["none", "mild"])
+def test_rare_rows_in_the_tails_leave_the_rest_to_the_sparse_route(feed, weights, rng):
+    X = rng.lognormal(size=(30_000, 3))
+    basis, y = fb.Spline(15).resolve(X), np.log(X).sum(axis=1) + rng.normal(size=len(X))
+    weights = WEIGHTS[weights](rng, len(X))
+    with routes.forced("sparse"):
+        model = FEEDS[feed](basis, X, y, weights, rng).solve(0)
+    assert model.route == "sparse" and model.rank < basis.n_functions - 2
+    assert_contract(model, reference_designs(basis, X), X, y, weights)

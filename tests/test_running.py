@@ -1,14 +1,14 @@
 """Chunks that go straight into a running Gram matrix give what one fit gives."""
 
+import contract
 import numpy as np
 import pytest
+from contract import Trial
 from numpy.testing import assert_allclose
 
 import fastbasis as fb
 from fastbasis.bases.redundancy import has_sure_relations
 from fastbasis.gram import costs, routes, running
-from tests import contract
-from tests.contract import Trial
 
 
 def streamed(basis, X, y, weights=None, rng=None, n_chunks=12):

@@ -43,6 +43,13 @@ def _checked_knots(knots: Any) -> Knots | int:
     return arguments.numbers("knots", np.column_stack(lists), (2,)) if same_length else tuple(lists)
 
 
+def _quantiles(ordered: np.ndarray, count: int) -> np.ndarray:
+    """As `np.quantile`, whose many partitions take several times as long as one sort."""
+    below, share = np.divmod(np.linspace(0, len(ordered) - 1, count), 1)
+    left, right = (ordered.take(below.astype(np.intp) + step, mode="clip") for step in (0, 1))
+    return left + share * (right - left)
+
+
 def _without_ties(knots: np.ndarray) -> np.ndarray:
     """Both ends, and the knots between that differ from their neighbours by more than rounding."""
     inner = knots[1:-1]
@@ -167,9 +174,9 @@ class Spline(Family, LocalFunctions):
             low, high = self._ends_of(index) or bounds[index]
             knots = np.linspace(low, high, self.knots)
             values = values if self.period is None else low + (values - low) % self.period
-            inside = values[(low <= values) & (values <= high)]
+            inside = np.sort(values[(low <= values) & (values <= high)])
             if len(inside):  # Only quantile spacing asks for a sample.
-                knots[1:-1] = np.quantile(inside, np.linspace(0, 1, self.knots)[1:-1])
+                knots[1:-1] = _quantiles(inside, self.knots)[1:-1]
             lists.append(_without_ties(knots))
         ends = tuple(np.array([knots[end] for knots in lists]) for end in (0, -1))
         return self.replace(knots=tuple(lists), bounds=ends)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbasis.kernels.gathering import gather
 from fastbasis.kernels.scans import ranges
 from fastbasis.sources import (
     Chunk,
@@ -81,7 +82,8 @@ class Summary:
             part.levels[position] = set(labels.values[used].tolist())
         if self.sample_size and piece.numbers:
             numbers = _sampled_rows(self.end, part.end, _level(part.end, self.sample_size))
-            rows = np.hstack([block[numbers - self.end] for block in piece.numbers], dtype=float)
+            rows = np.empty((len(numbers), len(self.request.numbers)))
+            gather(piece.numbers, rows, numbers - self.end)
             part._sampled.append((numbers, rows))
         return part
 
@@ -101,8 +103,11 @@ class Summary:
 
     def _thinned(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         numbers, rows = map(np.concatenate, zip(*self._sampled, strict=True))
-        kept = np.isin(numbers, _sampled_rows(0, self.end, _level(self.end, size)))
-        return numbers[kept], rows[kept]
+        wanted = _sampled_rows(0, self.end, _level(self.end, size))
+        if np.array_equal(numbers, wanted):
+            return numbers, rows
+        kept = np.isin(numbers, wanted)
+        return numbers[kept], rows.compress(kept, axis=0)
 
     def of(self, schema: Schema, columns: Sequence[int], needs: Needs) -> Facts:
         """What one family asked for."""

@@ -41,7 +41,7 @@ class Backlog(NamedTuple):
         """A new store of the same rows, with room for these and more."""
         needed, full = self.n_rows + len(rows), rows.capacity + len(rows)
         # Memory that is never written costs nothing, so the store grows in few steps.
-        room = max(needed, full if self.expects_many else min(8 * needed, full))
+        room = max(needed, full if self.expects_many else min(64 * needed, full))
         matrix = np.empty((room, rows.n_columns))
         if self.n_rows:
             earlier = self.rows().with_weights() if rows.weighted else self.rows()

@@ -46,10 +46,13 @@ def looks_hopeless(before: Triangle, design: Design, sample: Rows) -> bool:
 
 
 def add_plainly(
-    before: Triangle, design: Design, rows: Rows, gram_of: GramOf, limit: float
+    before: Triangle, design: Design, rows: Rows, gram: np.ndarray, gram_of: GramOf, limit: float
 ) -> Triangle | None:
-    """The factor with these rows in it, or None if the total is too ill-conditioned."""
-    after = factorize(_total(before, gram_of(design, rows)), design, limit)
+    """The factor with these rows in it, or None if the total is too ill-conditioned.
+
+    `gram` is what `gram_of` gave for the rows.
+    """
+    after = factorize(_total(before, gram), design, limit)
     if after is None:
         return None
     reference, margins = residual_margins(after, design.form.size)
@@ -64,9 +67,11 @@ def add_plainly(
 def _total(before: Triangle, gram: np.ndarray) -> np.ndarray:
     if np.isnan(gram[0, 0]):
         require_finite(gram)
-    if not before.is_zero():
-        gram += linalg.cross(before.root()).T
-    return gram
+    if before.is_zero():
+        return gram
+    total = linalg.cross(before.root()).T
+    total += gram
+    return total
 
 
 def factorize(gram: np.ndarray, design: Design, limit: float) -> Triangle | None:

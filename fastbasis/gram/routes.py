@@ -24,6 +24,7 @@ from fastbasis.gram.nearby import local_axes
 from fastbasis.gram.patches import add_whitened_patches, grids_for, patch_gram
 from fastbasis.gram.plain import add_plainly, dense_gram, limit_for, looks_hopeless
 from fastbasis.gram.polynomials import polynomial_gram
+from fastbasis.gram.rare import add_rare_rows_apart
 from fastbasis.gram.rows import Rows
 from fastbasis.gram.running import MOST_ROWS
 from fastbasis.gram.smooth import may_be_smooth
@@ -111,11 +112,20 @@ def add_rows(before: Triangle, design: Design, rows: Rows, n_seen: int) -> tuple
         promising = "whitened" not in asked
     else:
         promising = _is_promising(before, design, rows, n_seen, plain, choices.general)
-    limit = limit_for(n_rows, n_seen)
-    if promising and (after := add_plainly(before, design, rows, plain.run, limit)):
+    if promising and (after := _try_plainly(before, design, rows, n_seen, plain)):
         return after, plain.name
     careful = choices.careful()
     return careful.run(before, design, rows), careful.name
+
+
+def _try_plainly(
+    before: Triangle, design: Design, rows: Rows, n_seen: int, plain: _Route
+) -> Triangle | None:
+    gram = plain.run(design, rows)
+    after = add_plainly(before, design, rows, gram, plain.run, limit_for(len(rows), n_seen))
+    if after is None and plain.name == "sparse" and np.isfinite(gram).all():
+        return add_rare_rows_apart(before, design, rows, gram)
+    return after
 
 
 def _is_promising(
@@ -127,7 +137,7 @@ def _is_promising(
     if len(rows) + n_seen <= 2 * design.size:
         return False
     count = 3 * design.size + 64
-    probe = costs.gram(count + design.size, design.size) + costs.CALL
+    probe = costs.gram(count, design.size) + costs.qr(design.size, design.size) + 2 * costs.CALL
     if plain.name in ("sparse", "patches") or plain.cycles < 10 * probe:
         return True  # A sample would miss most local functions.
     with reporting_to(None):

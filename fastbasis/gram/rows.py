@@ -45,6 +45,11 @@ class Rows:
             return self
         return Rows([*self.blocks, np.broadcast_to(1.0, (len(self), 1))], True)
 
+    def weighted_by(self, factors: np.ndarray) -> Rows:
+        """With each weight times a factor, which may be 0."""
+        *others, last = self.with_weights().blocks
+        return Rows([*others, last[:, :-1], last[:, -1:] * factors[:, None]], True)
+
     def spaced(self, count: int) -> np.ndarray:
         """The positions of `count` rows from first to last, jittered to follow no cycle."""
         if count >= len(self):

@@ -15,7 +15,6 @@ from fastbasis.kernels.vector import (
     splat,
     splat_pair,
     store,
-    where_less,
 )
 
 GROUP = 6
@@ -136,19 +135,19 @@ def substitute(program: Program, slots: np.ndarray, upper: np.ndarray) -> None:
 
 @step_kernel
 def _sum_squares(step: Step) -> None:
-    tile, limit = step.tile, step.table[0, 0]
-    for row in range(0, step.n_rows, WIDTH):
-        squares = splat(0.0)
-        for slot in step.inputs:
-            value = load(tile, slot, row)
-            squares = fma(value, value, squares)
-        store(tile, step.outputs[0], row, where_less(squares, limit, squares, limit))
-        too_long = False
-        for lane in range(row, row + WIDTH):
-            too_long |= tile[step.outputs[0], lane] == limit
-        if too_long:
-            for slot in step.inputs:
-                store(tile, slot, row, where_less(squares, limit, load(tile, slot, row), 0.0))
+    tile, slots, out, limit = step.tile, step.inputs, step.outputs[0], step.table[0, 0]
+    for start in range(0, len(slots), GROUP):  # A few slots at a time stream in from L2.
+        for row in range(0, step.n_rows, WIDTH):
+            squares = load(tile, out, row) if start else splat(0.0)
+            for index in range(start, min(start + GROUP, len(slots))):
+                value = load(tile, slots[index], row)
+                squares = fma(value, value, squares)
+            store(tile, out, row, squares)
+    for row in range(step.n_rows):
+        if not tile[out, row] < limit:
+            tile[out, row] = limit
+            for slot in slots:
+                tile[slot, row] = 0.0
 
 
 def sum_squares(program: Program, slots: np.ndarray, output: int, limit: float = np.inf) -> None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import datetime as dt
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 
 from fastbasis.sources.values import scalar_seconds
 
@@ -40,8 +42,16 @@ def looks_like_value(cell: str) -> bool:
     return looks_like_number(cell) or _DATE.fullmatch(cell) is not None
 
 
+def half_are(test: Callable[[str], object], cells: list[str]) -> bool:
+    """Whether at least half of the cells pass. It stops once they have."""
+    needed = -(-len(cells) // 2)
+    return len(list(islice(filter(test, cells), needed))) == needed
+
+
 def decimal_mark(cells: list[str], separator: str) -> str:
     """A comma if more cells can only be read so than with a point. 1,234 alone tells nothing."""
+    if separator != ";" and "," not in "".join(cells):
+        return "."
     telling = [cell for cell in cells if not _MAYBE_THOUSANDS.fullmatch(cell)]
     commas = sum(_COMMA_DECIMAL.fullmatch(cell) is not None for cell in telling)
     if not commas and separator != ";":
@@ -60,7 +70,7 @@ def date_formats(cells: list[str], given: str | None) -> list[str]:
     for form in (given, given + "*") if given else ():
         if 2 * _count(cells[:20], form) > len(cells[:20]):
             return [form]
-    dates = [cell for cell in cells if _DATE.fullmatch(cell)]
+    dates = list(filter(_DATE.fullmatch, cells))
     if 2 * len(dates) <= len(cells):
         return []
     if 2 * _count(dates, ISO) > len(cells):

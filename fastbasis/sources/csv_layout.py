@@ -6,20 +6,23 @@ import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import dropwhile, islice
+from itertools import chain, dropwhile, islice, repeat, zip_longest
 from typing import NamedTuple
 
 from fastbasis.sources.chunk import Kind
 from fastbasis.sources.csv_cells import (
+    ISO,
     MISSING,
     date_formats,
     decimal_mark,
+    half_are,
     looks_like_number,
     looks_like_value,
 )
 from fastbasis.sources.paths import CSV
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 1 << 16  # the sample reaches both
+_GLANCE_LINES = 64
 
 
 class Field(NamedTuple):
@@ -39,6 +42,13 @@ class Layout(NamedTuple):
     empty: bool
 
 
+class _Sample(NamedTuple):
+    n_skipped: int
+    comment: str  # the last of the lines skipped
+    lines: list[str]
+    is_whole: bool
+
+
 class Record(NamedTuple):
     first_line: int  # counted from 1
     last_line: int
@@ -46,7 +56,10 @@ class Record(NamedTuple):
 
     def extent(self) -> int:
         """The number of cells, without the empty ones at the end."""
-        return next((n for n in range(len(self.cells), 0, -1) if self.cells[n - 1]), 0)
+        count = len(self.cells)
+        while count and not self.cells[count - 1]:
+            count -= 1
+        return count
 
     def is_comment(self, width: int) -> bool:
         return len(self.cells) != width and self.cells[0].partition(" ")[0] == "#"
@@ -68,7 +81,7 @@ def records(lines: Iterable[str], separator: str, above: int, strict: bool) -> I
     done = above
     try:
         for cells in reader:
-            yield Record(done + 1, above + reader.line_num, [cell.strip() for cell in cells])
+            yield Record(done + 1, above + reader.line_num, list(map(str.strip, cells)))
             done = above + reader.line_num
     except csv.Error as error:
         raise ValueError(
@@ -78,7 +91,30 @@ def records(lines: Iterable[str], separator: str, above: int, strict: bool) -> I
 
 
 def find_layout(file: Iterable[str], options: CSV, separators: str) -> Layout:
-    above, comment, lines, whole = _sample(file, options)
+    sample = _sample(file, options)
+    return _at_a_glance(sample, options, separators) or _layout_of(sample, options, separators)
+
+
+def _at_a_glance(sample: _Sample, options: CSV, separators: str) -> Layout | None:
+    """From a few lines, if they leave no doubt. Small files are otherwise mostly this work."""
+    first, later = sample.lines[:_GLANCE_LINES], sample.lines[_GLANCE_LINES:]
+    if not later or later[-1].count(",") != first[-1].count(",") or '"' in "".join(later):
+        return None
+    with suppress(ValueError):
+        layout = _layout_of(sample._replace(lines=first, is_whole=False), options, separators)
+        if layout.separator == "," and layout.width > 1 and all(map(_is_plain, layout.fields)):
+            return layout
+    return None
+
+
+def _is_plain(field: Field) -> bool:
+    if field.kind == "label" and any(map(looks_like_value, field.sample)):
+        return False
+    return 2 * len(field.sample) > _GLANCE_LINES and field.date_formats in ([], [ISO])
+
+
+def _layout_of(sample: _Sample, options: CSV, separators: str) -> Layout:
+    above, comment, lines, whole = sample
     separator = options.separator or _separator(lines, separators)
     rows = [row for row in records(lines, separator, above, False) if not row.is_empty()]
     if not rows:
@@ -93,9 +129,10 @@ def find_layout(file: Iterable[str], options: CSV, separators: str) -> Layout:
     elif options.header is None and _is_data(header, body):
         header, body = _commented_header(comment, separator, above, header), rows
     missing = {*MISSING, *options.missing_values}
+    by_column = chain(zip_longest(*(row.cells for row in body), fillvalue=""), repeat(()))
     columns = [
-        [cell for row in body for cell in row.cells[place : place + 1] if cell not in missing]
-        for place in range(len(header.cells))
+        [cell for cell in cells if cell not in missing]
+        for cells in islice(by_column, len(header.cells))
     ]
     fields = [
         _field(place, name, cells, options)
@@ -126,8 +163,7 @@ def find_layout(file: Iterable[str], options: CSV, separators: str) -> Layout:
     return Layout(separator, decimal, header.last_line, width, fields, whole and not body)
 
 
-def _sample(file: Iterable[str], options: CSV) -> tuple[int, str, list[str], bool]:
-    """How many lines are skipped, their last comment, the next lines, and whether that is all."""
+def _sample(file: Iterable[str], options: CSV) -> _Sample:
     above, comment, size = options.skip_rows or 0, "", 0
     lines: list[str] = []
     for line in islice(file, above, None):
@@ -137,8 +173,8 @@ def _sample(file: Iterable[str], options: CSV) -> tuple[int, str, list[str], boo
         lines.append(line)
         size += len(line)
         if size > _SAMPLE_CHARACTERS and len(lines) > _SAMPLE_LINES:
-            return above, comment, lines, False
-    return above, comment, lines, True
+            return _Sample(above, comment, lines, False)
+    return _Sample(above, comment, lines, True)
 
 
 def _usual(counts: Iterable[int]) -> int:
@@ -159,8 +195,11 @@ def _separator(lines: list[str], candidates: str) -> str:
         return 0
 
     text = "".join(lines)
-    best = max((c for c in candidates if c in text), key=even_rows, default=",")
-    return best if even_rows(best) else ","
+    present = [candidate for candidate in candidates if candidate in text]
+    if present in ([], [","]):
+        return ","
+    counts = {candidate: even_rows(candidate) for candidate in present}
+    return max(present, key=counts.__getitem__) if any(counts.values()) else ","
 
 
 def _is_title(row: Record, extent: int, width: int) -> bool:
@@ -200,5 +239,6 @@ def _field(place: int, name: str, cells: list[str], options: CSV) -> Field:
         return Field(place, name, "time", formats, cells)
     if options.thousands:
         cells = [cell.replace(options.thousands, "") for cell in cells]
-    numeric = 2 * sum(map(looks_like_number, cells)) >= len(cells)
-    return Field(place, name, "number" if numeric else "label", [], cells)
+    return Field(
+        place, name, "number" if half_are(looks_like_number, cells) else "label", [], cells
+    )

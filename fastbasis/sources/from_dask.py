@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -81,24 +82,26 @@ class Partitioned(Source):
         partitions, delayed = self._partitions(request), self._dask.delayed
         starts = [0, *accumulate(self.lengths or [0] * len(partitions))]
         # One copy for all the tasks, since the function may hold a large basis or model.
-        job = delayed(_Job(function, self._open, Header.of(self)), traverse=False)
-        run = delayed(_Job.run, name="fastbasis-partition")
-        return [run(job, data, number, starts[number]) for number, data in enumerate(partitions)]
+        job = _Job(function, self._open, Header.of(self), tuple(self._data))
+        shared, run = delayed(job, traverse=False), delayed(_Job.run, name="fastbasis-partition")
+        # Dask takes far longer over a dict of delayed values than over the values.
+        return [
+            run(shared, number, starts[number], *(data[title] for title in self._data))
+            for number, data in enumerate(partitions)
+        ]
 
 
+@dataclass(frozen=True)
 class _Job:
-    def __init__(
-        self,
-        function: Callable[[Source, int], Any],
-        open_piece: Callable[[Data], Source],
-        header: Header,
-    ) -> None:
-        self._function, self._open, self._header = function, open_piece, header
+    function: Callable[[Source, int], Any]
+    open_piece: Callable[[Data], Source]
+    header: Header
+    titles: tuple[str, ...]
 
-    def run(self, data: Data, number: int, start: int) -> Any:
-        title = f"partition {number}"
+    def run(self, number: int, start: int, *values: Any) -> Any:
+        title, data = f"partition {number}", dict(zip(self.titles, values, strict=True))
         try:
-            return self._function(Part(self._header, self._open(data), title, start), number)
+            return self.function(Part(self.header, self.open_piece(data), title, start), number)
         except (ValueError, TypeError) as error:
             if title not in str(error):
                 error.add_note(f"This was in {title}, counting from 0.")

@@ -59,8 +59,8 @@ def natural_labels(values: np.ndarray) -> np.ndarray:
 def find_labels(levels: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The position of each value among `levels`, or -1. Text matches the number that it spells."""
     if levels.dtype.kind not in "OU" and values.dtype != object and len(levels):
-        order = np.argsort(levels)
-        nearest = order[np.searchsorted(levels, values, sorter=order).clip(max=len(levels) - 1)]
+        order = levels.argsort()
+        nearest = order.take(levels.searchsorted(values, sorter=order), mode="clip")
         return np.where(levels[nearest] == values, nearest, -1)
     position = {level: n for n, level in enumerate(levels.tolist())}
     if levels.dtype.kind not in "OU":

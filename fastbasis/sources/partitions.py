@@ -69,11 +69,10 @@ def aligned(data: Mapping[str, Any]) -> tuple[dict[str, list[Any]], list[int]]:
     lazy = [title for title in data if is_dask(data[title])]
     parts = {title: [value] for title, value in data.items()}
     parts |= {title: delayed_partitions(data[title], alone=len(lazy) == 1) for title in lazy}
-    counts = {
-        title: known_lengths(data[title]) or list(map(dask.delayed(len), parts[title]))
-        for title in data
-    }
-    [lengths] = dask.compute(counts, optimize_graph=False)
+    lengths = {title: known_lengths(data[title]) or [] for title in data}
+    if unknown := [title for title in data if not lengths[title]]:
+        counts = {title: list(map(dask.delayed(len), parts[title])) for title in unknown}
+        lengths |= dask.compute(counts, optimize_graph=False)[0]
     for title in data:
         if sum(lengths[title]) != sum(lengths["X"]):
             raise lengths_differ(title, f"{sum(lengths[title])}", f"{sum(lengths['X'])}")

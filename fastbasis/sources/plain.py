@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fastbasis.sources.chunk import Chunk, Origin, Request, Schema
-from fastbasis.sources.source import Role, Source, TableSource, role_beside
-from fastbasis.sources.table import array_table, runs_of
+from fastbasis.sources.chunk import Chunk, Origin, Request, Schema, rows_per_chunk
+from fastbasis.sources.labels import as_labels
+from fastbasis.sources.source import Source
+from fastbasis.sources.table import runs_of
 from fastbasis.sources.targets import Targets
 from fastbasis.sources.values import is_plain
 
@@ -38,16 +39,14 @@ class PlainArrays(Source):
 
     def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
         X, y, weights = self._inputs, self._targets if targets else (), self._weights
-        if request.labels:
-            target_role = _role(y[0], "y") if y else None
-            weight_role = None if weights is None else _role(weights, "weights")
-            return TableSource(array_table(X, "X"), target_role, weight_role, None).chunks(request)
         blocks = tuple([X[:, run] for run in runs_of(request.numbers)])
-        return iter([Chunk(len(X), blocks, (), y, weights, None, 0, Origin(self.schema, request))])
-
-
-def _role(array: np.ndarray, title: str) -> Role:
-    return role_beside(array_table(array, title), title)
+        chunk = Chunk(len(X), blocks, (), y, weights, origin=Origin(self.schema, request))
+        if not request.labels:
+            yield chunk
+            return
+        for piece in chunk.pieces(rows_per_chunk(len(request.labels) + 1)):
+            rows = X[piece.first_row : piece.first_row + piece.n_rows]
+            yield piece._replace(labels=tuple(as_labels(rows[:, p]) for p in request.labels))
 
 
 @functools.lru_cache(maxsize=8)
