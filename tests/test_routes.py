@@ -57,3 +57,8 @@ def test_rare_rows_in_the_tails_leave_the_rest_to_the_sparse_route(feed, weights
         model = FEEDS[feed](basis, X, y, weights, rng).solve(0)
     assert model.route == "sparse" and model.rank < basis.n_functions - 2
     assert_contract(model, reference_designs(basis, X), X, y, weights)
+
+
+@pytest.mark.parametrize("seed", [1009, 1018, 1180, 3058, 3067])
+def test_a_spline_that_the_rows_barely_reach_still_counts(seed):
+    Trial.drawn(seed, basis="tensor spline", layout="skewed", route=None, n_rows=12_000).run()

@@ -87,8 +87,12 @@ class Functions(ABC):
         """The functions as polynomials, which can be refitted in a better conditioned form."""
         return None
 
-    def noise(self, magnitudes: np.ndarray) -> float | np.ndarray:
-        """The error that rounding leaves in a value near 0, for inputs up to these magnitudes."""
+    def noise(self, magnitudes: np.ndarray, norms: np.ndarray, whole: float) -> float | np.ndarray:
+        """The norm of what rounding leaves in a column near 0, for inputs up to these magnitudes.
+
+        `norms` are those of the columns, with these functions along the last axis. `whole` is the
+        constant's.
+        """
         return 0.0
 
     def near(self, boxes: Boxes) -> np.ndarray | None:

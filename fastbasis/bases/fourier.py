@@ -65,10 +65,10 @@ class Fourier(Family):
         orders = range(1, self.order + 1)
         return [f"{wave}{order}({inputs[0]})" for order in orders for wave in ("cos", "sin")]
 
-    def noise(self, magnitudes: np.ndarray) -> np.ndarray:
+    def noise(self, magnitudes: np.ndarray, norms: np.ndarray, whole: float) -> np.ndarray:
         # Monthly data has a sixth yearly sine that is nothing but this.
         phases = 2 * np.pi * np.arange(1, self.order + 1) * (1 + magnitudes[0] / self.period)
-        return np.finfo(float).eps * np.repeat(phases, 2)
+        return whole * np.finfo(float).eps * np.repeat(phases, 2)
 
     def smooth_span(self, sample: np.ndarray) -> float:
         return 0.7 * self.period / self.order

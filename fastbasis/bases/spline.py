@@ -207,8 +207,18 @@ class Spline(Family, LocalFunctions):
         root = self._vector.bends()
         return Roughness(root) if len(root) else None
 
-    def noise(self, magnitudes: np.ndarray) -> float:
-        return float(np.finfo(float).eps) * (self.size if self.degree == 1 else 2)
+    def noise(self, magnitudes: np.ndarray, norms: np.ndarray, whole: float) -> np.ndarray:
+        """Rounding matters only where a spline ends, and there its neighbours add up to one.
+
+        It rises as a pure power, which keeps its digits. It falls by cancellation, which does not.
+        """
+        eps, size, degree = float(np.finfo(float).eps), self.size, self.degree
+        ends = [(0, 0)] * (norms.ndim - 1) + [(degree, degree)]
+        padded = np.pad(norms, ends, "constant" if self.period is None else "wrap")
+        shifted = [padded[..., start : start + size] for start in range(2 * degree + 1)]
+        earlier, later = np.sum(shifted[:degree], axis=0), np.sum(shifted[degree + 1 :], axis=0)
+        past_a_knot = (2 * eps * size) ** degree
+        return max(4 * eps, past_a_knot) * later + past_a_knot * earlier
 
     def near(self, boxes: Boxes) -> np.ndarray | None:
         if self.period is not None:

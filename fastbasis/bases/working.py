@@ -180,8 +180,9 @@ class WorkingForm:
                 noise[columns] = lengths * (exponents @ blur[own]) + lengths[..., :1] * floor
             for axis, carrier in enumerate(block.carriers, 1):
                 if carrier.functions.reads == "numbers":
-                    amount = carrier.functions.noise(magnitudes[self.reader.columns_of(carrier)])
-                    noise[columns.swapaxes(-1 - axis, -1)] += amount * norms[0]
+                    along = columns.swapaxes(-1 - axis, -1)
+                    reach = magnitudes[self.reader.columns_of(carrier)]
+                    noise[along] += carrier.functions.noise(reach, norms[along], norms[0])
         return noise
 
     @functools.cached_property
