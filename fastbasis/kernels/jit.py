@@ -101,3 +101,14 @@ def pointer_at(_: Any, address: Any, element: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(pointer))
 
     return pointer(numba.intp, element), emit
+
+
+@intrinsic
+def take_ticket(_: Any, counter: Any) -> Any:
+    """`counter[0]`, which goes up by one. No two threads get the same number."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        first = context.make_array(counter)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", first, context.get_constant(numba.intp, 1), "monotonic")
+
+    return numba.intp(counter), emit

@@ -24,8 +24,8 @@ _DEPTH = 96  # Input slots for each sweep over the rows: few enough pages and li
 
 
 def allocate_outputs(program: Program, count: int) -> np.ndarray:
-    """Slots that `combine` or `substitute` may write. Their last group runs on into spare ones."""
-    return program.allocate(count + GROUP)[:count]
+    """Slots for steps that work on several at once. Their last group runs on into spare ones."""
+    return program.allocate(count + max(GROUP, LANES))[:count]
 
 
 @helper
@@ -117,9 +117,8 @@ def _substitute(step: Step) -> None:
             for row in range(0, step.n_rows, WIDTH):
                 rest = load(tile, slot, row)
                 for earlier in range(start, start + offset):
-                    rest = fma(
-                        load(tile, first + earlier, row), factors[GROUP * earlier + offset], rest
-                    )
+                    solved = load(tile, first + earlier, row)
+                    rest = fma(solved, factors[GROUP * earlier + offset], rest)
                 store(tile, slot, row, rest * factors[GROUP * (start + offset) + offset])
 
 

@@ -51,12 +51,8 @@ def _sum_ladder(step: Step, n_targets: int, chebyshev: bool) -> None:
         for target in range(n_targets):
             weighted = load(tile, weight, row) * load(tile, targets + target, row)
             for other in range(n_targets):
-                _add_lanes(
-                    sums,
-                    1 + target,
-                    degree + 1 + other,
-                    weighted * load(tile, targets + other, row),
-                )
+                product = weighted * load(tile, targets + other, row)
+                _add_lanes(sums, 1 + target, degree + 1 + other, product)
 
 
 @step_kernel

@@ -100,32 +100,14 @@ class Monomials:
     ) -> None:
         degrees = self.exponents[:, wrt]
         top = int(degrees.max(initial=0))
-        values, slopes = (
-            np.append(ONE, program.allocate(top)),
-            np.append(ZERO, program.allocate(top)),
-        )
+        values = np.append(ONE, program.allocate(top))
+        slopes = np.append(ZERO, program.allocate(top))
         climb(program, inputs[[wrt]], values[None, 1:], rule.of([wrt]))
         for degree in range(top):  # The product rule, on the recurrence.
-            lead, out = rule.lead[wrt, degree], slopes[[degree + 1]]
-            before = slopes[degree - 1] if degree else ZERO
-            multiply(
-                program,
-                out,
-                values[degree],
-                scale=lead,
-                addend=before,
-                share=rule.back[wrt, degree],
-            )
-            multiply(
-                program,
-                out,
-                inputs[wrt],
-                slopes[degree],
-                shift=rule.shift[wrt],
-                scale=lead,
-                addend=out,
-                share=1.0,
-            )
+            out, before = slopes[[degree + 1]], slopes[degree - 1] if degree else ZERO
+            put = functools.partial(multiply, program, out, scale=rule.lead[wrt, degree])
+            put(values[degree], addend=before, share=rule.back[wrt, degree])
+            put(inputs[wrt], slopes[degree], shift=rule.shift[wrt], addend=out, share=1.0)
         others, rest = self.exponents.copy(), program.allocate(len(self))
         others[:, wrt] = 0
         Monomials(others).fill(program, inputs, rest, rule)

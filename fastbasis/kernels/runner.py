@@ -13,7 +13,7 @@ import numpy as np
 from fastbasis.kernels.jit import array_at, call_at, helper, kernel
 from fastbasis.kernels.program import Program, Span, Step, address
 from fastbasis.kernels.settings import Setting
-from fastbasis.kernels.target import SLOT_PADDING, WIDTH
+from fastbasis.kernels.target import SLOT_PADDING, TILE_ROWS, WIDTH
 from fastbasis.kernels.threads import run_workers, workers_for
 from fastbasis.kernels.transfer import describe, read_tile, span_of, write_tile
 
@@ -61,9 +61,8 @@ def _run_steps(
         inputs = array_at(entry[1], (entry[2],), np.intp)
         outputs = array_at(entry[3], (entry[4],), np.intp)
         table = array_at(entry[5], (entry[6], entry[7]), np.float64)
-        call_at(
-            entry[0], (Step(tile, n_rows, inputs, outputs, table, sums, upcoming[0], upcoming[1]),)
-        )
+        step = Step(tile, n_rows, inputs, outputs, table, sums, upcoming[0], upcoming[1])
+        call_at(entry[0], (step,))
 
 
 @helper
@@ -166,10 +165,15 @@ def reporting_to(listener: Callable[[int], None] | None) -> Setting:
     return Setting(_on_rows, listener or _ignore)
 
 
+def _workers_for_rows(n_rows: int, cycles_each: float) -> int:
+    """Each needs a tile of its own, so it must have rows enough to fill one."""
+    return min(workers_for(n_rows * cycles_each), 1 + n_rows // TILE_ROWS)
+
+
 def evaluate(program: Program, blocks: Blocks, output: Output) -> np.ndarray:
     """Run a program for what it leaves in the output slots."""
     n_rows, n_outputs = output.array.shape
-    n_workers = workers_for(n_rows * (program.cycles + 3 * n_outputs))
+    n_workers = _workers_for_rows(n_rows, program.cycles + 3 * n_outputs)
     Runner(program, blocks, n_workers, output=output).run_all()
     return output.array
 
@@ -179,9 +183,9 @@ def total(
 ) -> np.ndarray:
     """Run a program for the sums that its steps add up. Each worker keeps its own."""
     n_rows = len(blocks[0])
-    cycles = n_rows * program.cycles
     # A worker must have much more to do than to clear and hand in its sums.
-    n_workers = min(workers_for(cycles), 1 + int(cycles / (20 * math.prod(shape))))
+    most = 1 + int(n_rows * program.cycles / (20 * math.prod(shape)))
+    n_workers = min(_workers_for_rows(n_rows, program.cycles), most)
     sums = aligned_zeros(n_workers, *shape)
     Runner(program, blocks, n_workers, sums=sums, output=output).run_all()
     return sums.sum(axis=0) if n_workers > 1 else sums[0]

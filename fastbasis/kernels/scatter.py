@@ -36,7 +36,7 @@ class _Run(NamedTuple):
 
 
 class _Pair(NamedTuple):
-    """One run times each value of another, added from `place + Σ step·start` on."""
+    """One run times each value of another, added from `place + Σ stride·start` on."""
 
     slot: int
     length: int
@@ -44,9 +44,9 @@ class _Pair(NamedTuple):
     other_length: int
     place: int
     start: int
-    step: int
+    stride: int
     other_start: int
-    other_step: int
+    other_stride: int
 
 
 @helper
@@ -91,10 +91,10 @@ def _scatter(step: Step) -> None:
     for first in range(0, len(step.inputs), 9):
         pair = step.inputs[first:]
         slot, length, other_slot, other_length, place = pair[0], pair[1], pair[2], pair[3], pair[4]
-        start, rate, other_start, other_rate = pair[5], pair[6], pair[7], pair[8]
+        start, stride, other_start, other_stride = pair[5], pair[6], pair[7], pair[8]
         for row in range(0, n_rows, WIDTH):
-            partial = fma(load(tile, other_start, row), other_rate, 2.0**52 + place)
-            store(tile, place_slot, row, fma(load(tile, start, row), rate, partial))
+            partial = fma(load(tile, other_start, row), other_stride, 2.0**52 + place)
+            store(tile, place_slot, row, fma(load(tile, start, row), stride, partial))
         if length == 1:
             _add_singles(step, places, slot, other_slot, other_length)
             continue
@@ -153,9 +153,9 @@ class _Layout:
                 offsets = other.offset + np.arange(other.length)
                 down = owner.columns[np.add.outer(starts * (owner is stencil), offsets), None]
                 place = self._reserve(across, down, 0.5 if other is run else 1.0)
-                steps = (stencil.start, lanes * other.length, ZERO, 0)
+                strides = (stencil.start, lanes * other.length, ZERO, 0)
                 self.pairs.append(
-                    _Pair(run.slot, run.length, other.slot, other.length, place, *steps)
+                    _Pair(run.slot, run.length, other.slot, other.length, place, *strides)
                 )
 
     def add_between(self, stencil: Stencil, partner: Stencil) -> None:
@@ -163,12 +163,12 @@ class _Layout:
         for length in {min(run.length, 2) for run in runs}:
             across = _quad_columns(stencil, length)[:, None]
             lanes, first = across.shape[-1], self._reserve(across, partner.columns[:, None], 1.0)
-            steps = (stencil.start, lanes * len(partner.columns), partner.start, lanes)
+            strides = (stencil.start, lanes * len(partner.columns), partner.start, lanes)
             for run in (run for run in runs if min(run.length, 2) == length):
                 for other in _runs(partner):
-                    place = first + steps[1] * run.offset + lanes * other.offset
+                    place = first + strides[1] * run.offset + lanes * other.offset
                     self.pairs.append(
-                        _Pair(run.slot, run.length, other.slot, other.length, place, *steps)
+                        _Pair(run.slot, run.length, other.slot, other.length, place, *strides)
                     )
 
     def destinations(self, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -49,12 +49,8 @@ def _flatten_starts(step: Step) -> None:
 
 def outer(program: Program, slow: Stencil, fast: Stencil, out: np.ndarray) -> Stencil:
     """Add steps for all products of two stencils. The product's column is the sum of theirs."""
-    multiply(
-        program,
-        out,
-        np.repeat(slow.values, len(fast.values)),
-        np.tile(fast.values, len(slow.values)),
-    )
+    lefts, rights = np.repeat(slow.values, len(fast.values)), np.tile(fast.values, len(slow.values))
+    multiply(program, out, lefts, rights)
     span, start = len(fast.columns), fast.start
     if slow.start != ZERO:
         slot = program.allocate(1)
@@ -118,11 +114,8 @@ def _add_quadratic_form(step: Step) -> None:
     tile, entries, matrix = step.tile, step.inputs, step.table
     out, columns = tile[step.outputs[0]], step.outputs[1:]
     for first in range(0, len(entries), 3):
-        starts, values, own = (
-            tile[entries[first]],
-            tile[entries[first + 1]],
-            columns[entries[first + 2] :],
-        )
+        starts, values = tile[entries[first]], tile[entries[first + 1]]
+        own = columns[entries[first + 2] :]
         for second in range(0, first + 1, 3):
             other_starts, other_values = tile[entries[second]], tile[entries[second + 1]]
             others, times = columns[entries[second + 2] :], 1.0 if first == second else 2.0
