@@ -64,10 +64,8 @@ def blas_threads(
 
 def product(left: Any, right: Any) -> Any:
     """`left @ right`, on SciPy's BLAS: NumPy has its own copy, and their threads would fight."""
-    if (
-        not (isinstance(left, np.ndarray) and isinstance(right, np.ndarray))
-        or left.size * right.size < 1e5
-    ):
+    are_dense = isinstance(left, np.ndarray) and isinstance(right, np.ndarray)
+    if not are_dense or left.size * right.size < 1e5:
         return left @ right
     flip_left, flip_right = not left.flags.f_contiguous, not right.flags.f_contiguous
     return blas.dgemm(
@@ -196,7 +194,7 @@ def cholesky(gram: np.ndarray, limit: float) -> np.ndarray | None:
     upper, failed = lapack.dpotrf(gram if gram.flags.f_contiguous else gram.T)
     if failed or not np.isfinite(upper.diagonal()).all():
         return None
-    least, greatest = (
-        extreme_singular_values(upper, np.sqrt(diagonal)) if limit < np.inf else (1, 1)
-    )
+    if limit == np.inf:
+        return upper
+    least, greatest = extreme_singular_values(upper, np.sqrt(diagonal))
     return upper if greatest**2 <= limit * least**2 else None

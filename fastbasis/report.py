@@ -6,14 +6,12 @@ import functools
 import html
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastbasis.bases.arguments import count
-
-if TYPE_CHECKING:
-    from fastbasis.model import Model
+from fastbasis.fitted import Fitted
 
 Row = tuple[str, ...]
 
@@ -66,7 +64,7 @@ class Summary:
         return f'<div class="tex2jax_ignore mathjax_ignore">{inside}</div>'
 
 
-def summarise(model: Model, max_rows: int | None = 60) -> Summary:
+def summarise(model: Fitted, max_rows: int | None = 60) -> Summary:
     """The summary, with at most `max_rows` rows to a table. None shows all, for every target."""
     limit = None if max_rows is None else count("max_rows", max_rows, least=_LAST_ROWS + 2)
     targets = model.target_labels
@@ -89,7 +87,7 @@ def _listed(names: list[str], joint: str) -> str:
     return joint.join(names if len(names) <= 8 else [*names[:6], "...", names[-1]])
 
 
-def _fit_table(model: Model, targets: list[str], limit: int | None) -> Table:
+def _fit_table(model: Fitted, targets: list[str], limit: int | None) -> Table:
     columns = {
         "R²" if model.has_intercept else "uncentred R²": model.r2,
         "sigma": model.sigma,
@@ -108,7 +106,7 @@ def _fit_table(model: Model, targets: list[str], limit: int | None) -> Table:
 
 
 def _coefficient_tables(
-    model: Model, targets: list[str], titled: bool, limit: int | None
+    model: Fitted, targets: list[str], titled: bool, limit: int | None
 ) -> Iterator[Table]:
     from scipy.special import stdtr
 
@@ -137,7 +135,7 @@ def _p_value(p: float) -> str:
     return "<1e-16" if p < 1e-16 else f"{p:.3g}"
 
 
-def _flexible_table(model: Model, limit: int | None) -> Table:
+def _flexible_table(model: Fitted, limit: int | None) -> Table:
     terms = [term for term in model.terms if term.is_flexible]
     dof = model.term_dof
 
@@ -157,7 +155,7 @@ def _strengths(alpha: float | dict[str, float], label: str) -> str:
     return ", ".join(f"{value:.3g}" for value in own)
 
 
-def _notes(model: Model, n_hidden_targets: int) -> Iterator[str]:
+def _notes(model: Fitted, n_hidden_targets: int) -> Iterator[str]:
     if isinstance(model.alpha, float) and model.alpha > 0:
         yield f"Penalised with alpha = {model.alpha:.3g}. Standard errors are the posterior's."
     short = model.basis.n_functions + model.has_intercept - model.rank

@@ -23,7 +23,9 @@ LAYERS = """
     tally
     estimation means folds saved_fields
     prediction
-    scoring contrasts report distributed
+    scoring contrasts distributed
+    fitted
+    report
     model
     statistics
     fitting validation

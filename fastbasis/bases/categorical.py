@@ -17,6 +17,7 @@ from fastbasis.kernels.sparse import NO_COLUMN, Stencil
 from fastbasis.kernels.target import WIDTH
 from fastbasis.kernels.vector import load, store, where_less
 from fastbasis.sources import Labels, find_labels, to_seconds
+from fastbasis.sources.values import as_dates
 
 Levels = tuple[Any, ...]
 
@@ -160,8 +161,7 @@ class Categorical(Family, LocalFunctions):
     def labels(self, inputs: Sequence[str]) -> list[str]:
         levels: Iterable[Any] = self._levels_of(0)[self.drop_first :]
         if self.schema and self.schema.kinds == ("time",) and self.level_array.dtype != object:
-            microseconds = np.round(1e6 * np.array(levels)).astype("datetime64[us]")
-            levels = np.datetime_as_string(microseconds, unit="auto")
+            levels = np.datetime_as_string(as_dates(np.array(levels)), unit="auto")
         return [f"{inputs[0]}={level}" for level in levels]
 
     def near(self, boxes: Boxes) -> np.ndarray:

@@ -18,13 +18,11 @@ class Reader:
     def __init__(self, terms: Sequence[Term], schema: Schema) -> None:
         factors = dict.fromkeys(factor for term in terms for factor in term.factors)
         labelled = [factor for factor in factors if factor.functions.reads == "labels"]
-        numbers = {
-            c for factor in factors if factor.functions.reads != "labels" for c in factor.columns
-        }
+        numeric = [factor for factor in factors if factor.functions.reads != "labels"]
+        numbers = sorted({column for factor in numeric for column in factor.columns})
+        labels = sorted({factor.columns[0] for factor in labelled})
         self.schema, self._factors = schema, list(factors)
-        self.request = Request(
-            tuple(sorted(numbers)), tuple(sorted({f.columns[0] for f in labelled}))
-        )
+        self.request = Request(tuple(numbers), tuple(labels))
         self._index = {column: index for index, column in enumerate(self.request.numbers)}
         self._encoded: dict[Factor, np.ndarray] = {}
         self.n_columns = len(numbers)
@@ -69,9 +67,6 @@ class Reader:
                 blocks.append(factor.functions.encode(labels, title))
             else:
                 rows = np.hstack(chunk.numbers, dtype=np.float64)
-                blocks.append(
-                    factor.functions.encode(
-                        rows[:, [self._index[c] for c in factor.columns]], title
-                    )
-                )
+                own = rows[:, [self._index[column] for column in factor.columns]]
+                blocks.append(factor.functions.encode(own, title))
         return blocks or [np.empty((chunk.n_rows, 0))]

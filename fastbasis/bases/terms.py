@@ -23,7 +23,7 @@ class Factor(NamedTuple):
     columns: tuple[int, ...]
 
     def input_names(self, schema: Schema) -> list[str]:
-        return [schema.names[column] if schema.names else f"x{column}" for column in self.columns]
+        return [schema.name(column) for column in self.columns]
 
     def label(self, schema: Schema) -> str:
         names = self.input_names(schema)
@@ -36,6 +36,11 @@ class Term(NamedTuple):
 
     factors: tuple[Factor, ...]
     places: np.ndarray
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        """Those of all its factors, each once."""
+        return tuple(dict.fromkeys(column for factor in self.factors for column in factor.columns))
 
     def names(self, schema: Schema) -> list[str]:
         """In the order of `places.ravel()`."""

@@ -99,9 +99,8 @@ class Cells:
         sums += self.sums
         weights, allowance = self._moments.weight(sums), self.allowance.copy()
         size = len(self._exponents)
-        for cell in np.flatnonzero(
-            (weights > allowance) & ((counts[:-1] > 2 * size) | (allowance > 0))
-        ):
+        is_due = (weights > allowance) & ((counts[:-1] > 2 * size) | (allowance > 0))
+        for cell in np.flatnonzero(is_due):
             upper = linalg.cholesky(self._gram(sums[cell])[:size, :size], CONDITION_LIMIT)
             if upper is not None:  # Moments err by eps·weight, and rows only raise this eigenvalue.
                 allowance[cell] = CONDITION_LIMIT * linalg.extreme_singular_values(upper)[0] ** 2

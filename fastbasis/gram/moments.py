@@ -33,19 +33,20 @@ def all_exponents(n_inputs: int, degree: int) -> np.ndarray:
     return np.vstack([np.zeros((1, n_inputs), np.intp), list_indices(n_inputs, degree)])
 
 
+def _count(n_inputs: int, degree: int) -> int:
+    return math.comb(n_inputs + degree, degree)
+
+
 def moment_cycles(n_inputs: int, degree: int, n_targets: int) -> float:
     """The cost of a row, or infinity if there is nothing to gain."""
     if degree < 2 or n_inputs > 24 or (2 * degree + 1) ** -(-n_inputs // 2) > _LARGEST_LOOKUP:
         return np.inf
     if n_inputs == 1:
         return 4 + ((2 + n_targets) * degree + n_targets**2) * 1.2 / LANES
-    left, right = (
-        math.comb(half + 2 * degree, half) for half in (n_inputs // 2, -(-n_inputs // 2))
-    )
-    left += n_targets * math.comb(n_inputs // 2 + degree, degree)
-    products = math.comb(n_inputs + 2 * degree, n_inputs) + n_targets * math.comb(
-        n_inputs + degree, degree
-    )
+    n_left, n_right = n_inputs // 2, -(-n_inputs // 2)
+    left = _count(n_left, 2 * degree) + n_targets * _count(n_left, degree)
+    right = _count(n_right, 2 * degree)
+    products = _count(n_inputs, 2 * degree) + n_targets * _count(n_inputs, degree)
     products += left * (n_targets + 2) + LEFT * right // 2  # The ragged edge of the staircase.
     return 1.25 * products / PRODUCTS_PER_CYCLE + 3 * (left + right) / LANES + 2 * n_inputs
 
@@ -59,15 +60,13 @@ class Moments:
 
     def __init__(self, n_inputs: int, degree: int, n_targets: int) -> None:
         self.n_left, self.n_targets = n_inputs // 2, n_targets
-        halves = [
-            all_exponents(count, 2 * degree) for count in (self.n_left, n_inputs - self.n_left)
-        ]
+        counts = self.n_left, n_inputs - self.n_left
+        halves = [all_exponents(count, 2 * degree) for count in counts]
         self._left, self._right = map(Monomials, halves)
         left_degrees, right_degrees = (half.sum(axis=1) for half in halves)
         n_low = np.count_nonzero(left_degrees <= degree)
-        room = np.concatenate(
-            [2 * degree - left_degrees, np.tile(degree - left_degrees[:n_low], n_targets)]
-        )
+        beside_targets = np.tile(degree - left_degrees[:n_low], n_targets)
+        room = np.concatenate([2 * degree - left_degrees, beside_targets])
         widths = n_targets + np.searchsorted(right_degrees, room, side="right")
         order = np.argsort(-widths, kind="stable")
         self._widths = widths[order]
@@ -75,14 +74,11 @@ class Moments:
         self._target_rows = target_rows.reshape(n_targets, n_low)
         self.shape = (-(-len(widths) // LEFT) * LEFT, padded(self._widths[0]))
 
-        self._steps = np.concatenate(
-            [(2 * degree + 1) ** np.arange(half.shape[1]) for half in halves]
-        )
-        self._lookup = np.zeros((2, (2 * degree + 1) ** halves[1].shape[1]), np.int32)
-        self._lookup[0, halves[0] @ self._steps[: self.n_left]] = self._own_rows
-        self._lookup[1, halves[1] @ self._steps[self.n_left :]] = n_targets + np.arange(
-            len(halves[1])
-        )
+        left_steps, right_steps = ((2 * degree + 1) ** np.arange(count) for count in counts)
+        self._steps = np.concatenate([left_steps, right_steps])
+        self._lookup = np.zeros((2, (2 * degree + 1) ** counts[1]), np.int32)
+        self._lookup[0, halves[0] @ left_steps] = self._own_rows
+        self._lookup[1, halves[1] @ right_steps] = n_targets + np.arange(len(halves[1]))
 
     def add_steps(
         self,
@@ -102,12 +98,8 @@ class Moments:
         if len(weight):
             multiply(program, own, own, weight)
         n_low = self._target_rows.shape[1]
-        multiply(
-            program,
-            left[self._target_rows.ravel()],
-            np.tile(own[:n_low], self.n_targets),
-            targets.repeat(n_low),
-        )
+        low, times = np.tile(own[:n_low], self.n_targets), targets.repeat(n_low)
+        multiply(program, left[self._target_rows.ravel()], low, times)
         weigh(program, left, weight[:0])
         add_products(program, left[0], right[0], self._widths)
 
@@ -122,16 +114,12 @@ class Moments:
         """The Gram matrix of the polynomials with these exponents, and the targets."""
         sums, size, exponents = self._staircase(sums), len(exponents), np.array(exponents, np.intp)
         gram = np.empty((size + self.n_targets,) * 2)
-        steps, shared = (
-            np.array([self._steps, self._steps * chebyshev]),
-            np.empty((len(chebyshev) + 1, 2), np.intp),
-        )
-        assemble(sums, exponents, steps, self.n_left, self._lookup, shared, gram)
-        codes = exponents * self._steps
-        rows, columns = (
-            self._lookup[side, half.sum(axis=1)]
-            for side, half in enumerate(np.hsplit(codes, [self.n_left]))
-        )
+        steps = np.array([self._steps, self._steps * chebyshev])
+        scratch = np.empty((len(chebyshev) + 1, 2), np.intp)
+        assemble(sums, exponents, steps, self.n_left, self._lookup, scratch, gram)
+        left_codes, right_codes = np.hsplit(exponents * self._steps, [self.n_left])
+        rows = self._lookup[0, left_codes.sum(axis=1)]
+        columns = self._lookup[1, right_codes.sum(axis=1)]
         # The left polynomials keep their order among the rows, so this finds each one's number.
         numbers = np.searchsorted(self._own_rows, rows)
         gram[size:, :size] = sums[self._target_rows[:, numbers], columns]

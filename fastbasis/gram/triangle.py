@@ -49,9 +49,9 @@ class Triangle(NamedTuple):
         return Triangle(linalg.add_rows(self.upper, ordered), self.order)
 
     def merged(self, other: Triangle) -> Triangle:
-        return (
-            other if self.is_zero() else self if other.is_zero() else self.with_rows(other.root())
-        )
+        if self.is_zero():
+            return other
+        return self if other.is_zero() else self.with_rows(other.root())
 
     def with_targets_plus(self, coef: np.ndarray) -> Triangle:
         """As if `functions @ coef` had been added to the targets."""
@@ -79,9 +79,8 @@ def factor_of_patches(
         touched[group[-1][0]] = True
         touched[: np.searchsorted(last_use[order], index + 1 - len(group))] = False
         n_rows, front = sum(len(rows) for _, rows in group), np.flatnonzero(touched)
-        if index + 1 < len(columns) and n_rows < min(
-            4 * len(front), BATCH_BYTES // (8 * len(front))
-        ):
+        enough = min(4 * len(front), BATCH_BYTES // (8 * len(front)))
+        if index + 1 < len(columns) and n_rows < enough:
             continue
         stacked, row = np.zeros((n_rows, len(front)), order="F"), 0
         for places, rows in group:

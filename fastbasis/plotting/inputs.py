@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from fastbasis.sources import Kind, find_columns
+from fastbasis.sources.values import as_dates
 
 if TYPE_CHECKING:
     from fastbasis.bases import Basis, Categorical
@@ -55,18 +56,14 @@ class Input(NamedTuple):
 
     def drawn(self, values: np.ndarray) -> np.ndarray:
         """The values as Matplotlib should have them."""
-        return _dates(values) if self.kind == "time" and self.levels is None else values
+        return as_dates(values) if self.kind == "time" and self.levels is None else values
 
     def level_names(self, codes: np.ndarray) -> list[str]:
         assert self.levels is not None
         levels = self.levels[codes.astype(int)]
         if self.kind == "time":
-            return np.datetime_as_string(_dates(levels), "auto").tolist()
+            return np.datetime_as_string(as_dates(levels), "auto").tolist()
         return list(map(str, levels.tolist()))
-
-
-def _dates(seconds: np.ndarray) -> np.ndarray:
-    return np.round(seconds * 1e6).astype("datetime64[us]")
 
 
 def factors_of(basis: Basis) -> list[Factor]:
@@ -96,7 +93,7 @@ class Inputs:
     def __init__(self, basis: Basis, ranges: Ranges) -> None:
         assert basis.schema is not None
         self._schema = schema = basis.schema
-        self._names = schema.names or [f"x{position}" for position in range(len(schema))]
+        self._names = list(map(schema.name, range(len(schema))))
         self._groups = [group for term in basis.terms for group in _tied_columns(term)]
         levels, periods = levels_of(basis), _shortest_periods(basis)
         self.used: dict[int, Input] = {}
@@ -151,9 +148,8 @@ class Inputs:
 
 def _tied_columns(term: Term) -> list[tuple[int, ...]]:
     """The inputs that act together: all of a term's, unless it is `Linear`."""
-    columns = tuple(dict.fromkeys(c for factor in term.factors for c in factor.columns))
     is_linear = len(term.factors) == 1 and term.factors[0].functions.is_linear
-    return [(column,) for column in columns] if is_linear else [columns]
+    return [(column,) for column in term.columns] if is_linear else [term.columns]
 
 
 def _one_or_two(columns: Any) -> tuple[Any, ...]:

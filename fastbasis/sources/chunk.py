@@ -31,6 +31,9 @@ class Schema:
     def __len__(self) -> int:
         return len(self.kinds)
 
+    def name(self, position: int) -> str:
+        return self.names[position] if self.names else f"x{position}"
+
     def describe(self, position: int) -> str:
         return f"column {position if self.names is None else repr(self.names[position])}"
 

@@ -39,6 +39,10 @@ class BadValueError(ValueError):
         self.offset = offset
 
 
+def as_dates(seconds: np.ndarray) -> np.ndarray:
+    return np.round(seconds * 1e6).astype("datetime64[us]")
+
+
 def kind_of_dtype(dtype: np.dtype) -> Kind:
     return _KINDS.get(dtype.kind, "other")
 

@@ -158,3 +158,19 @@ def test_published_files_need_no_options(read, data_dir, name, options):
 def test_options_are_checked_at_once(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         CSV("a.csv", **option)
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "expected"),
+    [
+        ("", "2020-01-02", 1_577_923_200),  # The first lines say nothing of this column,
+        ("01/02/2020", "13/02/2020", 1_581_552_000),  # or not whether the day comes first,
+        ("1", '"1,5"', 1.5),  # or not what marks decimals.
+    ],
+)
+def test_what_the_first_lines_leave_open_is_settled_by_later_ones(
+    read, tmp_path, early, late, expected
+):
+    path = tmp_path / "long.csv"
+    path.write_text("x,y\n" + f"{early},1\n" * 200 + f"{late},1\n" * 50)
+    assert read(path, "y").X[-1, 0] == expected
