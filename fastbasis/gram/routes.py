@@ -137,9 +137,12 @@ def _is_promising(
     if len(rows) + n_seen <= 2 * design.size:
         return False
     count = 3 * design.size + 64
-    probe = costs.gram(count, design.size) + costs.qr(design.size, design.size) + 2 * costs.CALL
-    if plain.name in ("sparse", "patches") or plain.cycles < 10 * probe:
+    probe = costs.gram(count, design.size) + costs.qr(design.size / 4, design.size) + 2 * costs.CALL
+    if plain.name in ("sparse", "patches"):
         return True  # A sample would miss most local functions.
+    has_long_tails = (~design.frame.chebyshev & (design.form.degrees > 2)).any()
+    if plain.cycles < (2 if has_long_tails else 10) * probe:
+        return True
     with reporting_to(None):
         return not looks_hopeless(before, design, rows[rows.spaced(count)])
 

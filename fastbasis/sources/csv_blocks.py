@@ -30,7 +30,9 @@ class IrregularError(Exception):
 
 
 def count_lines(block: bytes) -> int:
-    breaks = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+    codes, step = np.frombuffer(block, np.uint8), 1 << 18  # So that the mask stays in cache.
+    parts = (codes[start : start + step] for start in range(0, len(codes), step))
+    breaks = sum(np.count_nonzero(part == ord("\n")) for part in parts)
     return int(breaks) + (not block.endswith(b"\n"))
 
 

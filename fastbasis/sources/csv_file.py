@@ -58,7 +58,7 @@ class CsvFile:
             parser = BlockParser(self._layout, self._options, request)
             file = text.buffer if self._is_raw else text
             done = sum(1 for _ in islice(file, self._layout.lines_above))
-            while block := _as_bytes(file.read(BLOCK_BYTES) + file.readline()):
+            while block := _next_block(file):
                 block = block if done else block.removeprefix(codecs.BOM_UTF8)
                 batch, n_lines = None, count_lines(block)
                 with suppress(pa.ArrowInvalid, BadValueError, IrregularError):
@@ -103,6 +103,17 @@ class CsvFile:
             raise ValueError(f"{title} is damaged ({error}). Compress it again.") from None
         except ValueError as error:
             raise ValueError(f"Cannot read {title}. {error}") from None
+
+
+def _next_block(file: Any) -> bytes:
+    """Whole lines. In a plain file their end is found first, which saves copying them twice."""
+    if not isinstance(file, io.BufferedReader):
+        return _as_bytes(file.read(BLOCK_BYTES) + file.readline())
+    start = file.tell()
+    file.seek(start + BLOCK_BYTES)
+    length = BLOCK_BYTES + len(file.readline())
+    file.seek(start)
+    return file.read(length)
 
 
 def _as_bytes(text: str | bytes) -> bytes:
