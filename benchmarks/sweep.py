@@ -2,10 +2,11 @@
 
 python -m benchmarks.sweep [operations] [resolve] [interfaces]
 
-Each row gives how many times as fast as its peer fastbasis is. The worst come again at the end.
+Each row gives how many times as fast as its peer fastbasis is. The losses come again at the end.
 """
 
 import io
+import re
 import sys
 from contextlib import redirect_stdout
 from functools import partial
@@ -279,6 +280,11 @@ def sweep_interfaces():
             yield name, describe(family, n_rows), *best_times(ours, peer, budget=2)
 
 
+def is_a_long_pass(line):
+    n_rows = int(re.search(r"N=([\d,]+)", line)[1].replace(",", ""))
+    return n_rows >= 100_000 and not line.startswith(SIZE_ONLY)
+
+
 def main():
     sweeps = sweep_operations, sweep_resolve, sweep_interfaces
     parts = {sweep.__name__.removeprefix("sweep_"): sweep for sweep in sweeps}
@@ -289,10 +295,10 @@ def main():
                 (peer / ours, f"| {name} | {shape} | {1e3 * ours:.3g} ms | {peer / ours:.2f}× |")
             )
             print(rows[-1][1], flush=True)
-    passes = [
-        line for _, line in sorted(rows) if not line.startswith(SIZE_ONLY) and "N=100 " not in line
-    ]
-    print("\nThe worst passes over 100,000 rows or more:", *passes[:12], sep="\n")
+    passes = [(ratio, line) for ratio, line in sorted(rows) if is_a_long_pass(line)]
+    slower = [line for ratio, line in passes if round(ratio, 2) < 1]
+    print(f"\n{len(slower)} of {len(passes)} passes over 100,000 rows or more are slower:")
+    print(*slower, sep="\n")
 
 
 if __name__ == "__main__":

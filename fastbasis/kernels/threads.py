@@ -17,7 +17,7 @@ import numpy as np
 from fastbasis.kernels.jit import address_of, call_at, kernel
 from fastbasis.kernels.settings import Setting
 
-_CYCLES_PER_WORKER = 1e5  # Less work than this does not pay for waking a thread.
+_CYCLES_PER_WORKER = 1e6  # On less, a thread may lose more to a busy core than it gains.
 
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 _in_parallel_kernel = threading.Lock()
