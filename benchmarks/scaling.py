@@ -34,7 +34,7 @@ def megabytes(call):
 def beside_a_busy_process(call):
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:
-            return best_times(call, rounds=2)[0]
+            return best_times(call, rounds=3, budget=10)[0]
         finally:
             busy.kill()
 
@@ -45,7 +45,8 @@ def large_calls():
     for title, (family, n_rows) in FAMILIES.items():
         problem = uniform(family)(n_rows)
         whole, tenth = partial(fit, problem), partial(fit, problem.sample(n_rows // 10))
-        quiet, short, serial = best_times(whole, tenth, partial(whole, threads=1), budget=5)
+        serial_fit = partial(whole, threads=1)
+        quiet, short, serial = best_times(whole, tenth, serial_fit, rounds=10, budget=30)
         memory = f"{megabytes(tenth):.0f} and {megabytes(whole):.0f} MB"
         busy = beside_a_busy_process(whole) / quiet
         print(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -145,8 +145,3 @@ def penalty_for(basis: Basis, alpha: Any, penalty: Any) -> Penalty:
     is_ridge = isinstance(alpha, Real) and penalty is None
     smooth = [] if is_ridge else list(flexible_terms(basis).values())
     return interpret(alpha, penalty, basis.n_functions, smooth)
-
-
-def without_factor(tally: Tally) -> Tally:
-    """What a model keeps of its statistics."""
-    return replace(tally, accumulation=tally.accumulation._replace(factor=None))

@@ -11,7 +11,7 @@ from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.bases.roughness import flexible_terms
 from fastbasis.bases.terms import split_linear, term_labels
-from fastbasis.estimation import Estimates, without_factor
+from fastbasis.estimation import Estimates
 from fastbasis.scoring import r_squared
 from fastbasis.tally import Tally
 
@@ -32,7 +32,7 @@ class Fitted:
     """The side of `Model` that needs no new rows."""
 
     def __init__(self, tally: Tally, estimates: Estimates) -> None:
-        self._tally, self._estimates = without_factor(tally), estimates
+        self._tally, self._estimates = tally.without_factor(), estimates
         self._shaped = tally.targets.shaped
 
     @property

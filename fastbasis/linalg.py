@@ -107,10 +107,14 @@ def _mirrored(upper: np.ndarray) -> np.ndarray:
     return upper
 
 
+def _lie_between(low: float, values: np.ndarray, high: float) -> bool:
+    return np.count_nonzero((low < values) & (values < high)) == len(values)
+
+
 def column_norms(matrix: np.ndarray) -> np.ndarray:
     """Safe from overflow and underflow."""
     norms = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
-    if matrix.size and not 1e-140 < norms.min() <= norms.max() < 1e140:
+    if matrix.size and not _lie_between(1e-140, norms, 1e140):
         for column in np.flatnonzero((norms < 1e-140) | (norms > 1e140)):
             norms[column] = blas.dnrm2(matrix[:, column])
     return norms
@@ -189,7 +193,7 @@ def _growth(size: int, *turns: Callable[[np.ndarray], np.ndarray]) -> float:
 def cholesky(gram: np.ndarray, limit: float) -> np.ndarray | None:
     """The upper factor, unless the condition number after equilibration is above `limit`."""
     diagonal = gram.diagonal()
-    if not 1e-290 < diagonal.min(initial=1.0) <= diagonal.max(initial=1.0) < np.inf:
+    if not _lie_between(1e-290, diagonal, np.inf):
         return None
     upper, failed = lapack.dpotrf(gram if gram.flags.f_contiguous else gram.T)
     if failed or not np.isfinite(upper.diagonal()).all():

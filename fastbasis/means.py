@@ -15,7 +15,7 @@ from fastbasis import linalg
 from fastbasis.bases.recurrences import recurrence
 from fastbasis.gram.accumulation import Accumulation
 from fastbasis.gram.nearby import NEGLIGIBLE, Neighbourhoods, local_axes
-from fastbasis.gram.rows import Rows
+from fastbasis.gram.rows import SAMPLE_ROWS, Rows
 from fastbasis.gram.smooth import Interpolation, cell_grid, may_be_smooth
 from fastbasis.kernels.binning import Grid
 from fastbasis.kernels.cell_values import N_TERMS, add_cell_values
@@ -106,7 +106,7 @@ class Means:
         """The best grid, if any saves a third of the work."""
         if len(rows) * direct.cycles < _WORTH_PLANNING or not len(local_axes(self._form)):
             return None
-        sample = rows.raw_sample()
+        [sample] = rows[rows.spaced(SAMPLE_ROWS)].blocks
         sample = sample[np.isfinite(sample).all(axis=1)]
         if not len(sample):
             return None

@@ -108,11 +108,18 @@ class Tally:
         return Tally(self.basis, self.targets, accumulation, n_rows, self.n_dropped, log_weights)
 
     def settled(self) -> Tally:
-        with self._explaining_overflow():
-            accumulation = self.accumulation.settled()
-        if accumulation is self.accumulation:
+        if self.accumulation.is_settled:
             return self
-        return replace(self, accumulation=accumulation)
+        with self._explaining_overflow():
+            return self._with(self.accumulation.settled())
+
+    def without_factor(self) -> Tally:
+        """What a model keeps of its statistics."""
+        return self._with(self.accumulation._replace(factor=None))
+
+    def _with(self, accumulation: Accumulation) -> Tally:
+        counters = self.n_rows, self.n_dropped, self.log_weights
+        return Tally(self.basis, self.targets, accumulation, *counters)
 
     def merged(self, other: Tally) -> Tally:
         """The rows of both, which must be settled."""

@@ -44,6 +44,10 @@ class Accumulation(NamedTuple):
     def n_waiting(self) -> int:
         return self.backlog.n_rows
 
+    @property
+    def is_settled(self) -> bool:
+        return not self.n_waiting and self.running is None and self.cells is None
+
     def add(self, rows: Rows, *, more_to_come: bool) -> Accumulation:
         """Raises `NotFiniteError` now, for these rows, or never."""
         if costs.suit_a_run(rows, self.form.size):

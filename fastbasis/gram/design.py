@@ -28,7 +28,7 @@ class Design:
 
     @functools.cached_property
     def _key(self) -> Hashable:
-        frame = self.frame.placement, self.frame.target_shift.tobytes()
+        frame = b"".join([part.tobytes() for part in self.frame])
         return self.form, frame, id(self.wanted), id(self.reference)
 
     # So that programs can be cached: building one is much of a small batch's time, and the next

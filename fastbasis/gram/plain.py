@@ -42,7 +42,9 @@ def _prepared(design: Design, n_columns: int) -> Callable[[Blocks], np.ndarray]:
 
 def looks_hopeless(before: Triangle, design: Design, sample: Rows) -> bool:
     """Whether a few rows suggest that the plain route would be wasted work."""
-    return factorize(_total(before, dense_gram(design, sample)), design, _HOPELESS) is None
+    # Once woken, BLAS's threads spin for a tenth of a second, into the pass that follows.
+    with linalg.blas_threads(design.size, 1 if design.size < 1500 else None):
+        return factorize(_total(before, dense_gram(design, sample)), design, _HOPELESS) is None
 
 
 def add_plainly(

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastbasis.kernels.gathering import gather
+from fastbasis.kernels.gathering import ALL_ROWS, gather
 
 BATCH_BYTES = 16 << 20
 """The most that any one copy of some rows may take."""
 
-_SAMPLE_ROWS = 2048
+SAMPLE_ROWS = 2048
 
 
 class NotFiniteError(ArithmeticError):
@@ -59,15 +59,14 @@ class Rows:
         positions[-1] = len(self) - 1
         return positions
 
-    def raw_sample(self) -> np.ndarray:
-        """A matrix of rows from all over the batch."""
-        if len(self) <= _SAMPLE_ROWS:
-            return np.concatenate(self.blocks, axis=1, out=np.empty((len(self), self.n_columns)))
-        return self[self.spaced(_SAMPLE_ROWS)].blocks[0]
-
     @functools.cached_property
     def sample(self) -> np.ndarray:
-        return require_finite(self.raw_sample())
+        """A matrix of rows from all over the batch. They must be finite."""
+        sample = np.empty((min(len(self), SAMPLE_ROWS), self.n_columns))
+        positions = self.spaced(SAMPLE_ROWS) if len(self) > SAMPLE_ROWS else ALL_ROWS
+        if not gather(self.blocks, sample, positions):
+            raise NotFiniteError
+        return sample
 
 
 @functools.lru_cache(maxsize=8)

@@ -19,7 +19,7 @@ from fastbasis.kernels.vector import load_quad, store
 
 _PIECE_VALUES = 1024  # They are checked while they are still in L1.
 _CYCLES_PER_VALUE = 3
-_ALL_ROWS = np.empty(0, np.intp)
+ALL_ROWS = np.empty(0, np.intp)
 
 
 @helper
@@ -79,7 +79,7 @@ def _gather(
 
 
 def gather(
-    blocks: Blocks, out: np.ndarray, positions: np.ndarray = _ALL_ROWS, limit: float = np.inf
+    blocks: Blocks, out: np.ndarray, positions: np.ndarray = ALL_ROWS, limit: float = np.inf
 ) -> bool:
     """`out[:] = np.hstack(blocks)[positions]`, for a C-ordered `out`; all the rows by default.
 
