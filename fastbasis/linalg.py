@@ -81,10 +81,20 @@ def cross(matrix: np.ndarray) -> np.ndarray:
     """`matrix.T @ matrix`, in a third of the work if the matrix is upper triangular."""
     if matrix.size < 1e4:
         return matrix.T @ matrix
-    if len(matrix) == matrix.shape[1] and is_upper(matrix):  # Reversed, it is what LAPACK takes.
-        return _mirrored(lapack.dlauum(matrix[::-1, ::-1], lower=True)[0][::-1, ::-1].copy("F"))
+    if len(matrix) == matrix.shape[1] and is_upper(matrix):
+        return _mirrored(upper_cross(matrix).copy("F"))
     fortran = matrix.flags.f_contiguous
     return _mirrored(blas.dsyrk(1.0, matrix if fortran else matrix.T, trans=fortran))
+
+
+def upper_cross(upper: np.ndarray) -> np.ndarray:
+    """At least the upper triangle of `upper.T @ upper`, where `upper` is 0 below its diagonal."""
+    size = upper.shape[1]
+    if len(upper) < size or size < 64:
+        return cross(upper)
+    # LAPACK has LᵀL for a lower triangle, at a third of the work. Reversal makes this one.
+    lower = np.array(upper[size - 1 :: -1, ::-1], order="F")
+    return lapack.dlauum(lower, lower=True, overwrite_c=True)[0][::-1, ::-1]
 
 
 def _bands(size: int) -> list[slice]:
@@ -93,7 +103,7 @@ def _bands(size: int) -> list[slice]:
 
 
 def is_upper(matrix: np.ndarray) -> bool:
-    """Whether a square matrix is zero below its diagonal."""
+    """Whether a matrix is zero below its diagonal."""
     return not any(
         matrix[band.stop :, band].any() or np.tril(matrix[band, band], -1).any()
         for band in _bands(len(matrix))

@@ -14,18 +14,18 @@ import numpy as np
 from fastbasis import linalg
 from fastbasis.bases.recurrences import recurrence
 from fastbasis.gram.accumulation import Accumulation
+from fastbasis.gram.costs import CALL
 from fastbasis.gram.nearby import NEGLIGIBLE, Neighbourhoods, local_axes
 from fastbasis.gram.rows import SAMPLE_ROWS, Rows
 from fastbasis.gram.smooth import Interpolation, cell_grid, may_be_smooth
 from fastbasis.kernels.binning import Grid
 from fastbasis.kernels.cell_values import N_TERMS, add_cell_values
-from fastbasis.kernels.linear import allocate_outputs, combine
+from fastbasis.kernels.linear import allocate_zeros, combine
 from fastbasis.kernels.program import UNWANTED, Program
 from fastbasis.kernels.runner import Blocks, Output, evaluate
-from fastbasis.kernels.sparse import clear
 
 _WORTH_PLANNING = 2e8  # Cycles: a few tens of milliseconds.
-_PER_BOX = 1.5e6  # Cycles of Python.
+_PER_BOX = CALL
 _PER_SORTED_ROW = 150
 _TOLERANCE = 1e-11  # On the last terms of a cell's series, beside the spread of the targets.
 _MOST_COEFFICIENTS = 2 << 20
@@ -138,8 +138,7 @@ class Means:
         program, n_targets = Program(inputs.shape[1]), len(self._scale)
         slots = np.full(self._form.size, UNWANTED)
         slots[wanted] = program.allocate(len(wanted))
-        means = allocate_outputs(program, n_targets)
+        means = allocate_zeros(program, n_targets)
         self._form.fill(program, self._frame, slots)
-        clear(program, means)
         combine(program, slots[wanted], self._coef[wanted], means)
         return evaluate(program, [inputs], Output(means[0], np.empty((len(inputs), n_targets))))

@@ -10,10 +10,11 @@ import numpy as np
 
 from fastbasis import storage
 from fastbasis.bases.arguments import choice
-from fastbasis.bases.mapping import map_rows
+from fastbasis.bases.mapping import Run, map_rows
 from fastbasis.contrasts import differences
 from fastbasis.estimation import Estimates
 from fastbasis.fitted import Fitted
+from fastbasis.kernels.runner import evaluate
 from fastbasis.kernels.threads import limited_to
 from fastbasis.prediction import Outputs, Predictor
 from fastbasis.report import Summary, summarise
@@ -47,9 +48,12 @@ class Model(Fitted):
 
     # New rows
 
-    def _run(self, outputs: Outputs, X: Any, threads: int | None) -> np.ndarray:
+    def _run(
+        self, outputs: Outputs, X: Any, threads: int | None, run: Run = evaluate
+    ) -> np.ndarray:
+        source = open_source(X, targets=False)
         with limited_to(threads):
-            return map_rows(*outputs, self._tally.form.reader, open_source(X, targets=False))
+            return map_rows(*outputs, self._tally.form.reader, source, run=run)
 
     def predict(
         self,
@@ -69,10 +73,7 @@ class Model(Fitted):
             return predict_lazily(self, X, return_std, sample_weight)
         if return_std:
             return self._mean_and_std(X, sample_weight, threads, with_noise=True)
-        reader, source = self._tally.form.reader, open_source(X, targets=False)
-        with limited_to(threads):
-            means = map_rows(*self._predictor.means, reader, source, run=self._predictor.run_means)
-        return self._shaped(means)
+        return self._shaped(self._run(self._predictor.means, X, threads, self._predictor.run_means))
 
     def _mean_and_std(
         self, X: Any, sample_weight: Any, threads: int | None, *, with_noise: bool

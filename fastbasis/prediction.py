@@ -9,9 +9,9 @@ import numpy as np
 from fastbasis import linalg
 from fastbasis.bases.terms import product_stencil
 from fastbasis.estimation import Estimates
-from fastbasis.kernels.linear import allocate_outputs, combine, sum_squares
+from fastbasis.kernels.linear import allocate_outputs, allocate_zeros, combine, sum_squares
 from fastbasis.kernels.program import Program
-from fastbasis.kernels.sparse import add_quadratic_form, clear
+from fastbasis.kernels.sparse import add_quadratic_form
 from fastbasis.kernels.threads import thread_limit
 from fastbasis.means import Means
 from fastbasis.solve.coordinates import conversion_matrix
@@ -36,9 +36,7 @@ class Predictor:
 
     def _start(self, n_outputs: int) -> Outputs:
         program = Program(self._form.reader.n_columns)
-        outputs = allocate_outputs(program, n_outputs)
-        clear(program, outputs)
-        return program, outputs
+        return program, allocate_zeros(program, n_outputs)
 
     def values(self, coef: np.ndarray) -> Outputs:
         """The working functions times any coefficients."""
@@ -93,10 +91,10 @@ class Predictor:
     def _add_by_root(self, program: Program, root: np.ndarray, outputs: np.ndarray) -> None:
         """‖φᵀU‖², which cannot cancel. A triangular U with UUᵀ = Σ is half the work."""
         size = self._form.size
-        functions, rotated = (allocate_outputs(program, size) for _ in range(2))
+        functions = allocate_outputs(program, size)
         upper = linalg.triangular(root.T[:, ::-1]).T[::-1, ::-1]
         self._form.fill(program, self._frame, functions)
         combine(program, functions, self._estimates.working, outputs[:-1])
-        clear(program, rotated)
+        rotated = allocate_zeros(program, size)
         combine(program, functions, upper, rotated, upper=True)
         sum_squares(program, rotated, outputs[-1])

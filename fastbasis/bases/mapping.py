@@ -13,6 +13,8 @@ from fastbasis.kernels.program import Program
 from fastbasis.kernels.runner import Blocks, Output, evaluate
 from fastbasis.sources import Schema, Source
 
+Run = Callable[[Program, Blocks, Output], object]
+
 
 def design_program(terms: Sequence[Term], schema: Schema) -> tuple[Program, np.ndarray, Reader]:
     """The program for the design matrix, the slots that it fills, and the reader of its columns."""
@@ -33,7 +35,7 @@ def map_rows(
     source: Source,
     out: np.ndarray | None = None,
     weights: list[np.ndarray] | None = None,
-    run: Callable[[Program, Blocks, Output], object] = evaluate,
+    run: Run = evaluate,
     order: Literal["C", "F"] = "C",
 ) -> np.ndarray:
     """What the program leaves in consecutive slots, as an (N, len(slots)) array.

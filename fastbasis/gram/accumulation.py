@@ -107,8 +107,10 @@ class Accumulation(NamedTuple):
 
     def _without_running(self) -> Accumulation:
         running = self.running
-        if running is None or self.spread is None or not running.n_rows:
-            return self._replace(running=None) if running else self
+        if running is None:
+            return self
+        if self.spread is None or not running.n_rows:
+            return self._replace(running=None)
         spread = self.spread.pooled(spread_of(running.sample(), running.n_rows, self.form))
         with self._blas_threads():
             state = self._replace(spread=spread, factor=running.factor(), running=None)

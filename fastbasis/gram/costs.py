@@ -8,7 +8,7 @@ import numpy as np
 
 from fastbasis.bases.contract import CELL_DEGREE
 from fastbasis.gram.design import Design
-from fastbasis.gram.moments import moment_cycles
+from fastbasis.gram.moments import moment_cycles, n_polynomials
 from fastbasis.gram.polynomials import polynomial_cycles
 from fastbasis.gram.rows import Rows
 from fastbasis.gram.sparse import sparse_cycles
@@ -81,7 +81,7 @@ def gain_of_cells(design: Design, n_rows: int, counts: np.ndarray | None = None)
     summing = binning(n_rows) + n_rows * moment_cycles(n_inputs, CELL_DEGREE, design.n_targets)
     if counts is None:
         return gram(n_rows, size) - summing
-    n_stand_ins = math.comb(CELL_DEGREE + n_inputs, n_inputs)
+    n_stand_ins = n_polynomials(n_inputs, CELL_DEGREE)
     reach = size * np.minimum(1, _CELLS_ACROSS / counts).prod()
     each = 3 * CALL + 400 * n_stand_ins**2 + qr(n_stand_ins, math.sqrt(reach * size))
     return gram(n_rows, min(size, 1.5 * reach)) - summing - each * counts.prod()

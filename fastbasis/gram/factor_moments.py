@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from fastbasis.gram.moments import FillTargets, all_exponents
+from fastbasis.gram.moments import FillTargets, all_exponents, n_polynomials
 from fastbasis.kernels.arithmetic import Recurrence, multiply, weigh
 from fastbasis.kernels.moments import assemble_by_factors
 from fastbasis.kernels.monomials import Monomials
@@ -22,10 +22,10 @@ from fastbasis.kernels.target import LANES
 
 def factor_moment_cycles(n_inputs: int, degree: int, n_targets: int) -> float:
     """The cost of a row."""
-    size = math.comb(n_inputs + degree, degree) + n_targets
+    size = n_polynomials(n_inputs, degree) + n_targets
     if degree < 2 or size > 25_000:
         return np.inf
-    products = math.comb(n_inputs + 2 * degree, n_inputs) + size * (n_targets + 5)
+    products = n_polynomials(n_inputs, 2 * degree) + size * (n_targets + 5)
     return 1.2 * products / PRODUCTS_PER_CYCLE + 5 * size / LANES + 2 * n_inputs
 
 

@@ -33,7 +33,8 @@ def all_exponents(n_inputs: int, degree: int) -> np.ndarray:
     return np.vstack([np.zeros((1, n_inputs), np.intp), list_indices(n_inputs, degree)])
 
 
-def _count(n_inputs: int, degree: int) -> int:
+def n_polynomials(n_inputs: int, degree: int) -> int:
+    """The length of `all_exponents`."""
     return math.comb(n_inputs + degree, degree)
 
 
@@ -44,9 +45,9 @@ def moment_cycles(n_inputs: int, degree: int, n_targets: int) -> float:
     if n_inputs == 1:
         return 4 + ((2 + n_targets) * degree + n_targets**2) * 1.2 / LANES
     n_left, n_right = n_inputs // 2, -(-n_inputs // 2)
-    left = _count(n_left, 2 * degree) + n_targets * _count(n_left, degree)
-    right = _count(n_right, 2 * degree)
-    products = _count(n_inputs, 2 * degree) + n_targets * _count(n_inputs, degree)
+    left = n_polynomials(n_left, 2 * degree) + n_targets * n_polynomials(n_left, degree)
+    right = n_polynomials(n_right, 2 * degree)
+    products = n_polynomials(n_inputs, 2 * degree) + n_targets * n_polynomials(n_inputs, degree)
     products += left * (n_targets + 2) + LEFT * right // 2  # The ragged edge of the staircase.
     return 1.25 * products / PRODUCTS_PER_CYCLE + 3 * (left + right) / LANES + 2 * n_inputs
 

@@ -15,10 +15,9 @@ from fastbasis.gram.rows import BATCH_BYTES, Rows
 from fastbasis.gram.sparse import sparse_gram
 from fastbasis.gram.triangle import Triangle
 from fastbasis.gram.whitened import add_whitened
-from fastbasis.kernels.linear import allocate_outputs
+from fastbasis.kernels.linear import allocate_zeros
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.runner import Output, evaluate, reporting_to
-from fastbasis.kernels.sparse import clear
 
 _FEW_ROWS = 10  # A function is light if its values add up to less than this.
 _MOST_RARE = 0.2  # Of the rows.
@@ -62,8 +61,7 @@ def _light_functions(design: Design, gram: np.ndarray, n_rows: float) -> np.ndar
 
 def _sum_of(functions: np.ndarray, design: Design, rows: Rows) -> np.ndarray:
     program = Program(rows.n_columns)
-    output = allocate_outputs(program, 1)
-    clear(program, output)
+    output = allocate_zeros(program, 1)
     design.form.add_values(program, design.frame, functions[:, None], output)
     with reporting_to(None):
         return evaluate(program, rows.blocks, Output(output[0], np.empty((len(rows), 1))))[:, 0]

@@ -136,10 +136,10 @@ def _is_promising(
         return True
     if len(rows) + n_seen <= 2 * design.size:
         return False
-    count = 3 * design.size + 64
-    probe = costs.gram(count, design.size) + costs.qr(design.size / 4, design.size) + 2 * costs.CALL
     if plain.name in ("sparse", "patches"):
         return True  # A sample would miss most local functions.
+    count = 3 * design.size + 64
+    probe = costs.gram(count, design.size) + costs.qr(design.size / 4, design.size) + 2 * costs.CALL
     has_long_tails = (~design.frame.chebyshev & (design.form.degrees > 2)).any()
     if plain.cycles < (2 if has_long_tails else 10) * probe:
         return True

@@ -52,7 +52,7 @@ class RunningGram(NamedTuple):
 
     @property
     def is_full(self) -> bool:
-        """Then it is time to look at the frame again, and to sum in a new level."""
+        """Then it must go into the factor, so that its samples and its rounding stay small."""
         return self.n_rows >= MOST_ROWS or len(self.samples) >= _MOST_CHUNKS
 
     def extended(self, rows: Rows) -> RunningGram | None:

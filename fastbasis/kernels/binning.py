@@ -11,7 +11,7 @@ from fastbasis.kernels.jit import helper, kernel
 from fastbasis.kernels.program import Program, Step, step_kernel
 from fastbasis.kernels.runner import Blocks, Output, evaluate
 from fastbasis.kernels.target import WIDTH
-from fastbasis.kernels.threads import run_workers, workers_for
+from fastbasis.kernels.threads import run_workers, share_of, workers_for
 from fastbasis.kernels.vector import floor, fma, load, splat, store, where_less
 
 MARGIN = 1e-3
@@ -78,14 +78,9 @@ def _box_of(located: np.ndarray, row: int, n_boxes: int) -> np.uintp:
     return np.uintp(located[row, 0] if located[row, 0] < n_boxes else n_boxes)
 
 
-@helper
-def _share(worker: int, n_workers: int, n_rows: int) -> range:
-    return range(n_rows * worker // n_workers, n_rows * (worker + 1) // n_workers)
-
-
 @kernel
 def _count(worker: int, n_workers: int, located: np.ndarray, counts: np.ndarray) -> None:
-    for row in _share(worker, n_workers, len(located)):
+    for row in share_of(worker, n_workers, len(located)):
         counts[worker, _box_of(located, row, counts.shape[1] - 1)] += 1
 
 
@@ -93,7 +88,7 @@ def _count(worker: int, n_workers: int, located: np.ndarray, counts: np.ndarray)
 def _deal(
     worker: int, n_workers: int, located: np.ndarray, places: np.ndarray, out: np.ndarray
 ) -> None:
-    for row in _share(worker, n_workers, len(located)):
+    for row in share_of(worker, n_workers, len(located)):
         box = _box_of(located, row, places.shape[1] - 1)
         place = np.uintp(places[worker, box])
         places[worker, box] += 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastbasis.kernels.jit import array_at, helper, kernel, pointer_at
 from fastbasis.kernels.runner import Blocks
-from fastbasis.kernels.threads import run_workers, workers_for
+from fastbasis.kernels.threads import run_workers, share_of, workers_for
 from fastbasis.kernels.transfer import (
     ADDRESS,
     COLUMN_STEP,
@@ -67,10 +67,10 @@ def _gather(
     limit: float,
     is_beyond: np.ndarray,
 ) -> None:
-    first, stop = len(out) * worker // n_workers, len(out) * (worker + 1) // n_workers
+    own = share_of(worker, n_workers, len(out))
     step = 1 if len(positions) else 8 + _PIECE_VALUES // (1 + out.shape[1])
-    for start in range(first, stop, step):
-        piece, column = out[start : min(start + step, stop)], 0
+    for start in range(own.start, own.stop, step):
+        piece, column = out[start : min(start + step, own.stop)], 0
         for block in blocks:
             _copy_block(block, positions[start] if len(positions) else start, piece, column)
             column += block[N_COLUMNS]

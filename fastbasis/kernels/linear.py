@@ -6,6 +6,7 @@ import numpy as np
 
 from fastbasis.kernels.jit import helper
 from fastbasis.kernels.program import Program, Step, step_kernel
+from fastbasis.kernels.sparse import clear
 from fastbasis.kernels.target import LANES, WIDTH
 from fastbasis.kernels.vector import (
     fma,
@@ -26,6 +27,13 @@ _DEPTH = 96  # Input slots for each sweep over the rows: few enough pages and li
 def allocate_outputs(program: Program, count: int) -> np.ndarray:
     """Slots for steps that work on several at once. Their last group runs on into spare ones."""
     return program.allocate(count + max(GROUP, LANES))[:count]
+
+
+def allocate_zeros(program: Program, count: int) -> np.ndarray:
+    """Such slots, with a step that clears them: for steps that add to their outputs."""
+    outputs = allocate_outputs(program, count)
+    clear(program, outputs)
+    return outputs
 
 
 @helper

@@ -89,7 +89,7 @@ def add_products(program: Program, left: int, right: int, widths: np.ndarray) ->
 def add_gram(program: Program, slots: np.ndarray, n_targets: int) -> tuple[int, int]:
     """Add steps for the lower triangle of AᵀA, where consecutive slots are the columns of A.
 
-    The last `n_targets` are never multiplied by each other, and their squares go in the last row
+    Products between the last `n_targets` may hold anything, and their squares go in the last row
     of the sums. Returns the shape of the sums.
     """
     n_functions, side = len(slots) - n_targets, padded(len(slots))

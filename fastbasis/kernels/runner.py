@@ -14,7 +14,7 @@ from fastbasis.kernels.jit import array_at, call_at, helper, kernel
 from fastbasis.kernels.program import Program, Span, Step, address
 from fastbasis.kernels.settings import Setting
 from fastbasis.kernels.target import SLOT_PADDING, TILE_ROWS, WIDTH
-from fastbasis.kernels.threads import run_workers, workers_for
+from fastbasis.kernels.threads import run_workers, share_of, workers_for
 from fastbasis.kernels.transfer import describe, read_tile, span_of, write_tile
 
 
@@ -147,8 +147,10 @@ class Runner:
 
 @functools.lru_cache(maxsize=8)
 def _equal_shares(start: int, stop: int, n_workers: int, n_sums: int) -> np.ndarray:
-    cuts = [start + (stop - start) * worker // n_workers for worker in range(n_workers + 1)]
-    jobs = [(own, cuts[own], cuts[own + 1], own, own % n_sums) for own in range(n_workers)]
+    jobs = []
+    for worker in range(n_workers):
+        own = share_of(worker, n_workers, stop - start)
+        jobs.append((worker, start + own.start, start + own.stop, worker, worker % n_sums))
     return np.array(jobs, np.intp)
 
 

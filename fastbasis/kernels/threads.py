@@ -14,7 +14,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from fastbasis.kernels.jit import address_of, call_at, kernel
+from fastbasis.kernels.jit import address_of, call_at, helper, kernel
 from fastbasis.kernels.settings import Setting
 
 _CYCLES_PER_WORKER = 1e6  # On less, a thread may lose more to a busy core than it gains.
@@ -41,6 +41,12 @@ def workers_for(cycles: float) -> int:
     if useful < 2:
         return 1
     return min(useful, _limit.get() or numba.get_num_threads())
+
+
+@helper
+def share_of(worker: int, n_workers: int, n_rows: int) -> range:
+    """A worker's rows, when they are divided evenly."""
+    return range(n_rows * worker // n_workers, n_rows * (worker + 1) // n_workers)
 
 
 def _share_out(address: int, n_workers: int, arguments: tuple[Any, ...]) -> None:

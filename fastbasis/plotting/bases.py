@@ -83,11 +83,7 @@ def _landmarks(functions: Functions, n_inputs: int) -> np.ndarray:
 def _functions(ax: Any, basis: Basis, panel: Sequence[Input]) -> np.ndarray:
     """The places of those that depend on the panel's inputs: an even selection, if very many."""
     positions = {shown.position for shown in panel}
-    terms = [
-        term
-        for term in basis.terms
-        if any(positions.intersection(factor.columns) for factor in term.factors)
-    ]
+    terms = [term for term in basis.terms if positions.intersection(term.columns)]
     places = np.sort(np.concatenate([term.places.ravel() for term in terms]))
     if len(places) <= _MOST_FUNCTIONS:
         return places

@@ -48,16 +48,6 @@ def scale_rows(matrix: Matrix, factors: np.ndarray) -> Matrix:
     return scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
 
 
-def upper_gram(upper: np.ndarray) -> np.ndarray:
-    """At least the upper triangle of `upper.T @ upper`, where `upper` is 0 below its diagonal."""
-    size = upper.shape[1]
-    if len(upper) < size or size < 64:
-        return linalg.cross(upper)
-    # LAPACK has LᵀL for a lower triangle, at a third of the work. Reversal makes this one.
-    lower = np.array(upper[size - 1 :: -1, ::-1], order="F")
-    return lapack.dlauum(lower, lower=True, overwrite_c=True)[0][::-1, ::-1]
-
-
 def plus_gram(gram: np.ndarray, rows: Matrix) -> np.ndarray:
     """`gram + rows.T @ rows`, in the upper triangle."""
     total = np.array(gram, order="F")

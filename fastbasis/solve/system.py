@@ -15,7 +15,6 @@ from fastbasis.solve.matrices import (
     dense,
     plus_gram,
     scale_rows,
-    upper_gram,
 )
 
 _CHOLESKY_LIMIT = 1e9  # With refinement the solution is as good as QR's, and the inverse to 1e-7.
@@ -43,14 +42,14 @@ class Equations:
     @functools.cached_property
     def gram(self) -> np.ndarray:
         """At least the upper triangle of dataᵀ·data."""
-        return upper_gram(self.data) if self.is_triangular else linalg.cross(self.data)
+        return linalg.upper_cross(self.data) if self.is_triangular else linalg.cross(self.data)
 
     @functools.cached_property
     def triangle(self) -> np.ndarray:
         """The square triangular factor of [data, rhs]."""
         both = np.hstack([self.data, self.rhs])
         n_missing = both.shape[1] - len(both)
-        if n_missing < 0 or np.tril(both, -1).any():
+        if n_missing < 0 or not linalg.is_upper(both):
             return linalg.triangular(both)
         return np.asfortranarray(np.pad(both, ((0, n_missing), (0, 0))))
 
