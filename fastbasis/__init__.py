@@ -21,11 +21,11 @@ from fastbasis.bases import (
     Spline,
     multi_indices,
 )
+from fastbasis.cross_validation import CrossValidation, cross_validate
 from fastbasis.fitting import accumulate, fit, load
 from fastbasis.model import Model
 from fastbasis.sources import CSV
 from fastbasis.statistics import Statistics
-from fastbasis.validation import CrossValidation, cross_validate
 
 if TYPE_CHECKING:
     from fastbasis.estimators import BasisFeatures as BasisFeatures

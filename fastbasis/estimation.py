@@ -14,16 +14,16 @@ import numpy as np
 from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.bases.arguments import flag
-from fastbasis.bases.frame import Frame, Placement
-from fastbasis.bases.redundancy import partitions
-from fastbasis.bases.roughness import flexible_terms
-from fastbasis.bases.working import WorkingForm
+from fastbasis.design.blocks import partitions
+from fastbasis.design.roughness import flexible_terms
+from fastbasis.design.scaling import Placement, Scaling
+from fastbasis.design.working import WorkingForm
+from fastbasis.gram.tally import Tally
 from fastbasis.kernels.threads import thread_limit
 from fastbasis.solve.coordinates import Coordinates, coordinates
 from fastbasis.solve.penalties import Penalty, interpret
 from fastbasis.solve.problem import Problem
 from fastbasis.solve.solution import Posterior, Solution, solve
-from fastbasis.tally import Tally
 
 
 class _Details(NamedTuple):
@@ -76,22 +76,22 @@ class Estimates:
         return cls(**fields, details=details)
 
 
-class Estimator:
+class Solver:
     """Solves one settled tally for any penalty. What they have in common is worked out once."""
 
     def __init__(self, tally: Tally, *, intercept: bool) -> None:
         form, state = tally.form, tally.accumulation
-        factor, frame = state.factor, state.frame
-        assert factor is not None and frame is not None and state.spread is not None
-        self._form, self._placement, self._n_rows = form, frame.placement, tally.n_rows
+        factor, scaling = state.factor, state.scaling
+        assert factor is not None and scaling is not None and state.spread is not None
+        self._form, self._placement, self._n_rows = form, scaling.placement, tally.n_rows
         self._intercept = flag("intercept", intercept)
         if not (intercept or tally.basis.n_functions):
             raise ValueError(
                 f"There is nothing to fit: {tally.basis!r} has no functions. Keep the intercept."
             )
-        self._shift = frame.target_shift * self._intercept
+        self._shift = scaling.target_shift * self._intercept
         if not intercept:  # Nothing can take up the targets' shift, so it goes back into them.
-            factor = factor.with_targets_plus(np.eye(form.size, 1) * frame.target_shift)
+            factor = factor.with_targets_plus(np.eye(form.size, 1) * scaling.target_shift)
         positions = factor.order.argsort()[: form.size]
         norms = linalg.column_norms(factor.upper)[positions]
         targets = factor.upper[:, form.size :]
@@ -137,7 +137,7 @@ def _threads_for(size: int) -> contextlib.AbstractContextManager[None]:
 @functools.lru_cache(maxsize=4)
 def _coordinates(form: WorkingForm, placement: Placement, intercept: bool) -> Coordinates:
     """Kept, since frames are coarse: fits of like data, and all its folds, often share one."""
-    return coordinates(form.conversions(Frame.placed(placement)), intercept=intercept)
+    return coordinates(form.conversions(Scaling.placed(placement)), intercept=intercept)
 
 
 def penalty_for(basis: Basis, alpha: Any, penalty: Any) -> Penalty:

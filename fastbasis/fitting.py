@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from fastbasis import storage
 from fastbasis.bases import Basis
 from fastbasis.bases.basis import check_basis
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
 from fastbasis.progress import Progress
-from fastbasis.saved_fields import check_fields
 from fastbasis.solve.penalties import check_alpha
 from fastbasis.sources import Partitioned, check_missing, open_source
 from fastbasis.statistics import Statistics
+from fastbasis.storage import archive
+from fastbasis.storage.fields import check_fields
 
 _KINDS: dict[str, type[Model | Statistics]] = {"model": Model, "statistics": Statistics}
 # What rebuilding an object raises on a document with the wrong structure.
@@ -90,7 +90,7 @@ def fit(
 
 def load(path: str | os.PathLike[str]) -> Model | Statistics:
     """What `Model.save` or `Statistics.save` wrote. Loading runs no code from the file."""
-    document = storage.read(path)
+    document = archive.read(path)
     try:
         loaded = object.__new__(_KINDS[document["kind"]])
         check_fields(document)

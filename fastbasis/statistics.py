@@ -9,17 +9,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastbasis import linalg, storage
+from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.bases.basis import check_basis
-from fastbasis.bases.documents import basis_from_document, basis_to_document
-from fastbasis.estimation import Estimator, penalty_for
+from fastbasis.estimation import Solver, penalty_for
+from fastbasis.gram.tally import Tally
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
 from fastbasis.progress import Progress, reporting
 from fastbasis.solve.coordinates import conversion_matrix
 from fastbasis.sources import Partitioned, Source, Targets, check_missing, open_source
-from fastbasis.tally import Tally
+from fastbasis.storage import archive
+from fastbasis.storage.documents import basis_from_document, basis_to_document
 
 
 class Statistics:
@@ -135,7 +136,7 @@ class Statistics:
         with limited_to(threads):
             tally = self._filled()
             terms = penalty_for(tally.basis, alpha, penalty)
-            return Model(tally, Estimator(tally, intercept=intercept).solve(terms))
+            return Model(tally, Solver(tally, intercept=intercept).solve(terms))
 
     def _roots(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Short stand-ins for √w·1, √w·Φ and √w·y, which have the same dot products."""
@@ -143,10 +144,16 @@ class Statistics:
             n_targets = self._tally.targets.n_columns if self._tally else 1
             return np.zeros(1), np.zeros((1, self.basis.n_functions)), np.zeros((1, n_targets))
         state = self._filled().accumulation
-        assert state.factor is not None and state.frame is not None
+        assert state.factor is not None and state.scaling is not None
         working, targets = np.hsplit(state.factor.root(), [state.form.size])
-        user = linalg.product(working, conversion_matrix(list(state.form.conversions(state.frame))))
-        return user[:, 0], user[:, 1:], targets + np.outer(working[:, 0], state.frame.target_shift)
+        user = linalg.product(
+            working, conversion_matrix(list(state.form.conversions(state.scaling)))
+        )
+        return (
+            user[:, 0],
+            user[:, 1:],
+            targets + np.outer(working[:, 0], state.scaling.target_shift),
+        )
 
     def _like_y(self, values: np.ndarray) -> Any:
         return (self._tally.targets if self._tally else Targets(1, None, True)).shaped(values)
@@ -196,7 +203,7 @@ class Statistics:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `fastbasis.load`, all or nothing. Its size does not depend on N."""
-        storage.write(path, self._document(for_file=True))
+        archive.write(path, self._document(for_file=True))
 
     def __getstate__(self) -> dict[str, Any]:
         return self._document(for_file=False)

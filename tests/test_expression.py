@@ -5,8 +5,8 @@ from datetime import date, datetime, timedelta
 import pytest
 
 import fastbasis as fb
-from fastbasis.bases.documents import FAMILIES
-from fastbasis.expression import parse_basis
+from fastbasis.cli.basis_text import parse_basis
+from fastbasis.storage.documents import FAMILIES
 
 NAMES = {**FAMILIES, "date": date, "datetime": datetime, "timedelta": timedelta, "pi": math.pi}
 ATOMS = [

@@ -7,8 +7,9 @@ from contract import Trial
 from numpy.testing import assert_allclose
 
 import fastbasis as fb
-from fastbasis.bases.redundancy import has_sure_relations
-from fastbasis.gram import costs, routes, running
+from fastbasis.design.blocks import has_sure_relations
+from fastbasis.gram import routes, running
+from fastbasis.gram.routes import costs
 
 
 def streamed(basis, X, y, weights=None, rng=None, n_chunks=12):

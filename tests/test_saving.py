@@ -14,7 +14,7 @@ from fixtures import generate
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastbasis as fb
-from fastbasis import storage
+from fastbasis.storage import archive as storage
 
 TABLE = generate.table()
 BASES = [

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
-from fastbasis import storage
+from fastbasis.storage import archive as storage
 
 DOCUMENT = {
     "floats": [0.1, 5e-324, -0.0, float("nan"), float("-inf")],
@@ -90,7 +90,7 @@ def test_foreign_and_newer_files_are_refused(path, changes, compression, message
 def test_a_process_killed_while_saving_leaves_the_old_file(path):
     script = """
 import sys, zipfile, numpy
-from fastbasis import storage
+from fastbasis.storage import archive as storage
 write = zipfile.ZipFile.writestr
 def write_and_wait(archive, *arguments):
     write(archive, *arguments)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbasis.bases.naming import Names, column_names, in_order
+from fastbasis.bases.columns import Names, column_names, in_order
 from fastbasis.sources import Schema, to_seconds
 
 MAX_FUNCTIONS = 100_000

@@ -11,10 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from fastbasis.bases.arguments import MAX_FUNCTIONS, check_size, is_count
+from fastbasis.bases.columns import Scope
+from fastbasis.bases.evaluation import Reader, design_program, map_rows
 from fastbasis.bases.expression import Expression, Leaf, Learn
-from fastbasis.bases.mapping import design_program, map_rows
-from fastbasis.bases.reader import Reader
-from fastbasis.bases.scope import Scope
 from fastbasis.bases.terms import Term, numbered_repeats
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.threads import limited_to

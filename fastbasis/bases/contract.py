@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fastbasis.kernels.arithmetic import Recurrence
 from fastbasis.kernels.program import Program
-from fastbasis.kernels.sparse import Stencil, expand
+from fastbasis.kernels.steps.arithmetic import Recurrence
+from fastbasis.kernels.steps.stencils import Stencil, expand
 from fastbasis.sources import Labels
 
 CELL_DEGREE = 22
@@ -21,6 +21,15 @@ class Roughness(NamedTuple):
     """The penalty ‖root @ coef‖². No root means the identity: ridge."""
 
     root: np.ndarray | None = None
+
+
+def ridge_over(centers: np.ndarray) -> Roughness:
+    """Ridge in which a centre counts once: k copies share a coefficient, at k times the cost."""
+    rows = centers.reshape(len(centers), -1)
+    if len(np.unique(rows[:, 0])) == len(rows):
+        return Roughness()
+    _, owners, copies = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
+    return Roughness(None if copies.max() == 1 else np.diag(np.sqrt(copies[owners.ravel()])))
 
 
 class PolynomialForm(NamedTuple):

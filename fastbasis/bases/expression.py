@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 from fastbasis.bases.arguments import MAX_FITTED, check_size
-from fastbasis.bases.scope import Scope
-from fastbasis.bases.summary import Facts, Needs, Summary
+from fastbasis.bases.columns import Scope
+from fastbasis.bases.resolving import Facts, Needs, Summary
 from fastbasis.bases.terms import Term
 from fastbasis.bases.value import Value
 from fastbasis.sources import Missing, Request, Schema, Source

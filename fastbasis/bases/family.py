@@ -10,11 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from fastbasis.bases.basis import Basis
+from fastbasis.bases.columns import Names, Scope
 from fastbasis.bases.contract import Functions
 from fastbasis.bases.expression import Leaf, Learn
-from fastbasis.bases.naming import Names
-from fastbasis.bases.scope import Scope
-from fastbasis.bases.summary import Facts, Needs
+from fastbasis.bases.resolving import Facts, Needs
 from fastbasis.bases.terms import Factor, Term
 from fastbasis.sources import Schema
 

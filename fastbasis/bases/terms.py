@@ -12,7 +12,7 @@ import numpy as np
 
 from fastbasis.bases.contract import Functions, LocalFunctions
 from fastbasis.kernels.program import Program
-from fastbasis.kernels.sparse import Stencil, expand, outer
+from fastbasis.kernels.steps.stencils import Stencil, expand, outer
 from fastbasis.sources import Schema
 
 
@@ -80,7 +80,7 @@ def split_linear(terms: Sequence[Term]) -> list[Term]:
     return split
 
 
-class Wired(NamedTuple):
+class BoundFactor(NamedTuple):
     """Functions, the slots that they read, and the input to differentiate by, if any."""
 
     functions: Functions
@@ -92,12 +92,12 @@ class Wired(NamedTuple):
         return program.once(key, lambda: self.functions.stencil(program, self.inputs, self.wrt))
 
 
-def is_sparse(factors: Sequence[Factor | Wired]) -> bool:
+def is_sparse(factors: Sequence[Factor | BoundFactor]) -> bool:
     return any(isinstance(factor.functions, LocalFunctions) for factor in factors)
 
 
 def product_stencil(
-    program: Program, factors: Sequence[Wired], out: np.ndarray | None = None
+    program: Program, factors: Sequence[BoundFactor], out: np.ndarray | None = None
 ) -> Stencil:
     """Add steps for the non-zeros of a product. The last factor's index runs fastest."""
     sizes = [factor.functions.size for factor in factors]
@@ -115,7 +115,7 @@ def product_stencil(
     return product
 
 
-def fill_product(program: Program, factors: Sequence[Wired], outputs: np.ndarray) -> None:
+def fill_product(program: Program, factors: Sequence[BoundFactor], outputs: np.ndarray) -> None:
     """Add steps that put each function of a product in its output slot."""
     if len(factors) == 1:
         factors[0].functions.fill(program, factors[0].inputs, outputs, factors[0].wrt)

@@ -11,17 +11,17 @@ from pathlib import Path
 import numpy as np
 
 from fastbasis import fitting
-from fastbasis.bases.reader import Reader
+from fastbasis.bases.evaluation import Reader
+from fastbasis.checks import require
 from fastbasis.cli.arguments import CSV_OPTIONS
+from fastbasis.cli.basis_text import parse_basis
 from fastbasis.cli.writing import write_table
-from fastbasis.expression import parse_basis
-from fastbasis.extras import require
 from fastbasis.model import Model
 from fastbasis.progress import reporting
 from fastbasis.sources import CSV, Source, open_source
 from fastbasis.sources.paths import expand, format_of
 from fastbasis.sources.stream import OneChunk
-from fastbasis.storage import replacing
+from fastbasis.storage.archive import replacing
 
 
 def fit(options: Namespace) -> None:

@@ -14,9 +14,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from fastbasis.extras import require
+from fastbasis.checks import require
 from fastbasis.sources.paths import format_of
-from fastbasis.storage import replacing
+from fastbasis.storage.archive import replacing
 
 Blocks = Iterable[np.ndarray]
 

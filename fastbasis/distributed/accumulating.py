@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from fastbasis.distributed.scheduling import compute, merged_in_tree
+from fastbasis.gram.tally import Tally
 from fastbasis.kernels.threads import limited_to
 from fastbasis.sources import Missing, Partitioned, Source, match_columns
-from fastbasis.tally import Tally
 
 
 def with_partitions(

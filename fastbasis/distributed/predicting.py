@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fastbasis.bases.reader import Reader
-from fastbasis.extras import require
+from fastbasis.bases.evaluation import Reader
+from fastbasis.checks import require
 from fastbasis.sources import Partitioned, Source, match_columns, open_source
 
 

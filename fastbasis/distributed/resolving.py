@@ -11,7 +11,7 @@ from itertools import accumulate
 import dask
 
 from fastbasis.bases import Basis
-from fastbasis.bases.summary import Summary
+from fastbasis.bases.resolving import Summary
 from fastbasis.distributed.scheduling import compute, merged_in_tree
 from fastbasis.kernels.threads import limited_to
 from fastbasis.sources import Missing, Partitioned, Source

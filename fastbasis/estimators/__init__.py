@@ -1,6 +1,6 @@
 """The scikit-learn estimators. `fastbasis` imports this when one is first asked for."""
 
-from fastbasis.extras import require
+from fastbasis.checks import require
 
 require("sklearn", "sklearn")
 

@@ -9,7 +9,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastbasis.bases import Basis
-from fastbasis.bases.reader import Reader
+from fastbasis.bases.evaluation import Reader
 from fastbasis.estimators.base import BasisEstimator
 from fastbasis.sources import Schema, open_source, screen
 

@@ -8,16 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.bases.frame import Frame, Spread
-from fastbasis.bases.working import WorkingForm
-from fastbasis.gram import costs, routes
+from fastbasis.design.matrix import Design
+from fastbasis.design.rows import Rows
+from fastbasis.design.scaling import ColumnSummary, Scaling
+from fastbasis.design.working import WorkingForm
+from fastbasis.gram import routes
 from fastbasis.gram.backlog import Backlog
-from fastbasis.gram.cells import Cells
-from fastbasis.gram.design import Design
+from fastbasis.gram.factor import Triangle
 from fastbasis.gram.framing import recentred, safe_magnitude, spread_of
-from fastbasis.gram.rows import Rows
+from fastbasis.gram.routes import costs
+from fastbasis.gram.routes.cells import Cells
 from fastbasis.gram.running import RunningGram
-from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.threads import thread_limit
 
 _NO_BACKLOG = Backlog()
@@ -30,8 +31,8 @@ class Accumulation(NamedTuple):
     """
 
     form: WorkingForm
-    spread: Spread | None = None
-    frame: Frame | None = None
+    spread: ColumnSummary | None = None
+    scaling: Scaling | None = None
     factor: Triangle | None = None
     n_absorbed: int = 0
     routes: tuple[str, ...] = ()
@@ -84,8 +85,8 @@ class Accumulation(NamedTuple):
 
     @property
     def design(self) -> Design:
-        assert self.frame is not None
-        return Design(self.form, self.frame)
+        assert self.scaling is not None
+        return Design(self.form, self.scaling)
 
     def _through_factor(self, rows: Rows) -> Accumulation:
         assert self.factor is not None
@@ -146,21 +147,21 @@ class Accumulation(NamedTuple):
     def _via(self, *names: str) -> Accumulation:
         return self._replace(routes=tuple(dict.fromkeys((*self.routes, *names))))
 
-    def _reframed(self, more: Spread) -> Accumulation:
+    def _reframed(self, more: ColumnSummary) -> Accumulation:
         """With the frame that suits its own rows and some more."""
         spread = more if self.spread is None else self.spread.pooled(more)
-        return self.in_frame(Frame.fitting(spread, self.form.degrees), spread)
+        return self.with_scaling(Scaling.fitting(spread, self.form.degrees), spread)
 
-    def in_frame(self, frame: Frame, spread: Spread) -> Accumulation:
+    def with_scaling(self, scaling: Scaling, spread: ColumnSummary) -> Accumulation:
         """The same rows in another frame."""
-        factor, old = self.factor, self.frame
-        if old is None or not frame.has_inputs_of(old):
+        factor, old = self.factor, self.scaling
+        if old is None or not scaling.has_inputs_of(old):
             self.form.check_powers(spread)
         if factor is None or old is None:
-            factor = Triangle.zero(self.form.size + len(frame.target_shift))
+            factor = Triangle.zero(self.form.size + len(scaling.target_shift))
         else:
-            factor = recentred(factor, self.form, old, frame)
-        return self._replace(spread=spread, frame=frame, factor=factor)
+            factor = recentred(factor, self.form, old, scaling)
+        return self._replace(spread=spread, scaling=scaling, factor=factor)
 
     def settled(self) -> Accumulation:
         """The same rows, all in the factor."""
@@ -177,8 +178,8 @@ class Accumulation(NamedTuple):
             return other._replace(form=self.form) if self.spread is None else self
         with self._blas_threads():
             state = self._reframed(other.spread)
-            assert state.frame is not None and state.spread is not None
-            own, theirs = state.factor, other.in_frame(state.frame, state.spread).factor
+            assert state.scaling is not None and state.spread is not None
+            own, theirs = state.factor, other.with_scaling(state.scaling, state.spread).factor
             assert own is not None and theirs is not None
             factor = own.merged(theirs)
         n_absorbed = self.n_absorbed + other.n_absorbed

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbasis.gram.rows import Rows
+from fastbasis.design.rows import Rows
 from fastbasis.kernels.gathering import gather
 
 

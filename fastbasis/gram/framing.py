@@ -7,10 +7,10 @@ import functools
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.bases.frame import Frame, Spread
-from fastbasis.bases.working import WorkingForm
-from fastbasis.gram.rows import Rows, require_finite
-from fastbasis.gram.triangle import Triangle
+from fastbasis.design.rows import Rows, require_finite
+from fastbasis.design.scaling import ColumnSummary, Scaling
+from fastbasis.design.working import WorkingForm
+from fastbasis.gram.factor import Triangle
 from fastbasis.kernels.scans import summarise
 
 
@@ -21,14 +21,16 @@ def safe_magnitude(form: WorkingForm) -> float:
     return 10 ** (100 / max(degree, 1))
 
 
-def spread_of(rows: Rows, n_rows: int, form: WorkingForm) -> Spread:
+def spread_of(rows: Rows, n_rows: int, form: WorkingForm) -> ColumnSummary:
     """Of the numeric inputs and the targets, in `n_rows` rows that these stand for."""
     weight, summary = summarise(rows.sample, rows.weighted)
     inputs, targets = summary[:, : len(form.degrees)], summary[:, form.reader.n_columns :]
-    return Spread(weight * (n_rows / len(rows.sample)), *np.concatenate([inputs, targets], axis=1))
+    return ColumnSummary(
+        weight * (n_rows / len(rows.sample)), *np.concatenate([inputs, targets], axis=1)
+    )
 
 
-def recentred(factor: Triangle, form: WorkingForm, old: Frame, new: Frame) -> Triangle:
+def recentred(factor: Triangle, form: WorkingForm, old: Scaling, new: Scaling) -> Triangle:
     """Changing R, and not RᵀR, keeps all the digits."""
     moved, has_same_inputs = old.target_shift - new.target_shift, new.has_inputs_of(old)
     if has_same_inputs and not moved.any():

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.gram.design import Design
-from fastbasis.gram.plain import dense_gram, factorize, limit_for, residual_margins
-from fastbasis.gram.rows import Rows
-from fastbasis.gram.triangle import Triangle
+from fastbasis.design.matrix import Design
+from fastbasis.design.rows import Rows
+from fastbasis.gram.factor import Triangle
+from fastbasis.gram.routes.dense import dense_gram, factorize, limit_for, residual_margins
 
 _SAMPLE_STEP = 509  # A prime, so as to follow no cycle in the rows.
 _MOST_CHUNKS = 512

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbasis.extras import require
+from fastbasis.checks import require
 from fastbasis.plotting.inputs import Input
 
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbasis.extras import require
+from fastbasis.checks import require
 from fastbasis.sources.chunk import Request, rows_per_chunk
 from fastbasis.sources.matching import match_columns
 from fastbasis.sources.paths import CSV, expand, format_of

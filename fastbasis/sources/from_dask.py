@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbasis.extras import require
+from fastbasis.checks import require
 from fastbasis.sources.chunk import Chunk, Request
 from fastbasis.sources.partitions import (
     aligned,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbasis.extras import require
+from fastbasis.checks import require
 from fastbasis.sources.chunk import Request, Schema
 from fastbasis.sources.from_dask import Partitioned
 from fastbasis.sources.partitions import is_dask

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbasis.extras import require
+from fastbasis.checks import require
 from fastbasis.sources.paths import names_files
 from fastbasis.sources.source import lengths_differ
 

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastbasis as fb
-from fastbasis.bases import radial
-from fastbasis.bases.summary import Summary
+from fastbasis.bases.families import radial
+from fastbasis.bases.resolving import Summary
 
 BAD = {
     "Polynomial()": "degree, or exponents",

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastbasis.kernels.arithmetic import multiply
-from fastbasis.kernels.linear import GROUP, combine, substitute, sum_squares
 from fastbasis.kernels.program import Program
+from fastbasis.kernels.steps.arithmetic import multiply
+from fastbasis.kernels.steps.matrix import GROUP, combine, substitute, sum_squares
 from tests.kernels.edges import ROW_COUNTS, around, run
 
 SIZES = [*range(1, 2 * GROUP + 2), *around(96), 200]

@@ -5,12 +5,12 @@ import pytest
 from numpy.polynomial.chebyshev import chebvander
 from numpy.polynomial.polynomial import polyvander
 
-from fastbasis.bases.frame import Frame
-from fastbasis.gram.factor_moments import FactorMoments
-from fastbasis.gram.moments import all_exponents, moments_for
-from fastbasis.kernels.arithmetic import multiply
+from fastbasis.design.scaling import Frame
+from fastbasis.gram.routes.factor_moments import FactorMoments
+from fastbasis.gram.routes.moments import all_exponents, moments_for
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.runner import total
+from fastbasis.kernels.steps.arithmetic import multiply
 
 
 @pytest.mark.parametrize("layout", [moments_for, FactorMoments])

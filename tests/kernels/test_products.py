@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastbasis.kernels import products
-from fastbasis.kernels.arithmetic import weigh
 from fastbasis.kernels.program import Program
-from fastbasis.kernels.scatter import scatter_gram
-from fastbasis.kernels.sparse import NO_COLUMN, Stencil
+from fastbasis.kernels.steps.arithmetic import weigh
+from fastbasis.kernels.steps.stencils import NO_COLUMN, Stencil
+from fastbasis.kernels.sums import dense as products
+from fastbasis.kernels.sums.sparse import scatter_gram
 from fastbasis.kernels.target import TILE_ROWS
 from tests.kernels.edges import ROW_COUNTS, around
 

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from fastbasis.kernels.binning import Grid, locate, sort_rows
 from fastbasis.kernels.kmeans import kmeans, nearest
 from fastbasis.kernels.scans import ranges, sum_of_logs
+from fastbasis.kernels.steps.grid import Grid, locate, sort_rows
 from fastbasis.kernels.threads import limited_to
 from tests.kernels.edges import ROW_COUNTS
 

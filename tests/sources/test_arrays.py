@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastbasis.extras import require
+from fastbasis.checks import require
 from fastbasis.sources import find_labels, natural_labels, open_source, to_seconds
 
 VIEWS = {

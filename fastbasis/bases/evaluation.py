@@ -1,0 +1,139 @@
+"""Read a source's chunks as the columns of a program, and run it on every row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+
+from fastbasis.bases.terms import BoundFactor, Factor, Term, fill_product
+from fastbasis.kernels.program import FIRST_COLUMN, Program
+from fastbasis.kernels.runner import Blocks, Output, evaluate
+from fastbasis.sources import Chunk, Request, Schema, Source, match_columns
+from fastbasis.sources.chunk import rows_per_chunk
+
+
+class Reader:
+    """The columns that some terms use: the numeric ones, then those that a factor encodes."""
+
+    def __init__(self, terms: Sequence[Term], schema: Schema) -> None:
+        factors = dict.fromkeys(factor for term in terms for factor in term.factors)
+        labelled = [factor for factor in factors if factor.functions.reads == "labels"]
+        numeric = [factor for factor in factors if factor.functions.reads != "labels"]
+        numbers = sorted({column for factor in numeric for column in factor.columns})
+        labels = sorted({factor.columns[0] for factor in labelled})
+        self.schema, self._factors = schema, list(factors)
+        self.request = Request(tuple(numbers), tuple(labels))
+        self._index = {column: index for index, column in enumerate(self.request.numbers)}
+        self._encoded: dict[Factor, np.ndarray] = {}
+        self.n_columns = len(numbers)
+        for factor in factors:
+            if factor.functions.reads != "numbers":
+                width = factor.functions.size if factor.functions.reads == "rows" else 1
+                self._encoded[factor] = np.arange(self.n_columns, self.n_columns + width)
+                self.n_columns += width
+
+    def columns_of(self, factor: Factor) -> np.ndarray:
+        """Which of the program's columns a factor reads."""
+        if factor.functions.reads != "numbers":
+            return self._encoded[factor]
+        return np.array([self._index[column] for column in factor.columns], np.intp)
+
+    def reads_like(self, other: Reader) -> bool:
+        """Whether two readers of equal bases take the same columns, in the same order."""
+        (own, own_names), (theirs, their_names) = self._usage(), other._usage()
+        return own == theirs and (own_names is None or their_names in (None, own_names))
+
+    def _usage(self) -> tuple[list[list[int]], list[str] | None]:
+        used, names = sorted({*self.request.numbers, *self.request.labels}), self.schema.names
+        ranks = [np.searchsorted(used, factor.columns).tolist() for factor in self._factors]
+        return ranks, None if names is None else [names[column] for column in used]
+
+    def bind(self, factor: Factor) -> BoundFactor:
+        return BoundFactor(factor.functions, FIRST_COLUMN + self.columns_of(factor))
+
+    def chunks(self, source: Source) -> Iterator[Chunk]:
+        """The source's chunks, cut small enough that their encoded columns take little memory."""
+        step = rows_per_chunk(self.n_columns - len(self._index))
+        for chunk in source.chunks(match_columns(self.schema, source.schema, self.request)):
+            yield from chunk.pieces(step) if self._encoded else (chunk,)
+
+    def blocks(self, chunk: Chunk) -> list[np.ndarray]:
+        """The program's columns for a chunk, as 2-D arrays side by side."""
+        blocks = list(chunk.numbers)
+        for factor in self._encoded:
+            title = self.schema.describe(factor.columns[0])
+            if factor.functions.reads == "labels":
+                labels = chunk.labels[self.request.labels.index(factor.columns[0])]
+                blocks.append(factor.functions.encode(labels, title))
+            else:
+                rows = np.hstack(chunk.numbers, dtype=np.float64)
+                own = rows[:, [self._index[column] for column in factor.columns]]
+                blocks.append(factor.functions.encode(own, title))
+        return blocks or [np.empty((chunk.n_rows, 0))]
+
+
+Run = Callable[[Program, Blocks, Output], object]
+
+
+def design_program(terms: Sequence[Term], schema: Schema) -> tuple[Program, np.ndarray, Reader]:
+    """The program for the design matrix, the slots that it fills, and the reader of its columns."""
+    reader = Reader(terms, schema)
+    program = Program(reader.n_columns)
+    slots = program.allocate(sum(term.places.size for term in terms))
+    for term in terms:
+        if term.places.size:
+            factors = [reader.bind(factor) for factor in term.factors]
+            fill_product(program, factors, slots[term.places.ravel()])
+    return program, slots, reader
+
+
+def map_rows(
+    program: Program,
+    slots: np.ndarray,
+    reader: Reader,
+    source: Source,
+    out: np.ndarray | None = None,
+    weights: list[np.ndarray] | None = None,
+    run: Run = evaluate,
+    order: Literal["C", "F"] = "C",
+) -> np.ndarray:
+    """What the program leaves in consecutive slots, as an (N, len(slots)) array.
+
+    If the source has weights, they are appended to `weights` a chunk at a time.
+    """
+    is_borrowed = out is not None
+    if is_borrowed:
+        _check_out(out, source.n_rows, len(slots))
+    elif source.n_rows is not None:
+        out = np.empty((source.n_rows, len(slots)), order=order)
+    parts, done = [np.empty((0, len(slots)))], 0
+    for chunk in reader.chunks(source):
+        if out is None:
+            parts.append(part := np.empty((chunk.n_rows, len(slots))))
+        elif len(part := out[done : done + chunk.n_rows]) < chunk.n_rows:
+            raise ValueError(f"out has {len(out)} rows, but X has more.")
+        blocks = reader.blocks(chunk)
+        if is_borrowed and any(np.shares_memory(out, block) for block in blocks):
+            raise ValueError("out overlaps X. Give it memory of its own.")
+        if part.size:
+            run(program, blocks, Output(slots[0], part))
+        done += chunk.n_rows
+        if weights is not None and chunk.weights is not None:
+            weights.append(chunk.weights)
+    if out is None:
+        return np.concatenate(parts)
+    if done != len(out):
+        raise ValueError(f"out has {len(out)} rows, but X has {done}.")
+    return out
+
+
+def _check_out(out: object, n_rows: int | None, n_columns: int) -> None:
+    if not (isinstance(out, np.ndarray) and out.dtype == np.float64 and out.flags.aligned):
+        raise TypeError("out must be a NumPy array of float64.")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only. Pass an array that can be written.")
+    if out.shape[1:] != (n_columns,) or n_rows not in (None, len(out)):
+        rows = "N" if n_rows is None else n_rows
+        raise ValueError(f"out must have shape ({rows}, {n_columns}), not {out.shape}.")

@@ -1,0 +1,1 @@
+"""The families of basis functions, one to a file."""

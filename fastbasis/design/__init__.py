@@ -1,0 +1,1 @@
+"""The design matrix of a resolved basis, in a well-conditioned working form."""

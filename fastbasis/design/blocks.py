@@ -1,0 +1,218 @@
+"""Terms regrouped into blocks: polynomials times the same other factors, the *carriers*.
+
+Shifting an input mixes each polynomial with all those of lower degree, so a block holds them all,
+once. It spans its terms, and may span more.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbasis.bases.families.categorical import Categorical
+from fastbasis.bases.families.recurrences import recurrence
+from fastbasis.bases.terms import Factor, Term
+from fastbasis.kernels.steps.arithmetic import Recurrence
+from fastbasis.kernels.steps.polynomials import Monomial, Monomials, as_monomials
+
+INTERCEPT = -1
+"""The place of the intercept, among those of the user's functions."""
+
+
+class Member(NamedTuple):
+    """A term's polynomials, over the inputs of its block."""
+
+    exponents: np.ndarray
+    rule: Recurrence
+    places: np.ndarray  # For each polynomial and each carried function.
+
+
+@dataclass(frozen=True)
+class Block:
+    """Every product of one of `monomials` and one function from each carrier, the last fastest."""
+
+    offset: int
+    columns: tuple[int, ...]  # The polynomials' inputs.
+    monomials: Monomials  # By rising degree, from the constant on.
+    numbers: dict[Monomial, int]  # The same by column, with the index of each.
+    carriers: tuple[Factor, ...]
+    members: list[Member]
+
+    @property
+    def n_carried(self) -> int:
+        return math.prod(carrier.functions.size for carrier in self.carriers)
+
+    @functools.cached_property
+    def size(self) -> int:
+        return len(self.monomials) * self.n_carried
+
+    @property
+    def support(self) -> int:
+        """How many of its functions may be non-zero at a row."""
+        supports = (carrier.functions.support for carrier in self.carriers)
+        return len(self.monomials) * math.prod(supports)
+
+    @functools.cached_property
+    def degree(self) -> int:
+        return int(self.monomials.exponents[-1].sum())
+
+    def indices(self) -> np.ndarray:
+        """Its working columns, with an axis for the polynomials and one for each carrier."""
+        shape = [len(self.monomials), *(carrier.functions.size for carrier in self.carriers)]
+        return np.arange(self.offset, self.offset + self.size).reshape(shape)
+
+
+class _Split(NamedTuple):
+    """A term as polynomials times carriers."""
+
+    columns: list[int]
+    exponents: np.ndarray
+    rules: dict[int, Recurrence]  # For the columns that are not in plain powers.
+    closure: set[Monomial]
+    carriers: tuple[Factor, ...]
+    places: np.ndarray
+
+
+def _closure(monomials: Iterable[Monomial], limit: int) -> set[Monomial] | None:
+    """Those monomials and all below them, or None if there are more than `limit`."""
+    found = {(), *monomials}
+    pending = list(found)
+    while pending and len(found) <= limit:
+        monomial = pending.pop()
+        for index, (column, power) in enumerate(monomial):
+            lowered = ((column, power - 1),) if power > 1 else ()
+            lower = monomial[:index] + lowered + monomial[index + 1 :]
+            if lower not in found:
+                found.add(lower)
+                pending.append(lower)
+    return None if pending else found
+
+
+def _split(term: Term, *, shift: bool = True) -> _Split:
+    """Without `shift`, all its factors are carriers: that is for a closure that is too large."""
+    polynomials: dict[int, np.ndarray] = {}
+    rules: dict[int, Recurrence] = {}
+    used: set[int] = set()
+    for axis, factor in enumerate(term.factors):
+        form = factor.functions.as_polynomial() if shift else None
+        # Only powers multiply within their family, so other overlapping factors are carriers.
+        if form and set(factor.columns).isdisjoint(rules if form.rule is None else used):
+            polynomials[axis] = form.exponents
+            used.update(factor.columns)
+            if form.rule is not None:
+                for index, column in enumerate(factor.columns):
+                    rules[column] = form.rule.of(index)
+    columns = sorted(used)
+    exponents = np.zeros((1, len(columns)), np.int16)
+    for axis, own in polynomials.items():
+        spread = np.zeros((len(own), len(columns)), np.int16)
+        spread[:, np.searchsorted(columns, term.factors[axis].columns)] = own
+        exponents = (exponents[:, None] + spread).reshape(len(exponents) * len(own), len(columns))
+    closure = _closure(as_monomials(exponents, columns), 4 * len(exponents) + 256)
+    if closure is None:
+        return _split(term, shift=False)
+    others = [axis for axis in range(len(term.factors)) if axis not in polynomials]
+    others.sort(key=lambda axis: term.factors[axis].columns)
+    places = term.places.transpose([*polynomials, *others]).reshape(len(exponents), -1)
+    carriers = tuple(term.factors[axis] for axis in others)
+    return _Split(columns, exponents, rules, closure, carriers, places)
+
+
+def _rank(monomial: Monomial) -> tuple[int, list[tuple[int, int]]]:
+    """By degree, then with high powers of early inputs first."""
+    return sum(power for _, power in monomial), [(column, -power) for column, power in monomial]
+
+
+def _block(offset: int, splits: Sequence[_Split]) -> Block:
+    ordered = sorted(set().union(*(split.closure for split in splits)), key=_rank)
+    columns = sorted({column for split in splits for column in split.columns})
+    index = {column: position for position, column in enumerate(columns)}
+    exponents = np.zeros((len(ordered), len(columns)), np.int16)
+    for row, monomial in enumerate(ordered):
+        for column, power in monomial:
+            exponents[row, index[column]] = power
+    members = []
+    for split in splits:
+        own = np.zeros((len(split.exponents), len(columns)), np.int16)
+        own[:, [index[column] for column in split.columns]] = split.exponents
+        rule = recurrence("power", len(columns), own.max(initial=0))
+        for column, (shift, lead, back) in split.rules.items():
+            at, top = index[column], len(lead)
+            rule.shift[at], rule.lead[at, :top], rule.back[at, :top] = shift, lead, back
+        members.append(Member(own, rule, split.places))
+    numbers = {monomial: number for number, monomial in enumerate(ordered)}
+    return Block(offset, tuple(columns), Monomials(exponents), numbers, splits[0].carriers, members)
+
+
+def blocks_of(terms: Sequence[Term]) -> list[Block]:
+    """The blocks that span the terms and an intercept. The first has no carriers."""
+    intercept = _split(Term((), np.array(INTERCEPT)))
+    groups: dict[tuple[Factor, ...], list[_Split]] = {(): [intercept]}
+    for term in terms:
+        if term.places.size:
+            split = _split(term)
+            groups.setdefault(split.carriers, []).append(split)
+    blocks: list[Block] = []
+    for splits in groups.values():
+        offset = blocks[-1].offset + blocks[-1].size if blocks else 0
+        blocks.append(_block(offset, splits))
+    return blocks
+
+
+def relations(blocks: Sequence[Block]) -> np.ndarray:
+    """Combinations of the working functions that should be zero at any row, a column each."""
+    size = blocks[-1].offset + blocks[-1].size
+    parts = [np.empty((size, 0))]
+    if not any(carrier.functions.sums_to_one for block in blocks for carrier in block.carriers):
+        return parts[0]
+    first: dict[object, np.ndarray] = {}
+    for block in blocks:
+        for rest, sums in _margins(block):
+            for monomial, number in block.numbers.items():
+                own = sums[number]
+                if (other := first.setdefault((rest, monomial), own)) is not own:
+                    part, each = np.zeros((size, len(own))), np.arange(len(own))[:, None]
+                    part[own, each] += 1
+                    part[other, each] -= 1
+                    parts.append(part)
+    return np.hstack(parts)
+
+
+def _margins(block: Block) -> Iterator[tuple[tuple[Factor, ...], np.ndarray]]:
+    """For each set of carriers that sum to one: the others, and the columns to add up."""
+    axes = range(len(block.carriers))
+    summable = [axis for axis in axes if block.carriers[axis].functions.sums_to_one]
+    for count in range(len(summable) + 1):
+        for summed in itertools.combinations(summable, count):
+            rest = [axis for axis in axes if axis not in summed]
+            indices = block.indices().transpose([0, *(axis + 1 for axis in (*rest, *summed))])
+            n_rest = math.prod(indices.shape[1 : 1 + len(rest)])
+            others = tuple(block.carriers[axis] for axis in rest)
+            yield others, indices.reshape(len(indices), n_rest, -1)
+
+
+def partitions(blocks: Sequence[Block]) -> Iterator[np.ndarray]:
+    """The places in `coef` of each term whose functions sum to one, on new rows too."""
+    for block in blocks[1:]:
+        if all(map(_always_sums_to_one, block.carriers)):
+            for member in block.members:
+                if len(member.exponents) == 1 and not member.exponents.any():
+                    yield member.places.ravel()
+
+
+def has_sure_relations(blocks: Sequence[Block]) -> bool:
+    """Whether no row can break one of the `relations`."""
+    carriers = (carrier for block in blocks for carrier in block.carriers)
+    return all(_always_sums_to_one(own) for own in carriers if own.functions.sums_to_one)
+
+
+def _always_sums_to_one(carrier: Factor) -> bool:
+    functions = carrier.functions
+    ignores = isinstance(functions, Categorical) and functions.unseen == "ignore"
+    return functions.sums_to_one and not ignores

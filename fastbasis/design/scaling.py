@@ -1,0 +1,107 @@
+"""Where the rows lie, and the shifts and scales that make polynomials well conditioned there."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbasis.bases.families.recurrences import recurrence
+from fastbasis.kernels.steps.arithmetic import Recurrence
+
+Placement = tuple[tuple[float, float, bool], ...]
+"""The shift and scale of each input, and whether it is in Chebyshev form."""
+
+
+class ColumnSummary(NamedTuple):
+    """The weight of some rows and, roughly, where each column lies. It never affects the answer."""
+
+    weight: float
+    mean: np.ndarray
+    deviation: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def pooled(self, other: ColumnSummary) -> ColumnSummary:
+        share, gap = other.weight / (self.weight + other.weight), other.mean - self.mean
+        within = np.hypot(np.sqrt(1 - share) * self.deviation, np.sqrt(share) * other.deviation)
+        return ColumnSummary(
+            self.weight + other.weight,
+            self.mean + share * gap,
+            np.hypot(within, np.sqrt(share * (1 - share)) * gap),
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+        )
+
+    @property
+    def magnitudes(self) -> np.ndarray:
+        return np.maximum(-self.low, self.high)
+
+
+class Scaling(NamedTuple):
+    """For each numeric input, polynomials in (x − shift) / scale; for each target, a shift.
+
+    The numbers are rounded to a few bits, so that the frame seldom changes as rows arrive and
+    whole-number inputs are shifted and scaled without error.
+    """
+
+    shift: np.ndarray
+    scale: np.ndarray
+    chebyshev: np.ndarray  # Otherwise powers.
+    target_shift: np.ndarray
+
+    @classmethod
+    def fitting(cls, spread: ColumnSummary, degrees: np.ndarray) -> Scaling:
+        """The frame for polynomials of these degrees, one an input. Other columns are targets."""
+        columns = list(zip(*(part.tolist() for part in spread[1:]), strict=True))
+        # Chebyshev's are best on data that fills its range, powers on data with long tails.
+        reach = 8.0 if np.count_nonzero(degrees) == 1 else 2.6
+        inputs = tuple(
+            _place(column, degree, reach) if degree else (0.0, 1.0, False)
+            for column, degree in zip(columns, degrees.tolist(), strict=False)
+        )
+        targets = [_place(column, 1, reach)[0] for column in columns[len(degrees) :]]
+        return cls.placed(inputs, targets)
+
+    @classmethod
+    def placed(cls, placement: Placement, target_shift: Sequence[float] = ()) -> Scaling:
+        shift, scale, chebyshev = zip(*placement, strict=True) if placement else ((), (), ())
+        flags = np.array(chebyshev, bool)
+        return cls(np.array(shift), np.array(scale), flags, np.array(target_shift))
+
+    @property
+    def placement(self) -> Placement:
+        return tuple(zip(*(part.tolist() for part in self[:3]), strict=True))
+
+    def has_inputs_of(self, other: Scaling) -> bool:
+        return self.placement == other.placement
+
+    def rule(self, inputs: np.ndarray, degree: int) -> Recurrence:
+        """The working polynomials of some inputs."""
+        placement = self.placement
+        return _rule(tuple(placement[index] for index in inputs.tolist()), int(degree))
+
+
+def _place(column: Sequence[float], degree: int, reach: float) -> tuple[float, float, bool]:
+    mean, deviation, low, high = column
+    half_range = high / 2 - low / 2
+    chebyshev = degree > 2 and (half_range <= reach * deviation or degree > 24)
+    middle, scale = (low + half_range, half_range) if chebyshev else (mean, deviation)
+    if not (1e-300 < scale < 1e307 and math.isfinite(middle)):
+        return mean, 1.0, False
+    # Chebyshev's polynomials stay small up to about 1 / degree² beyond their interval.
+    bits = 2 * degree.bit_length() if chebyshev else 1
+    step = math.ldexp(1.0, math.frexp(scale)[1] - bits)
+    return middle - math.remainder(middle, step / 2), round(scale / step) * step, chebyshev
+
+
+@functools.lru_cache(maxsize=32)
+def _rule(placement: Placement, degree: int) -> Recurrence:
+    shift, scale, chebyshev, _ = Scaling.placed(placement)
+    first, second = (
+        recurrence(family, len(shift), degree, shift, scale) for family in ("chebyshev", "power")
+    )
+    return Recurrence(first.shift, *np.where(chebyshev[:, None], first[1:], second[1:]))

@@ -1,0 +1,65 @@
+"""Statistics of the same functions, from tables whose columns stood in different orders."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from fastbasis.design.scaling import ColumnSummary, Scaling
+from fastbasis.design.working import WorkingForm
+from fastbasis.gram.accumulation import Accumulation
+from fastbasis.gram.factor import Triangle
+
+
+def aligned(state: Accumulation, form: WorkingForm, targets: Sequence[int]) -> Accumulation:
+    """A settled accumulation in the form of an equal basis, with its targets taken in this order.
+
+    Columns go by name where both sides have names, and otherwise by position.
+    """
+    inputs, functions = _places(form, state.form)
+    if state.spread is None or state.scaling is None or state.factor is None:
+        return state._replace(form=form)
+    order = np.append(functions, np.add(form.size, targets))
+    columns = np.append(inputs, np.add(len(inputs), targets))
+    if (np.diff(order) > 0).all() and (np.diff(columns) > 0).all():
+        return state._replace(form=form)
+    (weight, *spread), (shift, scale, chebyshev, target_shift) = state.spread, state.scaling
+    return state._replace(
+        form=form,
+        spread=ColumnSummary(weight, *(np.take(part, columns) for part in spread)),
+        scaling=Scaling(shift[inputs], scale[inputs], chebyshev[inputs], target_shift[targets]),
+        factor=Triangle.zero(len(order)).with_rows(state.factor.root()[:, order]),
+    )
+
+
+def _places(wanted: WorkingForm, given: WorkingForm) -> tuple[np.ndarray, np.ndarray]:
+    """Where each numeric input and each working function of one form stands in the other."""
+    if wanted.reader.reads_like(given.reader):
+        return np.arange(len(wanted.degrees)), np.arange(wanted.size)
+    names = wanted.reader.schema.names, given.reader.schema.names
+    if names[0] and names[1]:
+        own, theirs = _functions_by_name(wanted, names[0]), _functions_by_name(given, names[1])
+        if own.keys() == theirs.keys():
+            read = {names[1][c]: place for place, c in enumerate(given.reader.request.numbers)}
+            inputs = [read[names[0][column]] for column in wanted.reader.request.numbers]
+            return np.array(inputs, np.intp), np.array([theirs[key] for key in own])
+    raise ValueError(
+        f"These statistics read different columns, or give them different functions: {names[0]} "
+        f"and {names[1]}. Resolve the basis on one table first, or name its columns with .on(...)."
+    )
+
+
+def _functions_by_name(form: WorkingForm, names: Sequence[str]) -> dict[Hashable, int]:
+    """The place of each working function, by a description that has no positions in it."""
+    places: dict[Hashable, int] = {}
+    for block in form.blocks:
+        # Carriers stand in the order of their columns, so only those that are alike keep theirs.
+        carriers = [(c.functions, *(names[column] for column in c.columns)) for c in block.carriers]
+        carriers = [(*own, carriers[:index].count(own)) for index, own in enumerate(carriers)]
+        polynomials = [frozenset((names[c], power) for c, power in m) for m in block.numbers]
+        carried = itertools.product(*(range(c.functions.size) for c in block.carriers))
+        picks = [frozenset(zip(carriers, indices, strict=True)) for indices in carried]
+        places |= zip(itertools.product(polynomials, picks), itertools.count(block.offset))
+    return places

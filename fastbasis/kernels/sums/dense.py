@@ -1,0 +1,133 @@
+"""Dot products between slots, blocked for the caches: staircases of them, and the Gram matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastbasis.kernels.jit import kernel
+from fastbasis.kernels.program import Program, Step, step_kernel
+from fastbasis.kernels.runner import Blocks, Output, total
+from fastbasis.kernels.sums.register_tile import LEFT, RIGHT, register_tile
+from fastbasis.kernels.sums.wide import add_interleaving, wide_gram
+from fastbasis.kernels.target import LANES, WIDTH
+from fastbasis.kernels.vector import fma, load, load_quad, prefetch, splat, store, sum_lanes
+
+PRODUCTS_PER_CYCLE = 2 * LANES
+
+# Of left slots, which stay in L1 while the right ones stream past.
+_L1_BYTES = 13_500 if LANES < 8 else 26_000
+_LARGEST_PRIVATE_GRAM = 640  # Above this, workers share one matrix.
+
+
+@step_kernel
+def _add_products(step: Step) -> None:
+    """Loads hide behind the arithmetic: of the next right slots, then of the next tile's data."""
+    tile, sums, widths, n_rows = step.tile, step.sums, step.outputs, step.n_rows
+    first_left, first_right, slot_bytes = step.inputs[0], step.inputs[1], tile.strides[0]
+    (fetched, last), spare = step.next_inputs, step.next_targets
+    height, band_size = LEFT * len(widths), max(1, _L1_BYTES // (slot_bytes * LEFT)) * LEFT
+    for band in range(0, height, band_size):
+        band_end, is_warm = min(band + band_size, height), band > 0 or height <= band_size
+        for right in range(0, max(widths[band // LEFT], widths[(band_end - 1) // LEFT]), RIGHT):
+            next_slot = np.intp(tile.ctypes.data) + (first_right + right + RIGHT) * slot_bytes
+            for left in range(band, band_end, LEFT):
+                if right >= widths[left // LEFT]:
+                    continue
+                for offset in range(LEFT):
+                    prefetch(sums, left + offset, right)
+                if fetched >= last:
+                    (fetched, last), spare = spare, (0, 0)
+                if is_warm and fetched < last:
+                    upcoming, fetched = fetched, fetched + 8 * n_rows
+                else:
+                    upcoming, next_slot = next_slot, next_slot + slot_bytes
+                dots = register_tile(tile, first_left + left, first_right + right, n_rows, upcoming)
+                for offset in range(LEFT):
+                    so_far = load_quad(sums, left + offset, right)
+                    store(sums, left + offset, right, so_far + dots[offset])
+
+
+@step_kernel
+def _add_squares(step: Step) -> None:
+    totals = step.sums[step.outputs[0]]
+    for index in range(len(step.inputs)):
+        squares = splat(0.0)
+        for row in range(0, step.n_rows, WIDTH):
+            value = load(step.tile, step.inputs[index], row)
+            squares = fma(value, value, squares)
+        totals[index] += sum_lanes(squares)
+
+
+def padded(size: int) -> int:
+    """The side of a matrix of sums that has room for whole register tiles."""
+    return -(-size // 12) * 12
+
+
+def _tile_widths(widths: np.ndarray) -> np.ndarray:
+    return np.maximum.reduceat(widths, np.arange(0, len(widths), LEFT))
+
+
+def gram_cycles(size: float, n_targets: int = 0) -> float:
+    """About the cost of a row in `add_gram`."""
+    return 0.55 * (size**2 - n_targets**2) / PRODUCTS_PER_CYCLE
+
+
+def add_products(program: Program, left: int, right: int, widths: np.ndarray) -> None:
+    """Add a step: `sums[i, j] += tile[left + i] @ tile[right + j]` for j < `widths[i]`.
+
+    `widths` only rises or only falls. Other entries near the staircase are spoilt. Rows past
+    `n_rows` must be zero on one side.
+    """
+    tile_widths = _tile_widths(widths)
+    n_products = LEFT * RIGHT * sum(-(-width // RIGHT) for width in tile_widths.tolist())
+    cycles = 1.1 * n_products / PRODUCTS_PER_CYCLE
+    program.add(_add_products, (left, right), tile_widths, cycles=cycles)
+
+
+def add_gram(program: Program, slots: np.ndarray, n_targets: int) -> tuple[int, int]:
+    """Add steps for the lower triangle of AᵀA, where consecutive slots are the columns of A.
+
+    Products between the last `n_targets` may hold anything, and their squares go in the last row
+    of the sums. Returns the shape of the sums.
+    """
+    n_functions, side = len(slots) - n_targets, padded(len(slots))
+    if n_functions:
+        widths = np.minimum(np.arange(1, len(slots) + 1), n_functions)
+        add_products(program, slots[0], slots[0], widths)
+    if n_targets:
+        program.add(_add_squares, slots[n_functions:], [side], cycles=n_targets / LANES)
+    return side + 1, side
+
+
+def prepare_gram(
+    program: Program, slots: np.ndarray, n_targets: int = 0, output: Output | None = None
+) -> Callable[[Blocks], np.ndarray]:
+    """A function from rows to AᵀA, where the program fills consecutive slots with A. Uses it up.
+
+    Products between two different ones of the last `n_targets` columns may hold anything.
+    """
+    size = len(slots)
+    if size > _LARGEST_PRIVATE_GRAM and 2 * n_targets < size:
+        add_interleaving(program, slots)
+        return lambda blocks: _symmetric(wide_gram(program, blocks, slots, output), size, 0)
+    shape = add_gram(program, slots, n_targets)
+    return lambda blocks: _symmetric(total(program, blocks, shape, output), size, n_targets)
+
+
+def _symmetric(sums: np.ndarray, size: int, n_targets: int) -> np.ndarray:
+    symmetric = np.empty((size, size))
+    _mirror_lower(sums, symmetric, n_targets)
+    return symmetric
+
+
+@kernel
+def _mirror_lower(lower: np.ndarray, symmetric: np.ndarray, n_targets: int) -> None:
+    for start in range(0, len(symmetric), 64):
+        for row in range(start, len(symmetric)):
+            for column in range(start, min(start + 64, row + 1)):
+                symmetric[row, column] = symmetric[column, row] = lower[row, column]
+    for target in range(n_targets):
+        place = len(symmetric) - n_targets + target
+        symmetric[place, place] = lower[-1, target]

@@ -1,0 +1,197 @@
+"""What a fit found, and how well it fits."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbasis import linalg
+from fastbasis.bases import Basis
+from fastbasis.bases.terms import split_linear, term_labels
+from fastbasis.design.roughness import flexible_terms
+from fastbasis.estimation import Estimates
+from fastbasis.gram.tally import Tally
+from fastbasis.model.scoring import r_squared
+
+
+class TermInfo(NamedTuple):
+    """One additive part of a model."""
+
+    label: str
+    places: np.ndarray
+    """Its functions, as positions in `coef`."""
+    columns: tuple[int, ...]
+    """Its inputs, as positions in `basis.schema`."""
+    is_flexible: bool
+    """Whether the default penalises it."""
+
+
+class Fitted:
+    """The side of `Model` that needs no new rows."""
+
+    def __init__(self, tally: Tally, estimates: Estimates) -> None:
+        self._tally, self._estimates = tally.without_factor(), estimates
+        self._shaped = tally.targets.shaped
+
+    @property
+    def basis(self) -> Basis:
+        """The resolved basis."""
+        return self._tally.basis
+
+    @property
+    def coef(self) -> np.ndarray:
+        """The weight of each column of `basis(X)`."""
+        return self._shaped(self._estimates.user[1:])
+
+    @property
+    def intercept(self) -> Any:
+        """0 if the fit had none."""
+        return self._shaped(self._estimates.user[0])
+
+    @property
+    def has_intercept(self) -> bool:
+        return self._estimates.has_intercept
+
+    @property
+    def target_names(self) -> tuple[str, ...] | None:
+        return self._tally.targets.names
+
+    @property
+    def target_labels(self) -> list[str]:
+        """`target_names` if there are any, or else y, or y0, y1 and so on."""
+        n_targets, names, is_single = self._tally.targets
+        return list(names or (["y"] if is_single else [f"y{k}" for k in range(n_targets)]))
+
+    @property
+    def alpha(self) -> float | dict[str, float]:
+        """The strength of the penalty, or of each term's. `alpha=` takes it back."""
+        alpha = self._estimates.alpha
+        return float(alpha) if isinstance(alpha, float | int) else dict(alpha)
+
+    @property
+    def n_rows(self) -> int:
+        return self._tally.n_rows
+
+    @property
+    def n_dropped(self) -> int:
+        return self._tally.n_dropped
+
+    @property
+    def typical_weight(self) -> float:
+        """The geometric mean of the training weights."""
+        return float(np.exp(self._tally.log_weights / self.n_rows))
+
+    @property
+    def rank(self) -> int:
+        """The numerical rank of the design matrix, with the intercept."""
+        return self._estimates.rank
+
+    @property
+    def condition(self) -> float:
+        """Roughly the condition number of the equilibrated working design, within its rank."""
+        return self._estimates.condition
+
+    @property
+    def route(self) -> str:
+        """How the rows were accumulated, such as "dense", or "cells + qr" for several ways."""
+        return " + ".join(self._tally.accumulation.routes)
+
+    @functools.cached_property
+    def terms(self) -> list[TermInfo]:
+        """The additive parts: a term for each input of an additive family, and of `Linear`."""
+        assert self.basis.schema is not None
+        terms, flexible = split_linear(self.basis.terms), flexible_terms(self.basis)
+        return [
+            TermInfo(label, term.places.ravel(), term.columns, label in flexible)
+            for term, label in zip(terms, term_labels(terms, self.basis.schema), strict=True)
+        ]
+
+    @property
+    def input_ranges(self) -> dict[int, tuple[float, float, float]]:
+        """Roughly the least, mean and greatest training value of each numeric column."""
+        spread, columns = self._tally.accumulation.spread, self._tally.form.reader.request.numbers
+        assert spread is not None
+        return {c: (spread.low[i], spread.mean[i], spread.high[i]) for i, c in enumerate(columns)}
+
+    # How well it fits
+
+    @property
+    def rss(self) -> Any:
+        """The weighted residual sum of squares in training."""
+        return self._shaped(self._estimates.rss)
+
+    @property
+    def r2(self) -> Any:
+        """R² in training: uncentred if there is no intercept."""
+        return self._shaped(r_squared(self._estimates.rss, self._estimates.total_squares))
+
+    @functools.cached_property
+    def dof(self) -> float:
+        """The effective number of parameters, with the intercept."""
+        alpha = self.alpha
+        penalised = any(alpha.values()) if isinstance(alpha, dict) else alpha > 0
+        return float(self._estimates.posterior.dof_shares.sum()) if penalised else float(self.rank)
+
+    @property
+    def term_dof(self) -> dict[str, float]:
+        """Each term's share of `dof`."""
+        shares = self._estimates.posterior.dof_shares[1:]
+        return {term.label: float(shares[term.places].sum()) for term in self.terms}
+
+    @property
+    def _spare_rows(self) -> float:
+        spare = self.n_rows - self.dof
+        return spare if spare > 1e-9 * self.n_rows else np.nan
+
+    @property
+    def _sigmas(self) -> np.ndarray:
+        return np.sqrt(self._estimates.rss / self._spare_rows)
+
+    @property
+    def sigma(self) -> Any:
+        """The noise at weight 1: √(rss / (N − dof)). NaN at exact interpolation."""
+        return self._shaped(self._sigmas)
+
+    @property
+    def beta(self) -> Any:
+        """The maximum-likelihood noise precision, N / rss."""
+        with np.errstate(divide="ignore"):
+            return self._shaped(self.n_rows / self._estimates.rss)
+
+    @property
+    def log_likelihood(self) -> Any:
+        """Of the training targets, at `beta`."""
+        return self.n_rows / 2 * (np.log(self.beta / (2 * np.pi)) - 1) + self._tally.log_weights / 2
+
+    @property
+    def aic(self) -> Any:
+        return 2 * self.dof - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> Any:
+        return np.log(self.n_rows) * self.dof - 2 * self.log_likelihood
+
+    @property
+    def gcv(self) -> Any:
+        """The generalised cross-validation score, N·rss / (N − dof)²."""
+        return self.n_rows * self.rss / self._spare_rows**2
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """Of `coef`: sigma² times the inverse penalised Gram matrix."""
+        at_unit_noise = linalg.cross(self._estimates.posterior.user_root[1:].T)
+        return self._shaped(at_unit_noise[..., None] * self._sigmas**2)
+
+    @property
+    def _stderrs(self) -> np.ndarray:
+        return np.outer(linalg.column_norms(self._estimates.posterior.user_root.T), self._sigmas)
+
+    @property
+    def stderr(self) -> np.ndarray:
+        return self._shaped(self._stderrs[1:])
+
+    @property
+    def intercept_stderr(self) -> Any:
+        return self._shaped(self._stderrs[0])

@@ -1,0 +1,193 @@
+"""`Model`: a fitted regression."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any
+
+import numpy as np
+
+from fastbasis.bases.arguments import choice
+from fastbasis.bases.evaluation import Run, map_rows
+from fastbasis.estimation import Estimates
+from fastbasis.gram.tally import Tally
+from fastbasis.kernels.runner import evaluate
+from fastbasis.kernels.threads import limited_to
+from fastbasis.model.fitted import Fitted
+from fastbasis.model.prediction import Outputs, Predictor, differences
+from fastbasis.model.scoring import score
+from fastbasis.model.summary import Summary, summarise
+from fastbasis.sources import check_missing, is_dask, open_source
+from fastbasis.storage import archive
+
+
+class Model(Fitted):
+    """An immutable fit, from `fit` or `Statistics.solve`.
+
+    With K targets, arrays have a last axis of length K, and numbers become arrays of that length.
+    """
+
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._tally, self._estimates)
+
+    def summary(self, max_rows: int | None = 60) -> Summary:
+        """The coefficients and the flexible terms as tables: text, or HTML in a notebook.
+
+        A table with more than `max_rows` rows is abridged. None shows everything.
+        """
+        return summarise(self, max_rows)
+
+    def plot(self, X: Any = None, y: Any = None, **options: Any) -> Any:
+        """Draw the fit, with the data if it is given. See `fastbasis.plotting.plot_model`."""
+        from fastbasis.plotting import plot_model
+
+        return plot_model(self, X, y, **options)
+
+    # New rows
+
+    def _run(
+        self, outputs: Outputs, X: Any, threads: int | None, run: Run = evaluate
+    ) -> np.ndarray:
+        source = open_source(X, targets=False)
+        with limited_to(threads):
+            return map_rows(*outputs, self._tally.form.reader, source, run=run)
+
+    def predict(
+        self,
+        X: Any,
+        return_std: bool = False,
+        *,
+        sample_weight: Any = None,
+        threads: int | None = None,
+    ) -> Any:
+        """The mean and, if asked, the standard deviation of a new observation of `sample_weight`.
+
+        A row with a missing input gives NaN. Dask input gives lazy Dask arrays.
+        """
+        if is_dask(X):
+            from fastbasis.distributed.predicting import predict_lazily
+
+            return predict_lazily(self, X, return_std, sample_weight)
+        if return_std:
+            return self._mean_and_std(X, sample_weight, threads, with_noise=True)
+        return self._shaped(self._run(self._predictor.means, X, threads, self._predictor.run_means))
+
+    def _mean_and_std(
+        self, X: Any, sample_weight: Any, threads: int | None, *, with_noise: bool
+    ) -> tuple[Any, Any]:
+        source = open_source(X, None, sample_weight, targets=False, keep=self.basis.named_columns)
+        weights = [np.empty(0)]
+        with limited_to(threads):
+            outputs, reader = self._predictor.means_and_variance, self._tally.form.reader
+            both = map_rows(*outputs, reader, source, weights=weights, order="F")
+        variance, noise = both[:, -1], np.concatenate(weights) if len(weights) > 1 else 1.0
+        if np.any(noise < 0):
+            raise ValueError(
+                f"sample_weight is negative in row {np.argmax(noise < 0)}. Weights are relative "
+                f"precisions: give 0 or more."
+            )
+        with np.errstate(divide="ignore"):
+            variance += 1 / noise if with_noise else 0.0
+        deviation = np.sqrt(variance, variance)[:, None]
+        std = np.multiply(deviation, self._sigmas, deviation if len(self._sigmas) == 1 else None)
+        return self._shaped(both[:, :-1]), self._shaped(std)
+
+    def interval(
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: str = "observation",
+        *,
+        sample_weight: Any = None,
+        threads: int | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(low, high) for a new "observation" or for the "mean", by Student's t on N − dof."""
+        reach = self._t_quantile(level)
+        with_noise = choice("kind", kind, ["observation", "mean"]) == "observation"
+        mean, half = self._mean_and_std(X, sample_weight, threads, with_noise=with_noise)
+        half *= reach
+        return mean - half, mean + half
+
+    def contrast(
+        self, X: Any, reference: Any, level: float = 0.95, *, threads: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(difference, low, high): the mean at each row of X less its average over `reference`.
+
+        The interval is for that difference, so the uncertainty that the rows share cancels.
+        """
+        reach, n_targets = self._t_quantile(level), self._tally.targets.n_columns
+        coef = np.hstack([self._estimates.working, self._estimates.posterior.working_root])
+        outputs = self._predictor.values(coef)
+        with limited_to(threads):
+            difference, spread = differences(self._tally, outputs, n_targets, X, reference)
+        half = np.outer(spread, reach * self._sigmas)
+        low, high = difference - half, difference + half
+        return self._shaped(difference), self._shaped(low), self._shaped(high)
+
+    def _t_quantile(self, level: float) -> float:
+        from scipy.special import stdtrit
+
+        if not (isinstance(level, float | np.floating) and 0 < level < 1):
+            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+        return stdtrit(self._spare_rows, (1 + level) / 2)
+
+    def predict_terms(self, X: Any, *, threads: int | None = None) -> dict[str, np.ndarray]:
+        """Each term's share of the mean, by label. With the intercept they add up to `predict`."""
+        shares = self._run(self._predictor.shares([term.places for term in self.terms]), X, threads)
+        parts = np.hsplit(shares, len(self.terms))
+        return {
+            term.label: self._shaped(part) for term, part in zip(self.terms, parts, strict=True)
+        }
+
+    def gradient(self, X: Any, *, threads: int | None = None) -> np.ndarray:
+        """The (N, D) slopes of the mean, by the inputs of training and in their order.
+
+        They are per second for dates, and 0 for labels and unused columns.
+        """
+        for family in self.basis.families():
+            if family.reads == "rows":
+                raise ValueError(
+                    f"{family!r} has no gradient. Take finite differences of predict instead."
+                )
+        slopes = self._run(self._predictor.gradients, X, threads)
+        n_targets = self._tally.targets.n_columns
+        return self._shaped(slopes.reshape(len(slopes), slopes.shape[1] // n_targets, n_targets))
+
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        missing: str = "raise",
+        threads: int | None = None,
+    ) -> Any:
+        """R² on new data, about their own mean. It streams, as `fit` does."""
+        source = open_source(X, y, sample_weight, keep=self.basis.named_columns)
+        with limited_to(threads):
+            return self._shaped(score(self._tally, self._predictor, source, check_missing(missing)))
+
+    # Files and pickles
+
+    def _document(self, *, for_file: bool) -> dict[str, Any]:
+        return {
+            "kind": "model",
+            "tally": self._tally.to_document(for_file=for_file),
+            "estimates": self._estimates.to_document(),
+        }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file for `fastbasis.load`, all or nothing."""
+        archive.write(path, self._document(for_file=True))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._document(for_file=False)
+
+    def __setstate__(self, document: dict[str, Any]) -> None:
+        tally = Tally.from_document(document["tally"])
+        Fitted.__init__(self, tally, Estimates.from_document(document["estimates"]))
+
+    def __repr__(self) -> str:
+        return f"<Model of {self.basis!r}, fitted to {self.n_rows:,} rows>"

@@ -1,0 +1,48 @@
+"""R², in training and on new rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastbasis.gram.tally import Tally
+from fastbasis.kernels.runner import Output
+from fastbasis.model.prediction import Predictor
+from fastbasis.sources import Chunk, Missing, Source, screen
+
+_ROWS = 1 << 17
+
+
+def r_squared(residual: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """From sums of squares. As in scikit-learn, a constant target scores 1 if it is met, else 0."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(total > 0, 1 - residual / total, residual == 0)
+
+
+def _usable_pieces(tally: Tally, source: Source, missing: Missing) -> Iterator[Chunk]:
+    for chunk in tally.chunks_of(source):
+        for piece, _ in screen(chunk, missing):
+            yield from piece.pieces(_ROWS)
+
+
+def score(tally: Tally, predictor: Predictor, source: Source, missing: Missing) -> np.ndarray:
+    """R² of a model's means on a source, for each target."""
+    program, slots = predictor.means
+    weight, mean, total, residual = 0.0, *np.zeros((3, len(slots)))
+    for piece in _usable_pieces(tally, source, missing):
+        targets = np.hstack(piece.targets, dtype=np.float64)
+        fitted = np.empty(targets.shape)
+        predictor.run_means(program, tally.form.reader.blocks(piece), Output(slots[0], fitted))
+        weights = np.ones(piece.n_rows) if piece.weights is None else piece.weights
+        residual += np.einsum("n,nk->k", weights, (targets - fitted) ** 2)
+        own_weight = weights.sum()
+        own_mean = targets[0] + np.einsum("n,nk->k", weights, targets - targets[0]) / own_weight
+        share, gap = own_weight / (weight + own_weight), own_mean - mean
+        total += np.einsum("n,nk->k", weights, (targets - own_mean) ** 2) + weight * share * gap**2
+        weight, mean = weight + own_weight, mean + share * gap
+    if not weight:
+        raise ValueError(
+            "There are no rows to score: none were given, or all were dropped or weigh 0."
+        )
+    return r_squared(residual, total)

@@ -1,0 +1,184 @@
+"""`Model.summary`: the fit as tables, in text or HTML."""
+
+from __future__ import annotations
+
+import functools
+import html
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbasis.bases.arguments import count
+from fastbasis.model.fitted import Fitted
+
+Row = tuple[str, ...]
+
+_MOST_TARGETS = 5
+_LAST_ROWS = 3  # Of an abridged table.
+
+
+class Table(NamedTuple):
+    header: Row
+    rows: list[Row]
+
+    def as_text(self) -> str:
+        lines = [tuple(map(_printable, row)) for row in (self.header, *self.rows)]
+        first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+        header, *body = (
+            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines
+        )
+        return "\n".join(line.rstrip() for line in [header, "-" * len(header), *body])
+
+    def as_html(self) -> str:
+        def line(row: Row, tag: str) -> str:
+            cells = (
+                f'<{tag} style="text-align:{"right" if place else "left"}">'
+                f"{html.escape(cell)}</{tag}>"
+                for place, cell in enumerate(row)
+            )
+            return f"<tr>{''.join(cells)}</tr>"
+
+        body = "".join(line(row, "td") for row in self.rows)
+        return f"<table><thead>{line(self.header, 'th')}</thead><tbody>{body}</tbody></table>"
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """Sentences and tables. Print it, or leave it as the last value of a notebook's cell."""
+
+    parts: tuple[str | Table, ...]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            part.as_text() if isinstance(part, Table) else _printable(part) for part in self.parts
+        )
+
+    def _repr_html_(self) -> str:
+        inside = "".join(
+            part.as_html() if isinstance(part, Table) else f"<p>{html.escape(part)}</p>"
+            for part in self.parts
+        )
+        # The classes keep MathJax, old and new, from reading "$" in a name as a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{inside}</div>'
+
+
+def summarise(model: Fitted, max_rows: int | None = 60) -> Summary:
+    """The summary, with at most `max_rows` rows to a table. None shows all, for every target."""
+    limit = None if max_rows is None else count("max_rows", max_rows, least=_LAST_ROWS + 2)
+    targets = model.target_labels
+    shown = targets if limit is None else targets[:_MOST_TARGETS]
+    dropped = f" ({model.n_dropped:,} more dropped)" if model.n_dropped else ""
+    parts: list[str | Table] = [
+        f"{_listed(targets, ', ')} ~ {_listed([term.label for term in model.terms], ' + ')}",
+        f"{model.n_rows:,} rows{dropped}, {model.basis.n_functions:,} functions, "
+        f"rank {model.rank:,}, effective dof {model.dof:.5g}, condition {model.condition:.2g}, "
+        f"route {model.route}",
+        _fit_table(model, targets, limit),
+        *_coefficient_tables(model, shown, len(targets) > 1, limit),
+        _flexible_table(model, limit),
+        *_notes(model, len(targets) - len(shown)),
+    ]
+    return Summary(tuple(part for part in parts if not isinstance(part, Table) or part.rows))
+
+
+def _listed(names: list[str], joint: str) -> str:
+    return joint.join(names if len(names) <= 8 else [*names[:6], "...", names[-1]])
+
+
+def _fit_table(model: Fitted, targets: list[str], limit: int | None) -> Table:
+    columns = {
+        "R²" if model.has_intercept else "uncentred R²": model.r2,
+        "sigma": model.sigma,
+        "log likelihood": model.log_likelihood,
+        "AIC": model.aic,
+        "BIC": model.bic,
+        "GCV": model.gcv,
+    }
+    values = np.vstack(list(columns.values())).T
+    formats = (".6f", ".5g", ".2f", ".2f", ".2f", ".5g")
+
+    def row(target: int) -> Row:
+        return targets[target], *map(format, values[target], formats)
+
+    return _abridged(("target", *columns), range(len(targets)), row, limit)
+
+
+def _coefficient_tables(
+    model: Fitted, targets: list[str], titled: bool, limit: int | None
+) -> Iterator[Table]:
+    from scipy.special import stdtr
+
+    listed = np.full(model.basis.n_functions + 1, model.has_intercept)
+    for term in model.terms:
+        listed[term.places + 1] = not term.is_flexible
+    names = ["(intercept)", *model.basis.names]
+    coef = np.append(model.intercept, model.coef).reshape(len(names), -1)
+    stderr = np.append(model.intercept_stderr, model.stderr).reshape(len(names), -1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        t = coef / stderr
+    p = 2 * stdtr(model.n_rows - model.dof, -abs(t))
+
+    def row(target: int, place: int) -> Row:
+        at = place, target
+        return names[place], f"{coef[at]:.6g}", f"{stderr[at]:.3g}", f"{t[at]:.4g}", _p_value(p[at])
+
+    places = np.flatnonzero(listed).tolist()
+    for target, name in enumerate(targets):
+        title = f"coefficient of {name}" if titled else "coefficient"
+        header = (title, "estimate", "stderr", "t", "p")
+        yield _abridged(header, places, functools.partial(row, target), limit)
+
+
+def _p_value(p: float) -> str:
+    return "<1e-16" if p < 1e-16 else f"{p:.3g}"
+
+
+def _flexible_table(model: Fitted, limit: int | None) -> Table:
+    terms = [term for term in model.terms if term.is_flexible]
+    dof = model.term_dof
+
+    def row(index: int) -> Row:
+        label, places = terms[index].label, terms[index].places
+        return label, f"{len(places):,}", f"{dof[label]:.2f}", _strengths(model.alpha, label)
+
+    header = ("flexible term", "functions", "effective dof", "alpha")
+    return _abridged(header, range(len(terms)), row, limit)
+
+
+def _strengths(alpha: float | dict[str, float], label: str) -> str:
+    """A term's strength, or that of each margin of a product."""
+    if not isinstance(alpha, dict):
+        return f"{alpha:.3g}"
+    own = (value for key, value in alpha.items() if label in (key, key.rpartition(" [")[0]))
+    return ", ".join(f"{value:.3g}" for value in own)
+
+
+def _notes(model: Fitted, n_hidden_targets: int) -> Iterator[str]:
+    if isinstance(model.alpha, float) and model.alpha > 0:
+        yield f"Penalised with alpha = {model.alpha:.3g}. Standard errors are the posterior's."
+    short = model.basis.n_functions + model.has_intercept - model.rank
+    if short > 0:
+        yield (
+            f"The rank is {short:,} short of full. The coefficients of redundant functions, such "
+            f"as an intercept and a spline, have no meaning alone."
+        )
+    if n_hidden_targets:
+        yield f"summary(max_rows=None) shows the coefficients of {n_hidden_targets} more targets."
+
+
+def _abridged(
+    header: Row, keys: Sequence[int], row: Callable[[int], Row], limit: int | None
+) -> Table:
+    """A row for each key. Only those that are shown are formatted."""
+    if limit is None or len(keys) <= limit:
+        return Table(header, list(map(row, keys)))
+    gap = (f"... {len(keys) - limit + 1:,} more", *[""] * (len(header) - 1))
+    first, last = keys[: limit - _LAST_ROWS - 1], keys[-_LAST_ROWS:]
+    return Table(header, [*map(row, first), gap, *map(row, last)])
+
+
+def _printable(text: str) -> str:
+    """With line breaks and terminal codes spelled out, as names may hold anything."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,0 +1,160 @@
+"""What each field of a saved file may hold. Its arrays go to kernels that trust them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastbasis.gram.tally import Tally
+from fastbasis.linalg import is_upper
+from fastbasis.sources import Targets
+from fastbasis.storage.documents import basis_from_document
+
+Rule = Callable[[Any], Any] | dict[str, "Rule"]
+
+
+def _check(value: Any, rule: Rule, name: str) -> None:
+    if isinstance(rule, dict):
+        for key, own in rule.items():
+            _check(value[key], own, key)
+    elif not rule(value):
+        raise ValueError(f"The field {name!r} is not valid.")
+
+
+def _count(value: Any) -> bool:
+    return type(value) is int and 0 <= value < 2**63
+
+
+def _absent(value: Any) -> bool:
+    return value is None
+
+
+def _flag(value: Any) -> bool:
+    return type(value) is bool
+
+
+def _number(value: Any) -> bool:
+    return type(value) in (int, float) and not math.isnan(value)
+
+
+def _texts(value: Any) -> bool:
+    return type(value) is list and all(type(item) is str for item in value)
+
+
+def _strengths(value: Any) -> bool:
+    strengths = value.values() if type(value) is dict else [value]
+    return all(_number(strength) and strength >= 0 for strength in strengths)
+
+
+def _array(shape: tuple[int, ...], holds: Callable[..., Any], dtype: type = np.float64) -> Rule:
+    return lambda value: (
+        type(value) is np.ndarray
+        and (value.shape, value.dtype) == (shape, dtype)
+        and np.all(holds(value))
+    )
+
+
+def _anything(values: np.ndarray) -> bool:
+    return True
+
+
+def _lengths(values: np.ndarray) -> np.ndarray:
+    return np.isfinite(values) & (values >= 0)
+
+
+_TALLY: Rule = {
+    "targets": {
+        "n_columns": lambda value: _count(value) and value > 0,
+        "names": lambda value: value is None or _texts(value),
+        "is_single": _flag,
+    },
+    "n_rows": _count,
+    "n_dropped": _count,
+    "log_weights": lambda value: _number(value) and math.isfinite(value),
+    "routes": _texts,
+}
+
+
+def _location(n_inputs: int, n_targets: int) -> Rule:
+    finite = _array((n_inputs + n_targets,), np.isfinite)
+    return {
+        "spread": {
+            "weight": lambda value: _number(value) and 0 < value < math.inf,
+            "mean": finite,
+            "deviation": _array((n_inputs + n_targets,), _lengths),
+            "low": finite,
+            "high": finite,
+        },
+        "frame": {
+            "shift": _array((n_inputs,), np.isfinite),
+            "scale": _array((n_inputs,), lambda values: _lengths(values) & (values > 0)),
+            "chebyshev": _array((n_inputs,), _anything, np.bool_),
+            "target_shift": _array((n_targets,), np.isfinite),
+        },
+    }
+
+
+def _factor(n_working: int, n_targets: int) -> Rule:
+    size = n_working + n_targets
+
+    def ends_in_targets(order: np.ndarray) -> np.ndarray:
+        return np.append(np.sort(order[:n_working]), order[n_working:]) == np.arange(size)
+
+    return {
+        "upper": _array((size, size), lambda upper: np.isfinite(upper).all() and is_upper(upper)),
+        "order": _array((size,), ends_in_targets, np.int64),
+    }
+
+
+def _estimates(n_working: int, n_user: int, n_targets: int, width: int) -> Rule:
+    squares = _array((n_targets,), lambda values: values >= 0)
+    return {
+        "working": _array((n_working, n_targets), np.isfinite),
+        "user": _array((n_user, n_targets), np.isfinite),
+        "rss": squares,
+        "total_squares": squares,
+        "rank": _count,
+        "condition": _number,
+        "alpha": _strengths,
+        "has_intercept": _flag,
+        "uncertainty": {
+            "working_root": _array((n_working, width), np.isfinite),
+            # In the user's units, the uncertainty of high powers can overflow in a sound model.
+            "user_root": _array((n_user, width), _anything),
+            "dof_shares": _array((n_user,), _anything),
+        },
+    }
+
+
+def check_fields(document: dict[str, Any]) -> None:
+    """Raises an error unless each field is there, with a value that a fit could have left."""
+    is_model = document["kind"] == "model"
+    if not is_model and "tally" not in document:
+        return
+    tally = document["tally"]
+    _check(tally, _TALLY, "tally")
+    targets, basis = Targets(**tally["targets"]), basis_from_document(tally["basis"])
+    n_targets, names, is_single = targets
+    if (is_single and n_targets > 1) or (names is not None and len(names) != n_targets):
+        raise ValueError("The targets do not match their count.")
+    if basis.schema is None:
+        raise ValueError("The basis lacks its columns.")
+    if not (is_model or tally["n_rows"]):
+        _check(tally, dict.fromkeys(("spread", "frame", "factor"), _absent), "tally")
+        return
+    form = Tally.empty(basis, targets).form
+    _check(tally, _location(len(form.degrees), n_targets), "tally")
+    if not tally["n_rows"] or np.any(tally["spread"]["low"] > tally["spread"]["high"]):
+        raise ValueError("The rows do not match their spread.")
+    if is_model:
+        estimates = document["estimates"]
+        width = estimates["uncertainty"]["user_root"].shape[1]
+        _check(estimates, _estimates(form.size, basis.n_functions + 1, n_targets, width), "model")
+        _check(tally["factor"], _absent, "factor")
+        return
+    _check(tally["factor"], _factor(form.size, n_targets), "factor")
+    if not tally["factor"]["upper"][:, tally["factor"]["order"].argmin()].any():
+        raise ValueError("The factor lacks its constant.")
