@@ -13,25 +13,16 @@ ROOT = Path(__file__).parents[1]
 
 # A module imports only from its own part and from parts on earlier lines.
 LAYERS = """
-    extras storage progress
-    kernels linalg
-    sources solve
-    plotting
-    bases
-    gram
-    alignment
-    tally
-    estimation means folds saved_fields
-    prediction
-    scoring contrasts distributed
-    fitted
-    report
+    checks progress kernels
+    linalg sources
+    solve bases
+    design
+    gram sparse
+    estimation
+    storage
     model
-    statistics
-    fitting validation
-    expression
-    estimators cli
-    __main__
+    statistics fitting
+    plotting estimators cli __main__
 """
 HEIGHTS = {part: n for n, line in enumerate(LAYERS.splitlines()) for part in line.split()}
 OPTIONAL = {"dask", "distributed", "matplotlib", "pandas", "polars", "pyarrow", "sklearn"}

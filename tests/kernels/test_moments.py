@@ -5,7 +5,7 @@ import pytest
 from numpy.polynomial.chebyshev import chebvander
 from numpy.polynomial.polynomial import polyvander
 
-from fastbasis.design.scaling import Frame
+from fastbasis.design.scaling import Scaling
 from fastbasis.gram.routes.factor_moments import FactorMoments
 from fastbasis.gram.routes.moments import all_exponents, moments_for
 from fastbasis.kernels.program import Program
@@ -41,7 +41,7 @@ def test_moments_give_the_gram_matrix(rng, layout, share_of_chebyshev, n_inputs,
 
     moments, program = layout(n_inputs, degree, n_targets), Program(n_inputs + n_targets + 1)
     inputs, targets, weight = np.split(program.columns, [n_inputs, -1])
-    frame = Frame(np.zeros(n_inputs), np.ones(n_inputs), chebyshev, np.zeros(n_targets))
+    frame = Scaling(np.zeros(n_inputs), np.ones(n_inputs), chebyshev, np.zeros(n_targets))
     rule = frame.rule(np.arange(n_inputs), 2 * degree)
     moments.add_steps(
         program, inputs, rule, lambda program, out: multiply(program, out, targets), weight
