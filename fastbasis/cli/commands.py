@@ -20,7 +20,7 @@ from fastbasis.model import Model
 from fastbasis.progress import reporting
 from fastbasis.sources import CSV, Source, open_source
 from fastbasis.sources.paths import expand, format_of
-from fastbasis.sources.stream import OneChunk
+from fastbasis.sources.source import OneChunk
 from fastbasis.storage.archive import replacing
 
 

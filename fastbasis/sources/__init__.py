@@ -1,15 +1,13 @@
 """Whatever users bring (arrays, tables, files, streams) as chunks of floats and label codes."""
 
-from fastbasis.sources.chunk import Chunk, Kind, Labels, Missing, Request, Schema
-from fastbasis.sources.from_dask import Partitioned
+from fastbasis.sources.chunk import Chunk, Kind, Labels, Missing, Request, Schema, Targets
+from fastbasis.sources.columns import find_columns, match_columns
+from fastbasis.sources.csv.options import CSV
+from fastbasis.sources.from_dask import Partitioned, is_dask
 from fastbasis.sources.labels import find_labels, natural_labels
-from fastbasis.sources.matching import find_columns, match_columns
+from fastbasis.sources.missing import check_missing, screen, weights_are_positive
 from fastbasis.sources.opening import open_source
-from fastbasis.sources.partitions import is_dask
-from fastbasis.sources.paths import CSV
-from fastbasis.sources.screening import check_missing, screen, weights_are_positive
 from fastbasis.sources.source import Source
-from fastbasis.sources.targets import Targets
 from fastbasis.sources.values import to_seconds
 
 __all__ = [

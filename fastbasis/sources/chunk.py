@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def rows_per_chunk(n_columns: int) -> int:
 
 @dataclass(frozen=True)
 class Schema:
-    """The input columns of a source: all but its targets, weights and fold labels."""
+    """The input columns of a source: all but its targets, weights, offsets and groups."""
 
     names: tuple[str, ...] | None
     kinds: tuple[Kind, ...]
@@ -33,6 +33,10 @@ class Schema:
 
     def name(self, position: int) -> str:
         return self.names[position] if self.names else f"x{position}"
+
+    def select(self, positions: Sequence[int]) -> Schema:
+        names = None if self.names is None else tuple(self.names[p] for p in positions)
+        return replace(self, names=names, kinds=tuple(self.kinds[p] for p in positions))
 
     def describe(self, position: int) -> str:
         return f"column {position if self.names is None else repr(self.names[position])}"
@@ -65,8 +69,9 @@ class Origin(NamedTuple):
     schema: Schema | None = None
     request: Request = Request((), ())
     target_names: tuple[str, ...] | None = None
-    weight_name: str | None = None
-    group_name: str | None = None
+    weight_title: str = "sample_weight"
+    offset_title: str = "offset"
+    group_title: str = "folds"
     part: str | None = None  # a file, or a chunk of a stream
     part_start: int = 0  # the position of the part's first row in the whole source
 
@@ -76,6 +81,7 @@ class Chunk(NamedTuple):
 
     `numbers` and `targets` are 2-D blocks that stand side by side: native, aligned float64 or
     float32 of any strides, and views of the caller's data wherever possible. Missing is NaN.
+    `weights` and `offsets` are float64, with one number for each row.
     """
 
     n_rows: int
@@ -87,6 +93,7 @@ class Chunk(NamedTuple):
     first_row: int = 0
     origin: Origin = Origin()
     selected: np.ndarray | None = None  # each row's position, once they are not consecutive
+    offsets: np.ndarray | None = None
 
     def positions(self) -> np.ndarray:
         """The position of each row in the whole source."""
@@ -117,6 +124,7 @@ class Chunk(NamedTuple):
             labels=tuple(column.take(index) for column in self.labels),
             targets=tuple(block[index] for block in self.targets),
             weights=None if self.weights is None else self.weights[index],
+            offsets=None if self.offsets is None else self.offsets[index],
             groups=None if self.groups is None else self.groups.take(index),
             first_row=first_row,
             selected=selected,
@@ -154,3 +162,32 @@ class Chunk(NamedTuple):
     def _describe(self, positions: tuple[int, ...], column: int) -> str:
         schema = self.origin.schema
         return f"column {column}" if schema is None else schema.describe(positions[column])
+
+
+class Targets(NamedTuple):
+    n_columns: int
+    names: tuple[str, ...] | None
+    is_single: bool  # Whether y was 1-D.
+
+    def shaped(self, values: np.ndarray) -> Any:
+        """Values with a last axis of targets, in the shape that y had."""
+        if not self.is_single:
+            return values
+        return float(values[0]) if values.ndim == 1 else values[..., 0]
+
+    def places_in(self, given: Targets, title: str = "the data") -> list[int] | None:
+        """Where each stands among those given, or None if they are in order."""
+        if given.n_columns != self.n_columns:
+            raise ValueError(
+                f"The number of targets in {title} is {given.n_columns}, but it was "
+                f"{self.n_columns} before. Give the same targets each time."
+            )
+        names, given_names = self.names, given.names
+        if self.n_columns == 1 or names is None or given_names is None or given_names == names:
+            return None
+        if sorted(given_names) != sorted(names):
+            raise ValueError(
+                f"The targets in {title} are {list(given_names)}, but they were {list(names)} "
+                f"before. Give the same targets each time."
+            )
+        return [given_names.index(name) for name in names]

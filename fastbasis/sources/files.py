@@ -12,8 +12,9 @@ import numpy as np
 
 from fastbasis.checks import require
 from fastbasis.sources.chunk import Request, rows_per_chunk
-from fastbasis.sources.matching import match_columns
-from fastbasis.sources.paths import CSV, expand, format_of
+from fastbasis.sources.columns import match_columns
+from fastbasis.sources.csv.options import CSV
+from fastbasis.sources.paths import expand, format_of
 from fastbasis.sources.table import Batch, Table, array_table
 
 
@@ -79,10 +80,10 @@ def _open(path: Path, options: CSV | None) -> Table:
         return NpyFile(path)
     require("pyarrow", "files")
     if file_format == "parquet":
-        from fastbasis.sources.parquet_file import ParquetFile
+        from fastbasis.sources.parquet import ParquetFile
 
         return ParquetFile(path)
-    from fastbasis.sources.csv_file import CsvFile
+    from fastbasis.sources.csv.file import CsvFile
 
     return CsvFile(path, options or CSV(path))
 

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import bisect
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from fastbasis.checks import require
 from fastbasis.sources.chunk import Chunk, Request
-from fastbasis.sources.partitions import (
-    aligned,
-    by_rows,
-    delayed_partitions,
-    is_dask,
-    is_dask_array,
-    known_lengths,
-)
-from fastbasis.sources.source import Source
-from fastbasis.sources.stream import Header, Part, chained
+from fastbasis.sources.paths import names_files
+from fastbasis.sources.source import Header, Part, Source, chained, lengths_differ
 
 Data = dict[str, Any]
 """X and whatever else has a value for each row, by title."""
@@ -121,3 +114,98 @@ def _without_rows(data: Any) -> Any:
 def _look_at(open_piece: Callable[[Data], Source], data: Data) -> tuple[Header, int | None]:
     source = open_piece(data)
     return Header.of(source), source.n_rows
+
+
+def is_dask(data: Any) -> bool:
+    """Told without importing Dask. Wrappers that may hold Dask data, as in xarray, are not."""
+    return hasattr(type(data), "__dask_graph__") and any(
+        cls.__module__.startswith("dask") for cls in type(data).__mro__
+    )
+
+
+def is_dask_array(data: Any) -> bool:
+    return is_dask(data) and hasattr(type(data), "numblocks")
+
+
+def by_rows(data: Any, title: str) -> Any:
+    """Data that can be cut into partitions, with the columns of a Dask array in one block."""
+    if is_dask_array(data) and data.ndim in (1, 2):
+        data = data.copy().compute_chunk_sizes() if np.isnan(data.shape[1:]).any() else data
+        return data if data.ndim == 1 else data.rechunk({1: -1})
+    if is_dask_array(data):
+        raise ValueError(f"{title} has shape {data.shape}, but must be 1-D or 2-D. Reshape it.")
+    if is_dask(data) and not hasattr(type(data), "divisions"):
+        raise TypeError(f"{title} is a Dask {type(data).__name__}. Make it a Dask array or frame.")
+    if not is_dask(data) and (names_files(data) or not hasattr(data, "__len__")):
+        raise TypeError(
+            f"Beside Dask data, {title} must be a Dask collection, or an array or a table in "
+            f"memory, not {data!r}. Read it with Dask."
+        )
+    return data
+
+
+def known_lengths(data: Any) -> list[int] | None:
+    """The rows in each partition, if that takes no computing. Data in memory is one partition."""
+    if not is_dask(data):
+        return [max(map(len, data.values()), default=0) if isinstance(data, Mapping) else len(data)]
+    if is_dask_array(data) and not np.isnan(data.shape[0]):
+        return list(data.chunks[0])
+    return None
+
+
+def delayed_partitions(data: Any, *, alone: bool) -> list[Any]:
+    """Collections that are paired stay as written: optimised apart, each would repeat the work
+    that they share, and a shuffle that is repeated may order its rows differently."""
+    if is_dask_array(data):
+        return data.to_delayed(optimize_graph=alone).ravel().tolist()
+    # Simplifying reads only the columns in use, and unlike optimising it keeps the partitions.
+    return (data.simplify() if alone else data).to_delayed(optimize_graph=False)
+
+
+def aligned(data: Mapping[str, Any]) -> tuple[dict[str, list[Any]], list[int]]:
+    """Each one's share of each partition of the first Dask collection, and the partitions' lengths.
+
+    A share is delayed, or a view of data in memory. Unknown lengths take a pass to count.
+    """
+    dask = require("dask", "dask")
+    lazy = [title for title in data if is_dask(data[title])]
+    parts = {title: [value] for title, value in data.items()}
+    parts |= {title: delayed_partitions(data[title], alone=len(lazy) == 1) for title in lazy}
+    lengths = {title: known_lengths(data[title]) or [] for title in data}
+    if unknown := [title for title in data if not lengths[title]]:
+        counts = {title: list(map(dask.delayed(len), parts[title])) for title in unknown}
+        lengths |= dask.compute(counts, optimize_graph=False)[0]
+    for title in data:
+        if sum(lengths[title]) != sum(lengths["X"]):
+            raise lengths_differ(title, f"{sum(lengths[title])}", f"{sum(lengths['X'])}")
+    wanted = lengths[lazy[0]]
+    return {title: _recut(parts[title], lengths[title], wanted) for title in data}, wanted
+
+
+def _recut(parts: list[Any], lengths: list[int], wanted: list[int]) -> list[Any]:
+    if lengths == wanted:
+        return parts
+    delayed, edges = require("dask", "dask").delayed, [0, *accumulate(lengths)]
+    cut = delayed(rows_of) if is_dask(parts[0]) else rows_of
+    shares = []
+    for start, stop in pairwise([0, *accumulate(wanted)]):
+        first = min(bisect.bisect_right(edges, start), len(parts)) - 1
+        pieces = [
+            cut(parts[index], max(start - edges[index], 0), stop - edges[index])
+            for index in range(first, max(first + 1, bisect.bisect_left(edges, stop)))
+        ]
+        shares.append(pieces[0] if len(pieces) == 1 else delayed(_joined)(pieces))
+    return shares
+
+
+def rows_of(data: Any, start: int, stop: int) -> Any:
+    if isinstance(data, Mapping):
+        return {name: rows_of(column, start, stop) for name, column in data.items()}
+    return getattr(data, "iloc", data)[start:stop]
+
+
+def _joined(pieces: Sequence[Any]) -> Any:
+    pieces = [piece for piece in pieces if len(piece)]
+    if hasattr(pieces[0], "iloc"):
+        return require("pandas", "dask").concat(pieces)
+    return (np.ma if any(map(np.ma.isMaskedArray, pieces)) else np).concatenate(pieces)

@@ -12,16 +12,18 @@ import numpy as np
 
 from fastbasis.checks import require
 from fastbasis.sources.chunk import Request, Schema
-from fastbasis.sources.from_dask import Partitioned
-from fastbasis.sources.partitions import is_dask
-from fastbasis.sources.paths import CSV, format_of, names_files
-from fastbasis.sources.plain import PlainArrays
-from fastbasis.sources.source import Role, Source, TableSource, role_beside, role_in
-from fastbasis.sources.stream import Stream
+from fastbasis.sources.csv.options import CSV
+from fastbasis.sources.from_dask import Partitioned, is_dask
+from fastbasis.sources.paths import format_of, names_files
+from fastbasis.sources.source import Role, Source, Stream, TableSource, role_beside, role_in
 from fastbasis.sources.table import ColumnTable, Table, array_column, array_table, named_schema
 from fastbasis.sources.values import is_masked, kind_of_array
 
 _ADAPTERS = {"pandas": ".from_pandas", "polars": ".from_polars", "pyarrow": ".from_arrow"}
+
+
+Roles = dict[str, Any]
+"""The targets, weights, offsets and groups as they were given, by their titles in messages."""
 
 
 def open_source(
@@ -29,62 +31,58 @@ def open_source(
     y: Any = None,
     sample_weight: Any = None,
     *,
+    offset: Any = None,
     groups: Any = None,
+    groups_title: str = "folds",
     targets: bool = True,
     keep: Collection[str] = (),
 ) -> Source:
-    """An array, a table, files, Dask data or an iterable of chunks, with what goes with its rows.
+    """Opens an array, a table, files, Dask data or an iterable of chunks.
 
-    `y`, `sample_weight` and `groups` (fold labels) are data of their own, or name columns of `X`.
-    With `targets=False` there is no `y`. Columns of weights or fold labels are not among the
-    inputs, unless `keep` names them.
+    `y`, `sample_weight`, `offset` and `groups` (labels, which messages call `groups_title`) are
+    data of their own, or name columns of `X`. With `targets=False` there is no `y`. A column of
+    weights, offsets or groups is not among the inputs, unless `keep` names it.
     """
-    if not targets:
-        y = None
-    if type(X) is not np.ndarray:
-        if isinstance(X, Source):
-            return X
-        if not is_dask(X) and _is_stream(X):
-            return Stream(_pieces(X, y, sample_weight, groups, targets, keep))
-    if targets and y is None:
+    roles = {"y": y if targets else None, "sample_weight": sample_weight, "offset": offset}
+    return _open(X, roles | {groups_title: groups}, targets, keep)
+
+
+def _open(X: Any, roles: Roles, targets: bool, keep: Collection[str]) -> Source:
+    if isinstance(X, Source):
+        return X
+    if not is_dask(X) and _is_stream(X):
+        return Stream(_pieces(X, roles, targets, keep))
+    if targets and roles["y"] is None:
         raise ValueError(
             "y is missing. Pass the targets or the name of their column, or give an iterable of "
             "(X, y) chunks as X."
         )
-    if groups is None and PlainArrays.accepts(X, y, sample_weight):
-        return PlainArrays(X, y, sample_weight)
-    if any(map(is_dask, (X, y, sample_weight, groups))):
-        roles = {"y": y, "sample_weight": sample_weight, "folds": groups}
+    if any(map(is_dask, (X, *roles.values()))):
         return _open_partitioned(X, roles, targets, keep)
     table = _open_table(X, "X")
-    return TableSource(
-        table,
-        None if y is None else _open_role(table, y, "y"),
-        None if sample_weight is None else _open_role(table, sample_weight, "sample_weight"),
-        None if groups is None else _open_role(table, groups, "folds"),
-        keep,
-    )
+    opened = [None if v is None else _open_role(table, v, title) for title, v in roles.items()]
+    return TableSource(table, opened, keep)
 
 
-def _open_partitioned(
-    X: Any, roles: dict[str, Any], targets: bool, keep: Collection[str]
-) -> Source:
-    shared = {
+def _open_partitioned(X: Any, roles: Roles, targets: bool, keep: Collection[str]) -> Source:
+    data = {
         title: value
         for title, value in roles.items()
-        if value is None or np.isscalar(value) or (title == "y" and _are_names(value))
+        if not (np.isscalar(value) or _is_name_or_none(value, title))
     }
-    data = {"X": X} | {title: value for title, value in roles.items() if title not in shared}
+    shared = roles | dict.fromkeys(data)
     names = [name for value in shared.values() for name in np.ravel(value) if isinstance(name, str)]
     open_piece = functools.partial(_open_partition, shared, targets, keep)
-    return Partitioned(data, open_piece, names, roles["sample_weight"] is not None)
+    return Partitioned({"X": X} | data, open_piece, names, roles["sample_weight"] is not None)
 
 
-def _open_partition(
-    shared: dict[str, Any], targets: bool, keep: Collection[str], data: dict[str, Any]
-) -> Source:
-    X, y, weights, groups = map((shared | data).get, ("X", "y", "sample_weight", "folds"))
-    return open_source(X, y, weights, groups=groups, targets=targets, keep=keep)
+def _open_partition(shared: Roles, targets: bool, keep: Collection[str], data: Roles) -> Source:
+    roles = {title: data.get(title, value) for title, value in shared.items()}
+    return _open(data["X"], roles, targets, keep)
+
+
+def _is_name_or_none(value: Any, title: str) -> bool:
+    return value is None or isinstance(value, str) or (title == "y" and _are_names(value))
 
 
 def _open_role(table: Table, value: Any, title: str) -> Role:
@@ -92,7 +90,7 @@ def _open_role(table: Table, value: Any, title: str) -> Role:
         return role_in(table, value, title)
     if title == "y" and table.schema.names and _are_names(value) and not names_files(value):
         return role_in(table, tuple(value), title)
-    if title == "sample_weight" and isinstance(value, int | float | np.number):
+    if title in ("sample_weight", "offset") and isinstance(value, int | float | np.number):
         n_rows = table.n_rows
         if n_rows is None:
             n_rows = sum(batch.n_rows for batch in table.read(Request((), ())))
@@ -196,11 +194,10 @@ def _is_frame(item: Any) -> bool:
     return isinstance(item, Mapping) or hasattr(type(item), "columns")
 
 
-def _pieces(
-    chunks: Any, y: Any, weight: Any, groups: Any, targets: bool, keep: Collection[str]
-) -> Iterator[Source]:
-    for title, value in (("y", y), ("sample_weight", weight), ("folds", groups)):
-        if not (value is None or isinstance(value, str) or (title == "y" and _are_names(value))):
+def _pieces(chunks: Any, roles: Roles, targets: bool, keep: Collection[str]) -> Iterator[Source]:
+    y, weight = roles["y"], roles["sample_weight"]
+    for title, value in roles.items():
+        if not _is_name_or_none(value, title):
             raise TypeError(
                 f"X is an iterable of chunks, so {title} can only name a column of theirs. "
                 f"Otherwise give (X, y) or (X, y, weight) chunks, or whole arrays."
@@ -219,8 +216,9 @@ def _pieces(
         if own_weight is not None and weight is not None:
             raise ValueError(f"Chunk {number} has weights of its own. Leave out sample_weight.")
         own_weight = weight if own_weight is None else own_weight
+        own = {"y": own_y if targets else None, "sample_weight": own_weight}
         try:
-            piece = open_source(X, own_y, own_weight, groups=groups, targets=targets, keep=keep)
+            piece = _open(X, roles | own, targets, keep)
         except (ValueError, TypeError) as error:
             error.add_note(f"This was in chunk {number}, counting from 0.")
             raise

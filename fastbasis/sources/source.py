@@ -1,17 +1,16 @@
-"""A source: a table of inputs, with the targets, weights and fold labels that go with it."""
+"""Sources: the rows of X with their targets, weights, offsets and groups, whole or in parts."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fastbasis.sources.chunk import Chunk, Origin, Request, Schema
-from fastbasis.sources.matching import find_columns
+from fastbasis.sources.chunk import Chunk, Origin, Request, Schema, Targets
+from fastbasis.sources.columns import find_columns, match_columns
 from fastbasis.sources.table import Batch, Table
-from fastbasis.sources.targets import Targets
 
 
 class Source(ABC):
@@ -28,13 +27,18 @@ class Source(ABC):
 
 
 class Role(NamedTuple):
-    """The columns that serve as targets, weights or fold labels."""
+    """The columns that serve as targets, weights, offsets or groups."""
 
     title: str
     table: Table | None  # None if they are among the columns of X
     positions: tuple[int, ...]
     names: tuple[str, ...] | None
     flat: bool
+
+    def describe(self) -> str:
+        if self.table is None and self.names:
+            return f"column {self.names[0]!r} ({self.title})"
+        return self.title
 
 
 def role_in(table: Table, names: str | tuple[str, ...], title: str) -> Role:
@@ -45,94 +49,70 @@ def role_in(table: Table, names: str | tuple[str, ...], title: str) -> Role:
 
 
 def role_beside(table: Table, title: str) -> Role:
-    return Role(title, table, tuple(range(len(table.schema.kinds))), table.schema.names, table.flat)
+    return Role(title, table, tuple(range(len(table.schema))), table.schema.names, table.flat)
 
 
 class TableSource(Source):
+    """One table of inputs. `roles` are its targets, weights, offsets and groups, in that order."""
+
     rereadable = True
 
-    def __init__(
-        self,
-        table: Table,
-        y: Role | None,
-        weights: Role | None,
-        groups: Role | None,
-        keep: Collection[str] = (),
-    ) -> None:
-        self._table = table
-        self._y, self._weights, self._groups = y, weights, groups
+    def __init__(self, table: Table, roles: Sequence[Role | None], keep: Collection[str]) -> None:
+        self._table, self._roles, y = table, roles, roles[0]
         self.n_rows = table.n_rows
         self.targets = Targets(len(y.positions), y.names, y.flat) if y else Targets(0, None, False)
-        taken: tuple[int, ...] = ()
-        for role in (y, weights, groups):
-            if role is None:
-                continue
+        taken: set[int] = set()
+        for role in filter(None, roles):
             if role.table is None:
                 is_input = role is not y and role.names is not None and role.names[0] in keep
-                taken += () if is_input else role.positions
+                taken.update(() if is_input else role.positions)
             elif self.n_rows is None:
                 self.n_rows = role.table.n_rows
             elif role.table.n_rows not in (None, self.n_rows):
                 raise lengths_differ(role.title, f"{role.table.n_rows}", f"{self.n_rows}")
-        self.schema = schema = table.schema
-        self._inputs: list[int] | None = None
-        if taken and schema.names:
-            self._inputs = [p for p in range(len(schema)) if p not in taken]
-            self.schema = Schema(
-                tuple(schema.names[p] for p in self._inputs),
-                tuple(schema.kinds[p] for p in self._inputs),
-                schema.any_case,
-            )
+        self._inputs = [p for p in range(len(table.schema)) if p not in taken]
+        self.schema = table.schema.select(self._inputs) if taken else table.schema
 
     def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
-        y, weights, groups = self._y if targets else None, self._weights, self._groups
-        numbers, labels = request
-        if self._inputs is not None:
-            numbers, labels = (tuple(self._inputs[p] for p in part) for part in request)
-        # The roles' columns come after the inputs: first those of X, then those beside it.
+        roles = [self._roles[0] if targets else None, *self._roles[1:]]
+        numbers, labels = (tuple(self._inputs[p] for p in part) for part in request)
+        # Roles that are columns of X are read with the inputs, and come after them.
         beside: list[tuple[str, Iterator[Batch]]] = []
-        for role in (y, weights, groups):
-            if role is None:
-                continue
-            extra = Request((), role.positions) if role is groups else Request(role.positions, ())
+        for role in filter(None, roles):
+            is_groups = role is roles[-1]
+            extra = Request((), role.positions) if is_groups else Request(role.positions, ())
             if role.table is None:
                 numbers, labels = numbers + extra.numbers, labels + extra.labels
             else:
                 beside.append((role.title, role.table.read(extra)))
-        names = (self.targets.names, _name(weights), _name(groups))
-        first_row = 0
+        titles = [role.describe() if role else "" for role in roles[1:]]
+        origin, first_row = Origin(self.schema, request, self.targets.names, *titles), 0
         for own, others in _aligned(self._table.read(Request(numbers, labels)), beside):
-            blocks, columns = own.numbers, own.labels
-            y_blocks: tuple[np.ndarray, ...] = ()
-            weight_column = group_column = None
-            if groups and groups.table:
-                group_column = others.pop().labels[0]
-            elif groups:
-                columns, group_column = columns[:-1], columns[-1]
-            if weights and weights.table:
-                weight_column = others.pop().numbers[0][:, 0].astype(np.float64, copy=False)
-            elif weights:
-                blocks, weight_column = blocks[:-1], blocks[-1][:, 0].astype(np.float64, copy=False)
-            if y and y.table:
-                y_blocks = others.pop().numbers
-            elif y:
-                blocks, y_blocks = blocks[: -len(y.positions)], blocks[-len(y.positions) :]
-            origin = Origin(self.schema, request, *names, own.part, own.part_start)
-            yield Chunk(
-                own.n_rows,
-                blocks,
-                columns,
-                y_blocks,
-                weight_column,
-                group_column,
-                first_row,
-                origin,
-            )
+            chunk = _split(own, others, roles)
+            place = origin._replace(part=own.part, part_start=own.part_start)
+            yield chunk._replace(first_row=first_row, origin=place)
             first_row += own.n_rows
 
 
-def _name(role: Role | None) -> str | None:
-    return role.names[0] if role and role.names and role.table is None else None
+def _split(own: Batch, others: list[Batch], roles: Sequence[Role | None]) -> Chunk:
+    """Takes each role's columns, last role first, from its own batch or from the end of X's."""
+    numbers, labels = list(own.numbers), list(own.labels)
+
+    def blocks_of(role: Role) -> tuple[np.ndarray, ...]:
+        if role.table:
+            return others.pop().numbers
+        return tuple(reversed([numbers.pop() for _ in role.positions]))
+
+    def column_of(role: Role | None) -> np.ndarray | None:
+        return blocks_of(role)[0][:, 0].astype(np.float64, copy=False) if role else None
+
+    y, weight, offset, group = roles
+    groups = (others.pop().labels[0] if group.table else labels.pop()) if group else None
+    offsets, weights = column_of(offset), column_of(weight)
+    targets = blocks_of(y) if y else ()
+    return Chunk(
+        own.n_rows, tuple(numbers), tuple(labels), targets, weights, groups, offsets=offsets
+    )
 
 
 def _aligned(
@@ -170,3 +150,91 @@ def lengths_differ(title: str, its_rows: str, rows: str) -> ValueError:
         f"The lengths differ: {title} has {its_rows} rows, but X has {rows}. "
         f"Give one row of {title} for each row of X."
     )
+
+
+class Header(NamedTuple):
+    """What all the pieces of a source have in common."""
+
+    schema: Schema
+    targets: Targets
+
+    @classmethod
+    def of(cls, source: Source) -> Header:
+        return cls(source.schema, source.targets)
+
+
+class Part(Source):
+    """One piece, with the columns of the whole. `start` is the position of its first row there."""
+
+    def __init__(self, header: Header, piece: Source, title: str, start: int) -> None:
+        self.schema, self.targets = header
+        self.n_rows, self.rereadable = piece.n_rows, piece.rereadable
+        self._piece, self._title, self._start = piece, title, start
+
+    def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
+        if self.n_rows == 0:
+            return
+        piece, title, start = self._piece, self._title, self._start
+        order = self.targets.places_in(piece.targets, title) if targets else None
+        own = match_columns(self.schema, piece.schema, request, title)
+        for chunk in piece.chunks(own, targets=targets):
+            origin = chunk.origin._replace(
+                part=chunk.origin.part or title, part_start=start + chunk.origin.part_start
+            )
+            placed = chunk._replace(first_row=start + chunk.first_row, origin=origin)
+            yield placed.with_targets_in(order)
+
+
+class OneChunk(Source):
+    """A chunk that was read from a source, for whoever makes the same request again."""
+
+    rereadable = True
+
+    def __init__(self, source: Source, chunk: Chunk) -> None:
+        self.schema, self.targets = Header.of(source)
+        self.n_rows, self._chunk = chunk.n_rows, chunk
+
+    def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
+        assert request == self._chunk.origin.request
+        yield self._chunk
+
+
+def chained(
+    header: Header, pieces: Iterable[tuple[str, Source]], request: Request, targets: bool
+) -> Iterator[Chunk]:
+    """The chunks of some titled pieces, one after another."""
+    done = 0
+    for title, piece in pieces:
+        for chunk in Part(header, piece, title, done).chunks(request, targets=targets):
+            done += chunk.n_rows
+            yield chunk
+
+
+class Stream(Source):
+    """Sources one after another, each matched to the first that has rows. It is read once."""
+
+    rereadable = False
+    n_rows = None
+
+    def __init__(self, pieces: Iterator[Source]) -> None:
+        self._pieces = ((f"chunk {number}", piece) for number, piece in enumerate(pieces))
+        first = None
+        for first in self._pieces:
+            if first[1].n_rows != 0:
+                break
+        if first is None:
+            raise ValueError(
+                "The iterable gave no chunks, so there are no rows. A generator can be read only "
+                "once: make a new one."
+            )
+        self._held = [first]
+        self.schema, self.targets = Header.of(first[1])
+
+    def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
+        if not self._held:
+            raise ValueError("An iterable of chunks can be read only once. Make a new one.")
+        return chained(Header.of(self), self._all_pieces(), request, targets)
+
+    def _all_pieces(self) -> Iterator[tuple[str, Source]]:
+        yield self._held.pop()  # so that it is freed once it has been read
+        yield from self._pieces

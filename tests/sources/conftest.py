@@ -41,6 +41,7 @@ def _read(X, y=None, weights=None, *, numbers=None, labels=(), missing=None, **o
         X=joined("numbers"),
         y=joined("targets"),
         weights=[w for c in chunks if c.weights is not None for w in c.weights],
+        offsets=[v for c in chunks if c.offsets is not None for v in c.offsets],
         labels=[_decoded([c.labels[j] for c in chunks]) for j in range(len(labels))],
         groups=_decoded([c.groups for c in chunks if c.groups is not None]),
     )

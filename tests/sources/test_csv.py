@@ -115,7 +115,7 @@ def test_late_rows_are_not_forced_into_the_type_of_early_ones(read, saved):
     ],
 )
 def test_a_faulty_line_is_named_and_never_skipped(read, saved, monkeypatch, line, message):
-    monkeypatch.setattr("fastbasis.sources.csv_file.BLOCK_BYTES", 10_000)
+    monkeypatch.setattr("fastbasis.sources.csv.file.BLOCK_BYTES", 10_000)
     row = "1,2024-01-31,a\n"
     with pytest.raises(ValueError, match=message):
         read(saved(f"x,t,note\n{row * 5000}{line}\n{row * 3}"), numbers=[0, 1])
@@ -131,7 +131,7 @@ def test_rows_whose_used_cells_are_missing_remain_rows(read, saved):
 @pytest.mark.parametrize("seed", range(20))
 def test_whatever_the_csv_module_writes_is_read_back(read, saved, monkeypatch, seed):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr("fastbasis.sources.csv_file.BLOCK_BYTES", int(rng.integers(1, 300)))
+    monkeypatch.setattr("fastbasis.sources.csv.file.BLOCK_BYTES", int(rng.integers(1, 300)))
     words = ["a", "b c", 'say "x"', "1,2;3", "two\nlines", "é", "#1", '"', "a \n b"]
     x, labels = rng.normal(size=40), rng.choice(words, 40).tolist()
     text = io.StringIO()

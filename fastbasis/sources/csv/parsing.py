@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import unicodedata
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from fastbasis.sources import csv_columns
-from fastbasis.sources.chunk import Request
-from fastbasis.sources.csv_cells import ISO, MISSING
-from fastbasis.sources.csv_layout import Field, Layout, Record
-from fastbasis.sources.paths import CSV
+from fastbasis.sources import from_arrow
+from fastbasis.sources.chunk import Labels, Request
+from fastbasis.sources.csv.options import CSV
+from fastbasis.sources.csv.sniffing import Field, Layout, Record
+from fastbasis.sources.csv.spellings import ISO, MISSING, TRUTH, parse_date
+from fastbasis.sources.labels import as_labels, from_dictionary
 from fastbasis.sources.table import Batch
-from fastbasis.sources.values import BadValueError
+from fastbasis.sources.values import BadValueError, as_floats
 
 _DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"[ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 _TIMESTAMPS = {
@@ -103,9 +106,9 @@ class BlockParser:
         try:
             for field in self._numbers:
                 cells = columns[field.place]
-                blocks.append(csv_columns.numbers(cells, field, decimal, self._options)[:, None])
+                blocks.append(_numbers(cells, field, decimal, self._options)[:, None])
             for field in self._labels:
-                codes.append(csv_columns.labels(columns[field.place], field, self._options))
+                codes.append(_labels(columns[field.place], field, self._options))
         except BadValueError as error:
             if rows is None:
                 raise
@@ -141,3 +144,89 @@ def _all_have_gaps(columns: list[Any]) -> bool:
 def _has_empty_row(block: bytes, separator: str) -> bool:
     pattern = rf'\n[ \t"{re.escape(separator)}]+\r?\n'.encode()
     return re.search(pattern, b"\n" + block + b"\n") is not None
+
+
+_FLOAT = pa.float64()
+
+
+def _numbers(cells: Any, field: Field, decimal: str, options: CSV) -> np.ndarray:
+    if cells.type != pa.string():
+        return _floats(cells, cells.type)
+    missing = MISSING + tuple(options.missing_values)
+    if field.kind == "time":
+        return _dates(cells, field.date_formats[0], missing)
+    cells = _without(cells, missing)
+    plain = cells
+    if options.thousands:
+        mark = re.escape(options.thousands)
+        grouped = pc.match_substring_regex(plain, rf"^[+-]?\d{{1,3}}({mark}\d{{3}})+([.,]\d*)?$")
+        plain = pc.if_else(grouped, pc.replace_substring(plain, options.thousands, ""), plain)
+    if decimal == ",":  # a point then means something else, and must fail
+        plain = pc.replace_substring(pc.replace_substring(plain, ".", "?"), ",", ".")
+    with suppress(pa.ArrowInvalid):
+        return _floats(plain)
+    plain = pc.replace_substring(pc.utf8_lower(plain), "\N{MINUS SIGN}", "-")
+    for word, digit in TRUTH.items():
+        plain = pc.if_else(pc.equal(plain, word), digit, plain)
+    with suppress(pa.ArrowInvalid):
+        return _floats(plain)
+    offset = _first_failure(plain)
+    raise BadValueError(offset, cells[offset].as_py(), f"numbers such as 1{decimal}5")
+
+
+def _labels(cells: Any, field: Field, options: CSV) -> Labels:
+    """Labels stay text, so 007 is not 7. Among words, NA is a label like any other."""
+    if field.kind == "time":
+        return as_labels(_numbers(cells, field, ".", options))
+    missing = {*(("",) if field.kind == "label" else MISSING), *options.missing_values}
+    codes, texts = _encoded(cells)
+    # An accent is one character or two, depending on the program that saved the file.
+    values = [None if text in missing else unicodedata.normalize("NFC", text) for text in texts]
+    return from_dictionary(codes, np.array(values, object))
+
+
+def _encoded(cells: Any) -> tuple[np.ndarray, list[str]]:
+    encoded = from_arrow.convert(cells)
+    assert isinstance(encoded, Labels)
+    return encoded.codes, [text.strip() for text in encoded.values]
+
+
+def _without(cells: Any, missing: tuple[str, ...]) -> Any:
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
+
+
+def _floats(cells: Any, dtype: Any = _FLOAT) -> np.ndarray:
+    values = from_arrow.convert(cells if cells.type == dtype else cells.cast(dtype))
+    assert isinstance(values, np.ndarray)
+    return as_floats(values)
+
+
+def _first_failure(cells: Any) -> int:
+    low, high = 0, len(cells)
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            _floats(cells[low:middle])
+            low = middle
+        except pa.ArrowInvalid:
+            high = middle
+    return low
+
+
+def _dates(cells: Any, form: str, missing: tuple[str, ...]) -> np.ndarray:
+    if form == ISO:
+        dates = _without(cells, missing)
+        for dtype in [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]:
+            with suppress(pa.ArrowInvalid):
+                dates[:16].cast(dtype)  # a cast that fails is slow, so try a few cells first
+                return _floats(dates, dtype)
+    codes, texts = _encoded(cells)
+    seconds = np.empty(len(texts))
+    for code, text in enumerate(texts):
+        try:
+            seconds[code] = np.nan if text in missing else parse_date(text, form)
+        except ValueError:
+            offset = int(np.argmax(codes == code))
+            raise BadValueError(offset, text, f"dates written as {form.rstrip('*')}") from None
+    return seconds[codes]

@@ -10,8 +10,8 @@ from itertools import chain, dropwhile, islice, repeat, zip_longest
 from typing import NamedTuple
 
 from fastbasis.sources.chunk import Kind
-from fastbasis.sources.csv_cells import (
-    ISO,
+from fastbasis.sources.csv.options import CSV
+from fastbasis.sources.csv.spellings import (
     MISSING,
     date_formats,
     decimal_mark,
@@ -19,10 +19,8 @@ from fastbasis.sources.csv_cells import (
     looks_like_number,
     looks_like_value,
 )
-from fastbasis.sources.paths import CSV
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 1 << 16  # the sample reaches both
-_GLANCE_LINES = 64
 
 
 class Field(NamedTuple):
@@ -91,30 +89,7 @@ def records(lines: Iterable[str], separator: str, above: int, strict: bool) -> I
 
 
 def find_layout(file: Iterable[str], options: CSV, separators: str) -> Layout:
-    sample = _sample(file, options)
-    return _at_a_glance(sample, options, separators) or _layout_of(sample, options, separators)
-
-
-def _at_a_glance(sample: _Sample, options: CSV, separators: str) -> Layout | None:
-    """From a few lines, if they leave no doubt. Small files are otherwise mostly this work."""
-    first, later = sample.lines[:_GLANCE_LINES], sample.lines[_GLANCE_LINES:]
-    if not later or later[-1].count(",") != first[-1].count(",") or '"' in "".join(later):
-        return None
-    with suppress(ValueError):
-        layout = _layout_of(sample._replace(lines=first, is_whole=False), options, separators)
-        if layout.separator == "," and layout.width > 1 and all(map(_is_plain, layout.fields)):
-            return layout
-    return None
-
-
-def _is_plain(field: Field) -> bool:
-    if field.kind == "label" and any(map(looks_like_value, field.sample)):
-        return False
-    return 2 * len(field.sample) > _GLANCE_LINES and field.date_formats in ([], [ISO])
-
-
-def _layout_of(sample: _Sample, options: CSV, separators: str) -> Layout:
-    above, comment, lines, whole = sample
+    above, comment, lines, whole = _sample(file, options)
     separator = options.separator or _separator(lines, separators)
     rows = [row for row in records(lines, separator, above, False) if not row.is_empty()]
     if not rows:

@@ -20,9 +20,9 @@ from typing import Any
 import pyarrow as pa
 
 from fastbasis.sources.chunk import Request
-from fastbasis.sources.csv_blocks import BlockParser, IrregularError, count_lines
-from fastbasis.sources.csv_layout import Record, find_layout, records
-from fastbasis.sources.paths import CSV
+from fastbasis.sources.csv.options import CSV
+from fastbasis.sources.csv.parsing import BlockParser, IrregularError, count_lines
+from fastbasis.sources.csv.sniffing import Record, find_layout, records
 from fastbasis.sources.table import Batch, named_schema
 from fastbasis.sources.values import BadValueError
 

@@ -1,4 +1,6 @@
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -57,3 +59,24 @@ def test_the_option_is_checked():
     assert check_missing("drop") == "drop"
     with pytest.raises(ValueError, match="'omit'"):
         check_missing("omit")
+
+
+@pytest.mark.parametrize("form", ["column", "array", "dask", "stream"])
+def test_offsets_and_groups_stay_with_their_rows(read, small_chunks, form):
+    frame = pd.DataFrame({"x": np.arange(60.0), "y": 1.0, "w": 2.0, "g": np.arange(60) % 3})
+    frame["o"] = np.where(frame.x == 41, np.nan, -frame.x)
+
+    def opened(missing, y="y"):
+        X = {"dask": dd.from_pandas(frame, 3), "stream": iter([frame[:7], frame[7:]])}
+        offset = frame.o.to_numpy() if form == "array" else "o"
+        roles = {"offset": offset, "groups": "g", "groups_title": "by"}
+        return read(X.get(form, frame), y, "w", numbers=[0], missing=missing, **roles)
+
+    for got in (opened("drop"), opened("drop", y=None)):
+        assert got.dropped == 1 and got.weights == [2] * 59
+        assert got.offsets == list(-got.X[:, 0]) and got.groups == list(got.X[:, 0] % 3)
+    with pytest.raises(ValueError, match=r"row 41.*offset"):
+        opened("raise")
+    frame.loc[5, "g"] = np.nan
+    with pytest.raises(ValueError, match=r"column 'g' \(by\)"):
+        opened("raise")

@@ -54,8 +54,14 @@ def screen(chunk: Chunk, missing: Missing) -> Iterator[tuple[Chunk, int]]:
 
 
 def _pieces(chunk: Chunk) -> Iterator[Chunk]:
-    width = sum(block.shape[1] for block in chunk.numbers + chunk.targets) + len(chunk.labels)
+    width = sum(block.shape[1] for block in _blocks(chunk)) + len(chunk.labels)
     return chunk.pieces(rows_per_chunk(width + 2))
+
+
+def _blocks(chunk: Chunk) -> tuple[np.ndarray, ...]:
+    """All the floats but the weights."""
+    offsets = () if chunk.offsets is None else (chunk.offsets[:, None],)
+    return chunk.numbers + chunk.targets + offsets
 
 
 def _codes(chunk: Chunk) -> list[np.ndarray]:
@@ -64,7 +70,7 @@ def _codes(chunk: Chunk) -> list[np.ndarray]:
 
 def _is_complete(chunk: Chunk) -> bool:
     """Whether all values but the weights are there and finite."""
-    for block in chunk.numbers + chunk.targets:
+    for block in _blocks(chunk):
         if not all(finite.all() for _, finite in _finite_parts(block)):
             return False
     return all(codes.min(initial=0) >= 0 for codes in _codes(chunk))
@@ -87,7 +93,7 @@ def _usable(chunk: Chunk, complete: bool) -> np.ndarray:
     usable = np.ones(chunk.n_rows, bool) if chunk.weights is None else np.isfinite(chunk.weights)
     if complete:
         return usable
-    for block in chunk.numbers + chunk.targets:
+    for block in _blocks(chunk):
         for start, finite in _finite_parts(block):
             if finite.flags.f_contiguous:
                 usable[start : start + len(finite)] &= finite.all(axis=1)
@@ -121,9 +127,7 @@ def _cells(chunk: Chunk, row: int) -> Iterator[tuple[str, float]]:
         else:
             yield "y" if len(targets) == 1 else f"column {k} of y", value
     if chunk.weights is not None:
-        yield _role("sample_weight", origin.weight_name), chunk.weights[row]
-    yield _role("folds", origin.group_name), np.nan
-
-
-def _role(title: str, name: str | None) -> str:
-    return title if name is None else f"column {name!r} ({title})"
+        yield origin.weight_title, chunk.weights[row]
+    if chunk.offsets is not None:
+        yield origin.offset_title, chunk.offsets[row]
+    yield origin.group_title, np.nan

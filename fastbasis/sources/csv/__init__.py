@@ -1,0 +1,1 @@
+"""Delimited text files: their options, their layout, and the parsing of their lines."""
