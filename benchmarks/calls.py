@@ -1,93 +1,98 @@
 """The fastbasis calls that are timed: whole public calls, as a user would write them."""
 
 from copy import deepcopy
-from dataclasses import replace
-from time import perf_counter, sleep
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
 
 import fastbasis as fb
 
-from .contest import Contender, Outcome
-from .harness import PAUSE, timed
-from .peak import fma_burst
-from .peers import TRAINING_ROWS
-from .problems import sorted_by_first_input
+from .harness import TRIAL_ROWS, Outcome, Side, timed
 
 
-def fit(problem, **options):
-    basis, X, y = problem.family.basis(), problem.X, problem.y
-    return fb.fit(basis, X, y, alpha=problem.alpha, sample_weight=problem.weights, **options)
+def fit(problem):
+    return fb.fit(problem.basis, problem.X, problem.y, **problem.options)
+
+
+def accumulate(problem):
+    return fb.accumulate(problem.basis, problem.X, problem.y)
 
 
 def stream(problem, chunk=10_000, passes=1):
-    statistics = fb.Statistics(problem.family.basis())
+    statistics = fb.Statistics(problem.basis)
     for start in [*range(0, len(problem.y), chunk)] * passes:
         statistics.update(problem.X[start : start + chunk], problem.y[start : start + chunk])
-    return statistics.solve(problem.alpha)
+    return statistics.solve(**problem.options)
+
+
+def products(problem):
+    Phi = problem.basis.operator(problem.X)
+    return Phi @ np.ones(Phi.shape[1]), Phi.T @ problem.y
+
+
+def fit_and_score(problem):
+    """Fit, and predict the held-out rows with error bars."""
+    model, (X_new, y_new) = fit(problem), problem.held_out
+    mean, std = model.predict(X_new, return_std=True)
+    rmse, covered = np.sqrt(np.mean((mean - y_new) ** 2)), abs(mean - y_new) < 1.96 * std
+    return Outcome(remark=f"{model.route}; RMSE {rmse:.3g}, coverage {covered.mean():.1%}")
+
+
+def loop_over_groups(problem):
+    """Fit each group by itself, and return the first one's model."""
+    labels = problem.options["by"]
+    groups = np.split(np.argsort(labels), np.cumsum(np.bincount(labels))[:-1])
+    models = [fb.fit(problem.basis, problem.X[rows], problem.y[rows]) for rows in groups]
+    return models[0]
 
 
 def estimator_fit(problem):
-    regressor = fb.BasisRegressor(problem.family.basis(), alpha=problem.alpha)
-    return regressor.fit(problem.X, problem.y).model_
+    return fb.BasisRegressor(problem.basis, **problem.options).fit(problem.X, problem.y).model_
 
 
-def default_spline_fit(problem):
-    return fb.fit(fb.Spline(len(problem.family.knots)), problem.X, problem.y)
+def cross_validate(problem):
+    alphas = np.geomspace(1e-4, 1, 9)
+    return fb.cross_validate(problem.basis, problem.X, problem.y, alphas=alphas).model
+
+
+def save_and_load(statistics):
+    with TemporaryDirectory() as folder:
+        statistics.save(path := Path(folder, "statistics"))
+        fb.load(path)
 
 
 def resolve(problem):
     fb.Gaussian(problem.family.n_functions).resolve(problem.X)
 
 
+def on_statistics(call):
+    """Time a call on a copy of the statistics, so that no round helps the next."""
+    return Side("", lambda statistics: timed(call, deepcopy(statistics)), accumulate)
+
+
 def predicting(**options):
-    return Contender(
-        "predict",
-        lambda model_and_X: model_and_X[0].predict(model_and_X[1], **options),
-        lambda problem: (fit(problem.sample(TRAINING_ROWS)), problem.X),
-    )
+    def trained(problem):
+        return fit(problem.sample(TRIAL_ROWS)), problem.X
+
+    return Side("", lambda model_and_X: model_and_X[0].predict(model_and_X[1], **options), trained)
 
 
-def fit_of(convert):
-    return replace(FIT, prepare=convert)
+def fit_of(convert, name=""):
+    return Side(name, fit, convert)
 
 
-def slower_of_reading_and_fitting(convert, read):
-    def run(forms):
-        reading = timed(read, forms["file"])
-        sleep(PAUSE)
-        fitting = timed(fit, forms["arrays"])
-        return replace(fitting, seconds=max(reading.seconds, fitting.seconds))
-
-    name = "the slower of reading and fitting"
-    return Contender(name, run, lambda problem: {"file": convert(problem), "arrays": problem})
-
-
-def at_fma_peak(problem):
-    """The time that N·M² operations take at the peak rate: the best of many short bursts.
-
-    One long burst would share in the machine's noise, and flatter us.
-    """
-    fma_burst(1)
-    peak = 0.0
-    for _ in range(100):
-        start = perf_counter()
-        flops = fma_burst(200_000)
-        peak = max(peak, flops / (perf_counter() - start))
-        sleep(0.01)
-    return Outcome(seconds=len(problem.y) * problem.family.n_functions**2 / peak)
-
-
-FIT = Contender("the plain array call", fit)
-DENSE_FIT = Contender("the fit", fit, linear=True)
-NO_INTERCEPT = replace(FIT, run=lambda problem: fit(problem, intercept=False))
-ESTIMATOR = replace(FIT, run=estimator_fit)
-DEFAULT_SPLINES = replace(FIT, run=default_spline_fit)
-STREAM = Contender("the shuffled stream", stream)
-SORTED_STREAM = Contender("the sorted stream", stream, sorted_by_first_input)
-DESIGN = Contender("basis(X)", lambda problem: problem.family.basis()(problem.X))
-RESOLVE = Contender("resolve", resolve)
-CHOOSE_ALPHA = Contender(
-    "solve",
-    lambda statistics: deepcopy(statistics).solve(),  # a copy, so that no round helps the next
-    lambda problem: fb.accumulate(problem.family.basis(), problem.X, problem.y),
-)
-FMA_PEAK = Contender("N·M² at the FMA peak", at_fma_peak)
+FIT = Side("the plain array call", fit)
+ONE_THREAD = fit_of(lambda problem: problem.given(threads=1), "`threads=1`")
+FIT_TIME = Side("the fit", lambda problem: Outcome(seconds=timed(fit, problem).seconds))
+ACCUMULATE = Side("", accumulate)
+PRODUCTS = Side("", products)
+FIT_AND_SCORE = Side("", fit_and_score)
+FIT_BY_GROUP = Side("", lambda problem: fit(problem)[0])
+LOOP_OVER_GROUPS = Side("a loop over `fit`", loop_over_groups)
+ESTIMATOR = Side("", estimator_fit)
+STREAM = Side("the shuffled stream", stream)
+DESIGN = Side("", lambda problem: problem.basis(problem.X))
+RESOLVE = Side("", resolve)
+CROSS_VALIDATE = Side("", cross_validate)
+CHOOSE_ALPHA = on_statistics(lambda statistics: statistics.solve())

@@ -1,18 +1,22 @@
 """Each family of functions as fastbasis writes it and as its peers do.
 
 `basis()` is ours. `naive(X)` is Φ by broadcasting, and `library(X)` is Φ by the usual library call.
-`fill(x, F)` is tuned NumPy: it writes Φᵀ into F in place, from x with one input a row.
+`fill(x, F)` is NumPy at its fastest: it writes Φᵀ into F in place, from x with one input a row.
 """
 
 from itertools import combinations_with_replacement
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
+from scipy.linalg import block_diag
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import PolynomialFeatures, SplineTransformer
 
 import fastbasis as fb
+
+CHUNK = 4096
+LEAST_EXPONENT = -300  # Underflow is slow, in exp and in the product after it.
 
 
 def scattered(n_centers, n_inputs):
@@ -24,15 +28,38 @@ def grid(side):
     return np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
 
 
-class Radial:
+class Family:
+    def panels(self, X):
+        """Yield each chunk's rows and [1, Φ, spare]ᵀ, in one reused buffer."""
+        buffer = np.ones((self.n_functions + 2, min(CHUNK, len(X))))
+        for start in range(0, len(X), CHUNK):
+            x = np.ascontiguousarray(X[start : start + CHUNK].T)
+            F = buffer[:, : x.shape[1]]
+            self.fill(x, F[1:-1])
+            yield slice(start, start + CHUNK), F
+
+    def gram(self, X, y):
+        """Return [1, Φ, y]ᵀ[1, Φ, y]."""
+        gram, product = np.zeros((2, self.n_functions + 2, self.n_functions + 2))
+        for rows, F in self.panels(X):
+            F[-1] = y[rows]
+            gram += np.matmul(F, F.T, out=product)
+        return gram
+
+
+class Radial(Family):
     def __init__(self, centers, width):
         self.centers, self.width = centers, width
         self.n_functions, self.n_inputs = centers.shape
-        squares = np.einsum("md,md->m", centers, centers)
-        self.expanded = np.column_stack([-2 * centers, squares, np.ones_like(squares)]) / width**2
+        self.middle = centers.mean(axis=0)
+        scaled = (centers - self.middle) / width
+        squares = np.einsum("md,md->m", scaled, scaled)
+        self.expanded = np.column_stack([-2 * scaled, squares, np.ones_like(squares)])
+        self.may_underflow = 2 * squares.max() > -LEAST_EXPONENT
 
     def fill_squared_distances(self, x, F, factor):
-        """factor·r², from one matrix product."""
+        """Write factor·r², from one matrix product."""
+        x = ((x.T - self.middle) / self.width).T
         lifted = np.vstack([x, np.ones(x.shape[1]), np.einsum("dn,dn->n", x, x)])
         np.matmul(factor * self.expanded, lifted, out=F)
 
@@ -42,15 +69,15 @@ class Gaussians(Radial):
         return fb.Gaussian(self.centers, width=self.width)
 
     def naive(self, X):
-        return np.exp(-((X[:, None] - self.centers) ** 2).sum(axis=2) / (2 * self.width**2))
+        return np.exp(-0.5 * (((X[:, None] - self.centers) / self.width) ** 2).sum(axis=2))
 
     def library(self, X):
-        return rbf_kernel(X, self.centers, gamma=0.5 / self.width**2)
+        return rbf_kernel(X / self.width, self.centers / self.width, gamma=0.5)
 
     def fill(self, x, F):
         self.fill_squared_distances(x, F, -0.5)
-        if self.width < 0.2:  # underflow is slow, in exp and in the product after it
-            np.maximum(F, -300, out=F)
+        if self.may_underflow:
+            np.maximum(F, LEAST_EXPONENT, out=F)
         np.exp(F, out=F)
 
 
@@ -64,17 +91,15 @@ class Materns(Radial):
 
     def fill(self, x, F):
         self.fill_squared_distances(x, F, 5)
-        s, decay = np.empty_like(x[0]), np.empty_like(x[0])
-        for row in F:  # a row at a time, to stay in cache
-            np.sqrt(np.abs(row, out=row), out=s)
-            np.exp(np.negative(s, out=decay), out=decay)
-            row *= 1 / 3
-            row += s
-            row += 1
-            row *= decay
+        for block in np.split(F, range(8, len(F), 8)):  # Eight functions stay in cache.
+            s = np.sqrt(np.abs(block, out=block))
+            block *= 1 / 3
+            block += s
+            block += 1
+            block *= np.exp(np.negative(s, out=s), out=s)
 
 
-class Sigmoids:
+class Sigmoids(Family):
     def __init__(self, n_inputs, n_centers, scale):
         self.n_inputs, self.n_functions = n_inputs, n_inputs * n_centers
         self.centers, self.scale = np.linspace(-1, 1, n_centers), scale
@@ -93,7 +118,7 @@ class Sigmoids:
             np.divide(1, block, out=block)
 
 
-class Powers:
+class Powers(Family):
     def __init__(self, n_inputs, degree):
         self.n_inputs, self.degree = n_inputs, degree
         # A term is the sorted tuple of its factors: (0, 0, 2) is x₀²x₂.
@@ -144,7 +169,7 @@ class Chebyshevs(Powers):
                 F[row] -= F[row_of[term[2:]]] if term[2:] else 1
 
 
-class Waves:
+class Waves(Family):
     def __init__(self, n_inputs, order):
         self.n_inputs, self.order, self.n_functions = n_inputs, order, 2 * order * n_inputs
 
@@ -169,7 +194,7 @@ class Waves:
                 before = block[k - 2 : k]
 
 
-class Splines:
+class Splines(Family):
     # The four cubics that are non-zero between two even knots, in powers of the position there.
     PIECES = np.array([[1, -3, 3, -1], [4, 0, -6, 3], [1, 3, 3, -3], [0, 0, 0, 1]]) / 6
 
@@ -194,8 +219,9 @@ class Splines:
             block[cell + np.arange(4)[:, None], columns] = values
 
 
-class TensorSplines:
+class TensorSplines(Family):
     n_inputs = 2
+    SORTED_ROWS = 2**20
 
     def __init__(self, n_knots):
         self.margin = Splines(1, n_knots)
@@ -211,35 +237,45 @@ class TensorSplines:
         for values, block in zip(slow, np.split(F, len(slow)), strict=True):
             np.multiply(values, fast, out=block)
 
+    def gram(self, X, y):
+        """Sort the rows by knot cell, and take one 17×17 product a cell."""
+        size, n_cells = self.margin.n_functions, len(self.margin.knots) - 1
+        moments = np.zeros((n_cells**2, 17, 17))
+        for start in range(0, len(y), self.SORTED_ROWS):
+            rows = slice(start, start + self.SORTED_ROWS)
+            self._add_moments(moments, X[rows], y[rows], n_cells)
+        pieces = block_diag(np.kron(Splines.PIECES, Splines.PIECES), 1.0)
+        corner = 1 + np.add.outer(size * np.arange(4), np.arange(4)).ravel()
+        gram = np.zeros((self.n_functions + 2,) * 2)
+        for cell, block in enumerate(pieces @ moments @ pieces.T):
+            places = np.append(corner + size * (cell // n_cells) + cell % n_cells, -1)
+            gram[places[:, None], places] += block
+        gram[0] = gram[1:-1].sum(axis=0)  # The splines add up to the constant.
+        gram[:, 0] = gram[:, 1:-1].sum(axis=1)
+        return gram
 
-class Levels:
-    """Indicators of whole numbers from 0 on."""
-
-    def __init__(self, n_inputs, n_levels):
-        self.n_inputs, self.n_levels, self.n_functions = n_inputs, n_levels, n_inputs * n_levels
-
-    def basis(self):
-        return fb.Categorical(np.arange(self.n_levels))
-
-    def fill(self, x, F):
-        F[:] = 0
-        for codes, block in zip(x.astype(np.intp), np.split(F, self.n_inputs), strict=True):
-            block[codes, np.arange(len(codes))] = 1
-
-
-class SplinesAndLines(Splines):
-    """A sum that is collinear by construction."""
-
-    def __init__(self, n_inputs, n_knots):
-        super().__init__(n_inputs, n_knots)
-        self.n_functions += n_inputs
-
-    def basis(self):
-        return super().basis() + fb.Linear()
-
-    def fill(self, x, F):
-        super().fill(x, F[: -self.n_inputs])
-        F[-self.n_inputs :] = x
+    @staticmethod
+    def _add_moments(moments, X, y, n_cells):
+        """Add each cell's products of [tⁱuʲ, y], where (t, u) is the position in the cell."""
+        position = X + 1
+        position *= n_cells / 2
+        corner = np.minimum(position.astype(np.int16), n_cells - 1)
+        position -= corner
+        cells = corner[:, 0] * n_cells + corner[:, 1]
+        order = np.argsort(cells, kind="stable")  # On 16 bits this is a radix sort.
+        counts = np.bincount(cells, minlength=n_cells**2)
+        position, y, ends = position.take(order, axis=0), y.take(order), np.cumsum(counts)
+        buffer = np.ones((17, counts.max()))
+        for cell, (start, end) in enumerate(zip(ends - counts, ends, strict=True)):
+            F = buffer[:, : end - start]
+            F[4], F[1] = position[start:end].T
+            F[16] = y[start:end]
+            np.multiply(F[1], F[1], out=F[2])
+            np.multiply(F[2], F[1], out=F[3])
+            np.multiply(F[1:4], F[4], out=F[5:8])
+            np.multiply(F[4:8], F[4], out=F[8:12])
+            np.multiply(F[8:12], F[4], out=F[12:16])
+            moments[cell] += F @ F.T
 
 
 class Inputs:

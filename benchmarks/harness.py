@@ -1,144 +1,156 @@
 """Time the sides of a workload in turn, and check that they give the same answer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from time import perf_counter, sleep
+from typing import Any
 
 import numpy as np
+from numba.core.event import install_timer
 
-from .contest import Contender, Outcome, Target, faster
-
-PAUSE = 0.15  # seconds for the last run's BLAS and OpenMP threads to stop spinning
-PEER_SECONDS = 0.6  # that a run of a linear peer should take
-FEWEST_ROWS = 16_384
+PAUSE = 0.1  # The last run's BLAS and OpenMP threads spin for about this long.
+MOST_ROUNDS = 5
+SHORTEST_TURN = 0.05
+TRIAL_ROWS = 16_384
 CHECKED_ROWS = 2_000
 
 
+class UnavailableError(Exception):
+    """A workload needs a data set or a program that is not here."""
+
+
 @dataclass(frozen=True)
-class Result:
-    rows: int
-    ours: Outcome
-    peer: Contender | None
-    peer_rows: int
-    theirs: Outcome  # with its time scaled up to all the rows
-    target: Target
-    difference: float | None  # None where the two sides do different jobs
-    tolerance: float
+class Side:
+    """`run(prepare(problem))`, of which only `run` is timed.
 
-    @property
-    def agrees(self):
-        return self.difference is None or self.difference <= self.tolerance
+    `run` returns a model, statistics, arrays, None, or an `Outcome` that holds one of those.
+    """
 
-    @property
-    def figure(self):
-        return self.target.figure(self.ours, self.theirs)
+    name: str
+    run: Callable
+    prepare: Callable = lambda problem: problem
+    is_linear: bool = False  # Its time is linear in N, so it may run on fewer rows.
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    title: str
+    n_rows: int
+    problem: Callable  # It makes the problem from a number of rows.
+    ours: Side
+    peers: tuple[Side, ...] = ()
+    slower_peers: tuple[Side, ...] = ()  # These run on request.
+    tolerance: float = 1e-6  # It bounds the relative RMS difference between two answers.
+    checked: Side | None = None  # It stands in for ours where the peers do only part of the job.
+    quick_rows: int | None = None  # 0 leaves out a workload that is slow at any N.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    answer: Any = None
+    seconds: float | None = None  # A run that keeps its own time gives it here.
+    fixed_seconds: float = 0.0  # This part of the time does not grow with N.
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class PeerResult:
+    name: str
+    n_rows: int  # It ran on this many, and `seconds` is scaled up to all of them.
+    seconds: float
+    difference: float
 
 
 def timed(run, argument):
     start = perf_counter()
     result = run(argument)
     elapsed = perf_counter() - start
-    if not isinstance(result, Outcome):
-        result = Outcome(result, route=getattr(result, "route", ""))
-    return replace(result, seconds=result.seconds or elapsed)
+    outcome = result if isinstance(result, Outcome) else Outcome(result)
+    remark = outcome.remark or getattr(outcome.answer, "route", "")
+    return replace(outcome, seconds=outcome.seconds or elapsed, remark=remark)
 
 
-class Side:
-    """A contender on one problem, and its best run so far."""
+class Timer:
+    """One side on one problem, and its best run so far."""
 
-    def __init__(self, contender, problem, calls=1):
-        self.contender, self.problem, self.calls = contender, problem, calls
-        self.argument = contender.prepare(problem)
-        self.best = self.last = None
+    def __init__(self, side, problem):
+        self.side, self.problem, self.argument = side, problem, side.prepare(problem)
+        self.best, self.seconds_spent = None, 0.0
 
-    def run(self):
-        runs = (timed(self.contender.run, self.argument) for _ in range(self.calls))
-        self.last = min(runs, key=lambda outcome: outcome.seconds)
-
-    def settle(self):
-        """Keep the last run if it is the best, and of its answer only the rows to check."""
-        if self.best is None or self.last.seconds < self.best.seconds:
-            self.best = replace(self.last, answer=self._checked_rows(self.last.answer))
-        self.last = None
+    def take_turn(self):
         sleep(PAUSE)
-
-    def run_and_settle(self):
-        self.run()
-        self.settle()
+        start, compiling = perf_counter(), []
+        with install_timer("numba:compiler_lock", compiling.append):
+            best = timed(self.side.run, self.argument)
+        if sum(compiling) > 0.02 * best.seconds:
+            start = perf_counter()
+            best = timed(self.side.run, self.argument)
+        while perf_counter() - start < SHORTEST_TURN:
+            best = min(best, timed(self.side.run, self.argument), key=lambda run: run.seconds)
+        self.seconds_spent += perf_counter() - start
+        if self.best is None or best.seconds < self.best.seconds:
+            self.best = replace(best, answer=_values(best.answer, self.problem))
         return self.best
 
-    def _checked_rows(self, answer):
-        if answer is None:
-            return None
-        rows = self.problem.spread(CHECKED_ROWS)
-        if hasattr(answer, "predict"):
-            return [answer.predict(self.problem.X[rows])]
-        return [part[rows].copy() for part in (answer if isinstance(answer, tuple) else [answer])]
+
+def interleave(timers, seconds_each):
+    """Give the timers turns, until each has had its time or its rounds."""
+    for _ in range(MOST_ROUNDS):
+        for timer in timers:
+            if timer.seconds_spent < seconds_each:
+                timer.take_turn()
 
 
-def repeat(target, teardown, rounds):
-    """The plain loop that pytest-benchmark's `pedantic` replaces."""
-    for _ in range(rounds):
-        target()
-        teardown()
-
-
-def measure(workload, *, quick=False, all_peers=False, repeat=repeat):
-    """Return one `Result` a peer."""
-    rows, rounds, peer_seconds = workload.rows, workload.rounds, PEER_SECONDS
-    if quick:
-        rows = min(rows, max(rows // 8, FEWEST_ROWS))
-        rounds, peer_seconds = min(rounds, 2), peer_seconds / 3
-    problem = workload.problem(rows)
-    targets = workload.targets | dict.fromkeys(workload.others if all_peers else (), faster())
-    peers = {
-        peer: Side(peer, _affordable(peer, problem, peer_seconds), workload.calls)
-        for peer in targets
-        if peer
-    }
-    if rounds == 1:  # no later round hides the compiling
-        Side(workload.ours, problem.sample(rows // 10)).run()
-    ours = Side(workload.ours, problem, workload.calls)
-
-    def run_peers():
-        ours.settle()
-        for side in peers.values():
-            side.run_and_settle()
-
-    sleep(PAUSE)
-    repeat(ours.run, teardown=run_peers, rounds=rounds)
-    return [
-        _compare(ours, peers.get(peer), target, workload.tolerance)
-        for peer, target in targets.items()
-    ]
+def measure(workload, n_rows, peers, seconds_each):
+    """Return our best outcome, and a `PeerResult` for each peer."""
+    problem = workload.problem(n_rows)
+    ours = Timer(workload.ours, problem)
+    ours.take_turn()  # If ours fails, no time goes on the peers.
+    theirs = [Timer(peer, _affordable(peer, problem, seconds_each)) for peer in peers]
+    interleave([*theirs, ours], seconds_each)
+    return ours.best, [_compare(workload, ours, peer) for peer in theirs]
 
 
 def _affordable(peer, problem, seconds):
-    """The problem, cut to the rows that a linear peer gets through in about this time."""
-    if not peer.linear:
-        return problem
-    all_rows, rows = len(problem.y), FEWEST_ROWS // 2
-    while rows < all_rows:
-        trial = timed(peer.run, peer.prepare(problem.sample(rows)))
-        growing = trial.seconds - trial.fixed_seconds
-        if growing > seconds / 8:
-            rows = FEWEST_ROWS * max(1, round(rows * seconds / growing / FEWEST_ROWS))
+    """Cut the problem down for a linear peer that would take much longer than `seconds`."""
+    n_rows = TRIAL_ROWS
+    while peer.is_linear and n_rows < len(problem.y):
+        trial = timed(peer.run, peer.prepare(problem.sample(n_rows)))
+        seconds_a_row = (trial.seconds - trial.fixed_seconds) / n_rows
+        if seconds_a_row * len(problem.y) < 5 / 3 * seconds:
             break
-        rows *= 4
-    return problem if 2 * rows > all_rows else problem.sample(rows)
+        if seconds_a_row * n_rows > seconds / 30:
+            # Whole trials give each core whole chunks.
+            trials = round(seconds / 2 / seconds_a_row / TRIAL_ROWS)
+            return problem.sample(TRIAL_ROWS * max(1, trials))
+        n_rows *= 4
+    return problem
 
 
-def _compare(ours, peer, target, tolerance):
-    rows = len(ours.problem.y)
-    if peer is None:
-        return Result(rows, ours.best, None, rows, Outcome(), target, None, tolerance)
-    peer_rows, theirs = len(peer.problem.y), peer.best
-    difference = None
-    if ours.best.answer is not None and theirs.answer is not None:
-        alike = (
-            ours.best if peer_rows == rows else Side(ours.contender, peer.problem).run_and_settle()
-        )
+def _values(answer, problem):
+    """Return a few arrays by which to compare an answer."""
+    if answer is None:
+        return []
+    if hasattr(answer, "predict"):
+        return [answer.predict(_thinned(problem.X))]
+    if hasattr(answer, "gram"):
+        return [answer.gram]
+    return [_thinned(part).copy() for part in (answer if isinstance(answer, tuple) else [answer])]
+
+
+def _thinned(rows):
+    return rows[:: max(1, len(rows) // CHECKED_ROWS)]
+
+
+def _compare(workload, ours, peer):
+    theirs, n_rows, difference = peer.best, len(peer.problem.y), 0.0
+    if theirs.answer:
+        alike = ours.best
+        if workload.checked or peer.problem is not ours.problem:
+            alike = Timer(workload.checked or workload.ours, peer.problem).take_turn()
         pairs = zip(alike.answer, theirs.answer, strict=True)
-        difference = np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]).item()
-    seconds = theirs.fixed_seconds + (theirs.seconds - theirs.fixed_seconds) * rows / peer_rows
-    theirs = replace(theirs, seconds=seconds)
-    return Result(rows, ours.best, peer.contender, peer_rows, theirs, target, difference, tolerance)
+        difference = np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs])
+    growing = (theirs.seconds - theirs.fixed_seconds) * len(ours.problem.y) / n_rows
+    name = ", ".join(filter(None, [peer.side.name, "" if theirs.answer else theirs.remark]))
+    return PeerResult(name, n_rows, theirs.fixed_seconds + growing, difference)

@@ -1,86 +1,92 @@
-"""What people use in place of fastbasis, each written to be as fast as it goes."""
+"""The peers written in NumPy. Threaded NumPy is as fast as we can make it."""
 
-import os
-import shutil
-import subprocess
-from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from time import perf_counter
 from types import SimpleNamespace
 
-import duckdb
 import numpy as np
-import pyarrow.parquet
-from scipy.interpolate import LSQBivariateSpline, make_lsq_spline
-from sklearn.linear_model import Ridge
+from joblib import cpu_count
+from scipy.linalg import cho_factor, cho_solve, solve_triangular
+from threadpoolctl import ThreadpoolController
 
-from .contest import Contender, Outcome
-from .problems import UnavailableError, sorted_by_first_input
+from .harness import TRIAL_ROWS, Outcome, Side
 
-CHUNK = 8192
-TRAINING_ROWS = 2 * CHUNK  # of the models whose predictions are timed
+N_CORES = cpu_count()
+_THREAD_POOLS = ThreadpoolController()
 
 
 def fitted(predict):
     return SimpleNamespace(predict=predict)
 
 
-def panels(family, X):
-    """Yield each chunk's rows and [1, Φ, spare]ᵀ, in one reused buffer."""
-    buffer = np.ones((family.n_functions + 2, CHUNK))
-    for start in range(0, len(X), CHUNK):
-        x = np.ascontiguousarray(X[start : start + CHUNK].T)
-        F = buffer[:, : x.shape[1]]
-        family.fill(x, F[1:-1])
-        yield slice(start, start + CHUNK), F
+def on_all_cores(work, *arrays):
+    """Call `work` on a slice of the rows for each core, with BLAS on one thread."""
+    edges = np.linspace(0, len(arrays[0]), N_CORES + 1).astype(int)
+    slices = ([array[start:end] for start, end in pairwise(edges)] for array in arrays)
+    with _THREAD_POOLS.limit(limits=1, user_api="blas"), ThreadPoolExecutor(N_CORES) as pool:
+        return list(pool.map(work, *slices))
 
 
-def tuned_gram(problem):
-    """[1, Φ, y]ᵀ[1, Φ, y]"""
-    gram = np.zeros((problem.family.n_functions + 2,) * 2)
-    product = np.empty_like(gram)
-    for rows, F in panels(problem.family, problem.X):
-        F[-1] = problem.y[rows]
-        gram += np.matmul(F, F.T, out=product)
-    return gram
+def threaded_gram(problem):
+    """Return [1, Φ, y]ᵀ[1, Φ, y]."""
+    first, *others = on_all_cores(problem.family.gram, problem.X, problem.y)
+    for gram in others:
+        first += gram
+    return first
 
 
-def penalised(gram, alpha):
-    return gram + np.diag(np.r_[0.0, np.full(len(gram) - 1, alpha)])
+def threaded_predict(family, coef, X):
+    def work(X, mean):
+        for rows, F in family.panels(X):
+            np.matmul(coef, F[:-1], out=mean[rows])
 
-
-def tuned_predict(family, coef, X):
-    mean = np.empty(len(X))
-    for rows, F in panels(family, X):
-        np.matmul(coef, F[:-1], out=mean[rows])
+    on_all_cores(work, X, mean := np.empty(len(X)))
     return mean
 
 
-def tuned_fit(problem):
-    gram = tuned_gram(problem)
+def threaded_products(problem):
+    """Return Φv and Φᵀy from a pass each, as an iterative solver needs them."""
+    family = problem.family
+
+    def transposed(X, y):
+        return sum(F[1:-1] @ y[rows] for rows, F in family.panels(X))
+
+    forward = threaded_predict(family, np.r_[0.0, np.ones(family.n_functions)], problem.X)
+    return forward, sum(on_all_cores(transposed, problem.X, problem.y))
+
+
+def solve_ridge(gram, rhs, alpha):
+    """The intercept comes first, and is not penalised."""
+    penalised = gram + np.diag(np.r_[0.0, np.full(len(gram) - 1, alpha)])
+    return cho_solve(cho_factor(penalised, overwrite_a=True, check_finite=False), rhs)
+
+
+def threaded_fit(problem):
+    gram = threaded_gram(problem)
     start = perf_counter()
-    coef = np.linalg.solve(penalised(gram[:-1, :-1], problem.alpha), gram[-1, :-1])
-    model = fitted(lambda X: tuned_predict(problem.family, coef, X))
+    coef = solve_ridge(gram[:-1, :-1], gram[-1, :-1], problem.options["alpha"])
+    model = fitted(lambda X: threaded_predict(problem.family, coef, X))
     return Outcome(model, fixed_seconds=perf_counter() - start)
 
 
 def posterior(problem):
-    gram = tuned_gram(problem.sample(TRAINING_ROWS))
-    inverse = np.linalg.inv(penalised(gram[:-1, :-1], problem.alpha))
+    gram = threaded_gram(problem.sample(TRIAL_ROWS))
+    inverse = solve_ridge(gram[:-1, :-1], np.eye(len(gram) - 1), problem.options["alpha"])
     coef = inverse @ gram[-1, :-1]
     residual = np.r_[coef, -1]
     variance = residual @ gram @ residual / (gram[0, 0] - np.sum(inverse * gram[:-1, :-1]))
     return SimpleNamespace(**vars(problem), coef=coef, inverse=inverse, variance=variance)
 
 
-def tuned_predict_std(model):
-    mean, leverage = np.empty(len(model.X)), np.empty(len(model.X))
-    product = np.empty((len(model.coef), CHUNK))
-    for rows, F in panels(model.family, model.X):
-        np.matmul(model.coef, F[:-1], out=mean[rows])
-        weighted = np.matmul(model.inverse, F[:-1], out=product[:, : F.shape[1]])
-        np.einsum("mn,mn->n", weighted, F[:-1], out=leverage[rows])
+def threaded_predict_std(model):
+    def work(X, mean, leverage):
+        for rows, F in model.family.panels(X):
+            np.matmul(model.coef, F[:-1], out=mean[rows])
+            np.einsum("mn,mn->n", model.inverse @ F[:-1], F[:-1], out=leverage[rows])
+
+    mean, leverage = np.empty((2, len(model.X)))
+    on_all_cores(work, model.X, mean, leverage)
     return mean, np.sqrt(model.variance * (1 + leverage))
 
 
@@ -89,15 +95,10 @@ def naive_fit(problem):
         return np.column_stack([np.ones(len(X)), problem.family.naive(X)])
 
     Phi = design(problem.X)
-    coef = np.linalg.solve(penalised(Phi.T @ Phi, problem.alpha), problem.y @ Phi)
-    return fitted(lambda X: design(X) @ coef)
-
-
-def sklearn_fit(problem):
-    features = problem.family.library
-    ridge = Ridge(problem.alpha, solver="cholesky", copy_X=False)
-    ridge.fit(features(problem.X), problem.y)
-    return fitted(lambda X: ridge.predict(features(X)))
+    gram, rhs = Phi.T @ Phi, problem.y @ Phi
+    start = perf_counter()
+    coef = solve_ridge(gram, rhs, problem.options["alpha"])
+    return Outcome(fitted(lambda X: design(X) @ coef), fixed_seconds=perf_counter() - start)
 
 
 def normal_equations(problem):
@@ -105,88 +106,59 @@ def normal_equations(problem):
     return fitted(lambda X: X @ coef)
 
 
+def whole_design(family, X):
+    F = np.ones((family.n_functions + 1, len(X)))
+    family.fill(np.ascontiguousarray(X.T), F[1:])
+    return F.T
+
+
+def qr_fit(problem):
+    Q, R = np.linalg.qr(whole_design(problem.family, problem.X))
+    coef = solve_triangular(R, Q.T @ problem.y, check_finite=False)
+    return fitted(lambda X: whole_design(problem.family, X) @ coef)
+
+
 def lstsq_fit(problem, shift=0.0, scale=1.0):
     def design(X):
-        F = np.ones((problem.family.n_functions + 1, len(X)))
-        problem.family.fill(np.ascontiguousarray(((X - shift) / scale).T), F[1:])
-        return F.T
+        return whole_design(problem.family, (X - shift) / scale)
 
     coef = np.linalg.lstsq(design(problem.X), problem.y, rcond=1e-15)[0]
     return fitted(lambda X: design(X) @ coef)
 
 
-def standardised_lstsq_fit(problem):
-    return lstsq_fit(problem, problem.X.mean(axis=0), problem.X.std(axis=0))
+def factorisation(name, factor):
+    """A yardstick: one factorisation of a positive definite M×M matrix."""
+
+    def matrix(problem):
+        size = problem.family.n_functions
+        values = np.random.default_rng(0).normal(size=(size, size))
+        return np.asfortranarray(values + values.T + size * np.eye(size))
+
+    def run(matrix):
+        factor(matrix)
+
+    return Side(name, run, matrix)
 
 
-def lsq_spline_fit(problem):
-    knots = np.pad(problem.family.knots, 3, mode="edge")
-    spline = make_lsq_spline(problem.X[:, 0], problem.y, knots, method="norm-eq")
-    return fitted(lambda X: spline(X[:, 0]))
+def threaded(run, prepare=Side.prepare, name="threaded NumPy"):
+    return Side(name, run, prepare, is_linear=True)
 
 
-def bivariate_spline_fit(problem):
-    inner = problem.family.margin.knots[1:-1]
-    spline = LSQBivariateSpline(*problem.X.T, problem.y, inner, inner, bbox=[-1, 1, -1, 1])
-    return fitted(lambda X: spline.ev(*X.T))
-
-
-def require_mgcv(problem):
-    probe = ["Rscript", "-e", "library(mgcv)"]
-    if not shutil.which("Rscript") or subprocess.run(probe, capture_output=True).returncode:
-        raise UnavailableError("needs Rscript with mgcv")
-    return problem
-
-
-def bam_fit(problem):
-    """The fitted values, and the time that R spent in `bam` alone."""
-    with TemporaryDirectory() as folder:
-        data, result = Path(folder, "data"), Path(folder, "result")
-        np.column_stack([problem.X, problem.y]).tofile(data)
-        sizes = [*problem.X.shape, len(problem.family.knots) + 2, os.cpu_count()]
-        script = Path(__file__).with_name("bam.R")
-        subprocess.run(["Rscript", script, data, result, *map(str, sizes)], check=True)
-        values = np.fromfile(result)
-    return Outcome(values[1:], seconds=values[0])
-
-
-def random_square(problem):
-    return np.random.default_rng(0).normal(size=(problem.family.n_functions,) * 2)
-
-
-def svd(matrix):
-    np.linalg.svd(matrix)
-
-
-def read_parquet(problem):
-    file = pyarrow.parquet.ParquetFile(problem.X, pre_buffer=False, buffer_size=1 << 20)
-    for _ in file.iter_batches():
-        pass
-
-
-def read_csv(problem):
-    with duckdb.connect() as connection:
-        for _ in connection.read_csv(problem.X).to_arrow_reader(65_536):
-            pass
-
-
-def design_by(name):
-    return Contender(name, lambda problem: problem.family.library(problem.X))
-
-
-TUNED = Contender("tuned NumPy", tuned_fit, linear=True)
-TUNED_PREDICT = replace(
-    TUNED, run=lambda model: tuned_predict(model.family, model.coef, model.X), prepare=posterior
+THREADED = threaded(threaded_fit)
+THREADED_GRAM = threaded(
+    lambda problem: SimpleNamespace(gram=threaded_gram(problem)[1:-1, 1:-1]),
+    name="threaded NumPy, Gram matrix alone",
 )
-TUNED_STD = replace(TUNED, run=tuned_predict_std, prepare=posterior)
-NAIVE = Contender("naive NumPy", naive_fit, linear=True)
-SKLEARN = Contender("scikit-learn", sklearn_fit, linear=True)
-NORMAL_EQUATIONS = Contender("`solve(X.T @ X, y @ X)`", normal_equations)
-LSTSQ = Contender("`lstsq`", lstsq_fit)
-STANDARDISED_LSTSQ = Contender("`lstsq` on standardised inputs", standardised_lstsq_fit)
-LSQ_SPLINE = Contender(
-    "`make_lsq_spline`, presorted", lsq_spline_fit, sorted_by_first_input, linear=True
+THREADED_PRODUCTS = threaded(threaded_products)
+THREADED_PREDICT = threaded(lambda m: threaded_predict(m.family, m.coef, m.X), posterior)
+THREADED_STD = threaded(threaded_predict_std, posterior)
+NAIVE = Side("naive NumPy", naive_fit, is_linear=True)
+NORMAL_EQUATIONS = Side("`solve(X.T @ X, y @ X)`", normal_equations)
+QR = Side("NumPy's QR", qr_fit)
+LSTSQ = Side("`lstsq`", lstsq_fit)
+STANDARDISED_LSTSQ = Side(
+    "`lstsq` on standardised inputs",
+    lambda problem: lstsq_fit(problem, problem.X.mean(axis=0), problem.X.std(axis=0)),
 )
-BIVARIATE_SPLINE = Contender("`LSQBivariateSpline`", bivariate_spline_fit, linear=True)
-BAM = Contender("mgcv `bam(discrete=TRUE)`", bam_fit, require_mgcv)
-SVD = Contender("one SVD", svd, random_square)
+CHOLESKY = factorisation("one Cholesky", lambda matrix: cho_factor(matrix, check_finite=False))
+SVD = factorisation("one SVD", np.linalg.svd)
