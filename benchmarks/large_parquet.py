@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 
 import fastbasis as fb
 from benchmarks.billion import peak_megabytes
-from fastbasis.sources import Request, open_source
 
 N_INPUTS = 8
 N_FILES = 20
@@ -34,11 +33,6 @@ def start_up():
     X = np.random.default_rng(0).uniform(-1, 1, (50_000, N_INPUTS))
     fb.fit(BASIS, X, X[:, 0] ** 3)
     return "imports and kernels"
-
-
-def read(files):
-    chunks = open_source(files, "y").chunks(Request(tuple(range(N_INPUTS)), ()))
-    return f"{sum(chunk.n_rows for chunk in chunks):,} rows, one pass"
 
 
 def fit(files):
@@ -72,7 +66,6 @@ def main():
         print("| Work | Files, GB | Seconds | Peak resident, MB | |\n|---|---|---|---|---|")
         for work, some in (
             (start_up, []),
-            (read, files),
             (fit, files[: N_FILES // 10]),
             (fit, files),
         ):

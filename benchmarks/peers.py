@@ -7,9 +7,10 @@ from types import SimpleNamespace
 
 import numpy as np
 from joblib import cpu_count
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
+from scipy.linalg import cho_factor, cho_solve
 from threadpoolctl import ThreadpoolController
 
+from .families import CHUNK
 from .harness import TRIAL_ROWS, Outcome, Side
 
 N_CORES = cpu_count()
@@ -22,6 +23,8 @@ def fitted(predict):
 
 def on_all_cores(work, *arrays):
     """Call `work` on a slice of the rows for each core, with BLAS on one thread."""
+    if len(arrays[0]) <= CHUNK:
+        return [work(*arrays)]
     edges = np.linspace(0, len(arrays[0]), N_CORES + 1).astype(int)
     slices = ([array[start:end] for start, end in pairwise(edges)] for array in arrays)
     with _THREAD_POOLS.limit(limits=1, user_api="blas"), ThreadPoolExecutor(N_CORES) as pool:
@@ -114,7 +117,7 @@ def whole_design(family, X):
 
 def qr_fit(problem):
     Q, R = np.linalg.qr(whole_design(problem.family, problem.X))
-    coef = solve_triangular(R, Q.T @ problem.y, check_finite=False)
+    coef = np.linalg.solve(R, Q.T) @ problem.y
     return fitted(lambda X: whole_design(problem.family, X) @ coef)
 
 

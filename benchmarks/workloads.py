@@ -203,7 +203,7 @@ GROUPS = MAIN_GROUPS | {
                  Side("", partial(calls.stream, chunk=10)), (FIT,)),
         Workload("narrow-stream", "Updates of 7,001 rows, Polynomial, D=3, degree 1", 10_000_000,
                  uniform(Powers(3, 1)), Side("", partial(calls.stream, chunk=7_001)), (THREADED,)),
-        Workload("small", "Polynomial, D=2, degree 3", 1_000, SMALL, FIT, (NAIVE, SKLEARN)),
+        fit("small", "Polynomial, D=2, degree 3", 1_000, Powers(2, 3)),
         Workload("start-warm", "New process: import, fit, predict", 1_000, SMALL,
                  processes.WARM_START, (processes.SKLEARN_IMPORT,)),
         Workload("start-cold", "The same with nothing cached", 1_000, SMALL, processes.COLD_START),
