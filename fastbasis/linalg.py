@@ -1,65 +1,36 @@
-"""Thin wrappers on SciPy's BLAS and LAPACK, and the limit on their threads."""
+"""Thin wrappers on SciPy's BLAS and LAPACK, which are safe at any size."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import math
-import threading
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
-_SMALLEST_THREADED = 500  # Below this size, idle BLAS threads cost our kernels more than they gain.
-_FEW_VALUES = 20_000  # BLAS does not thread these, and setting a limit would take longer.
+from fastbasis.kernels.threads import blas_limited_to
 
+# BLAS's threads spin while they wait, which slows our kernels and other programs. With fewer
+# columns than this, they do not gain enough to make up for it.
+_SMALLEST_THREADED = 1500
+_FEW_VALUES = 20_000  # BLAS does not thread so few, and setting a limit would take longer.
 
-@functools.cache
-def _blas_libraries() -> list[Any]:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-class _BlasLimit:
-    """The limit is process-wide, so the first thread in sets it and the last one out lifts it."""
-
-    _lock = threading.Lock()
-    _holders = 0
-    _before: ClassVar[list[int]] = []
-
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._holders:
-                self._before[:] = [library.get_num_threads() for library in _blas_libraries()]
-                self._set([min(count, self._threads) for count in self._before])
-            _BlasLimit._holders += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            _BlasLimit._holders -= 1
-            if not self._holders:
-                self._set(self._before)
-
-    @staticmethod
-    def _set(counts: list[int]) -> None:
-        for library, count in zip(_blas_libraries(), counts, strict=True):
-            library.set_num_threads(count)
+# OpenBLAS's threaded `syrk` overruns its buffer above an order of about 15,000, and with it
+# `potrf`, `lauum`, `potri` and NumPy's `A.T @ A`. Larger matrices are worked on in blocks.
+_LARGEST_SYMMETRIC = 8192
 
 
 def blas_threads(
     size: int, most: int | None, n_values: float = math.inf
 ) -> contextlib.AbstractContextManager[None]:
-    """Suit BLAS's threads to the user's limit, and to matrices of so many columns and values."""
+    """Suit BLAS's threads to matrices of `size` columns and `n_values`, and to the limit `most`."""
     threads = 1 if size < _SMALLEST_THREADED else most
     if threads is None or (size < 32 and n_values < _FEW_VALUES):
         return contextlib.nullcontext()
-    return _BlasLimit(threads)
+    return blas_limited_to(threads)
 
 
 def product(left: Any, right: Any) -> Any:
@@ -79,12 +50,24 @@ def product(left: Any, right: Any) -> Any:
 
 def cross(matrix: np.ndarray) -> np.ndarray:
     """`matrix.T @ matrix`, in a third of the work if the matrix is upper triangular."""
-    if matrix.size < 1e4:
+    size = matrix.shape[1]
+    if matrix.size < 1e4 and size <= _LARGEST_SYMMETRIC:
         return matrix.T @ matrix
-    if len(matrix) == matrix.shape[1] and is_upper(matrix):
-        return _mirrored(upper_cross(matrix).copy("F"))
-    fortran = matrix.flags.f_contiguous
-    return _mirrored(blas.dsyrk(1.0, matrix if fortran else matrix.T, trans=fortran))
+    if len(matrix) == size and is_upper(matrix):
+        return _mirrored(np.asfortranarray(upper_cross(matrix)))
+    return _mirrored(add_cross(np.zeros((size, size), order="F"), matrix))
+
+
+def add_cross(total: np.ndarray, rows: np.ndarray, factor: float = 1.0) -> np.ndarray:
+    """Add `factor * rows.T @ rows` to the upper triangle of `total`, in place, and return it."""
+    for band in _blocks(len(total)) if rows.size else ():
+        columns, square = rows[:, band], total[band, band]
+        is_fortran = columns.flags.f_contiguous
+        operand = columns if is_fortran else columns.T
+        square[:] = blas.dsyrk(factor, operand, 1.0, square, trans=is_fortran, overwrite_c=True)
+        if band.start:
+            total[: band.start, band] += product(rows[:, : band.start].T, factor * columns)
+    return total
 
 
 def upper_cross(upper: np.ndarray) -> np.ndarray:
@@ -92,14 +75,24 @@ def upper_cross(upper: np.ndarray) -> np.ndarray:
     size = upper.shape[1]
     if len(upper) < size or size < 64:
         return cross(upper)
-    # LAPACK has LᵀL for a lower triangle, at a third of the work. Reversal makes this one.
+    if size > _LARGEST_SYMMETRIC:
+        total = np.zeros((size, size), order="F")
+        for band in _blocks(size):
+            add_cross(total[band.start :, band.start :], upper[band, band.start :])
+        return total
+    # LAPACK has LᵀL for a lower triangle, at a third of the work. Reversing both axes gives one.
     lower = np.array(upper[size - 1 :: -1, ::-1], order="F")
     return lapack.dlauum(lower, lower=True, overwrite_c=True)[0][::-1, ::-1]
 
 
-def _bands(size: int) -> list[slice]:
+def _bands(size: int, width: int = 128) -> list[slice]:
     """Work on a triangle goes a band at a time, to stay in cache and need no large temporary."""
-    return [slice(start, start + 128) for start in range(0, size, 128)]
+    return [slice(start, min(start + width, size)) for start in range(0, size, width)]
+
+
+def _blocks(size: int) -> list[slice]:
+    """One band if BLAS can take the whole symmetric matrix, and otherwise several."""
+    return _bands(size, _LARGEST_SYMMETRIC // (1 if size <= _LARGEST_SYMMETRIC else 4))
 
 
 def is_upper(matrix: np.ndarray) -> bool:
@@ -112,7 +105,7 @@ def is_upper(matrix: np.ndarray) -> bool:
 
 def _mirrored(upper: np.ndarray) -> np.ndarray:
     for band in _bands(len(upper)):
-        upper[band, band] += np.triu(upper[band, band], 1).T
+        upper[band, band] = np.triu(upper[band, band]) + np.triu(upper[band, band], 1).T
         upper[band, : band.start] = upper[: band.start, band].T
     return upper
 
@@ -122,7 +115,7 @@ def _lie_between(low: float, values: np.ndarray, high: float) -> bool:
 
 
 def column_norms(matrix: np.ndarray) -> np.ndarray:
-    """Safe from overflow and underflow."""
+    """The norm of each column, safe from overflow and underflow."""
     norms = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
     if matrix.size and not _lie_between(1e-140, norms, 1e140):
         for column in np.flatnonzero((norms < 1e-140) | (norms > 1e140)):
@@ -161,13 +154,13 @@ def triangular(rows: np.ndarray) -> np.ndarray:
 
 @functools.lru_cache(maxsize=8)
 def _start_vector(size: int) -> np.ndarray:
-    return np.sin(np.arange(1.0, size + 1) ** 2)  # In no special direction.
+    return np.sin(np.arange(1.0, size + 1) ** 2)  # It points in no special direction.
 
 
 def extreme_singular_values(
     upper: np.ndarray, norms: np.ndarray | float = 1.0
 ) -> tuple[float, float]:
-    """The least and the greatest of `upper / norms`, by power iteration: good to some tens of %."""
+    """The least and greatest singular values of `upper / norms`, to some tens of percent."""
     if not upper.size:
         return 1.0, 1.0
     if len(upper) <= 24:
@@ -176,19 +169,19 @@ def extreme_singular_values(
     upper = np.asfortranarray(upper)
     shrink = _growth(
         len(upper),
-        lambda v: blas.dtrsv(upper, v * norms, trans=1),
-        lambda v: blas.dtrsv(upper, v) * norms,
+        lambda vector: blas.dtrsv(upper, vector * norms, trans=1),
+        lambda vector: blas.dtrsv(upper, vector) * norms,
     )
     stretch = _growth(
         len(upper),
-        lambda v: blas.dtrmv(upper, v / norms),
-        lambda v: blas.dtrmv(upper, v, trans=1) / norms,
+        lambda vector: blas.dtrmv(upper, vector / norms),
+        lambda vector: blas.dtrmv(upper, vector, trans=1) / norms,
     )
     return (1 / shrink, stretch) if max(shrink, stretch) < np.inf else (0.0, 1.0)
 
 
 def _growth(size: int, *turns: Callable[[np.ndarray], np.ndarray]) -> float:
-    """The norm of a matrix, from functions that apply it and its transpose."""
+    """A matrix's norm by power iteration, from functions that apply it and its transpose."""
     vector, growth = _start_vector(size), 1.0
     with np.errstate(over="ignore", invalid="ignore"):
         for apply in turns * 3:
@@ -200,14 +193,23 @@ def _growth(size: int, *turns: Callable[[np.ndarray], np.ndarray]) -> float:
     return growth
 
 
-def cholesky(gram: np.ndarray, limit: float) -> np.ndarray | None:
-    """The upper factor, unless the condition number after equilibration is above `limit`."""
+def cholesky(gram: np.ndarray, limit: float = np.inf) -> np.ndarray | None:
+    """The upper Cholesky factor, or None if `gram` is not positive definite.
+
+    It is also None if `gram`, scaled to a unit diagonal, has a condition number above `limit`.
+    """
     diagonal = gram.diagonal()
     if not _lie_between(1e-290, diagonal, np.inf):
         return None
-    upper, failed = lapack.dpotrf(gram if gram.flags.f_contiguous else gram.T)
-    if failed or not np.isfinite(upper.diagonal()).all():
-        return None
+    upper = np.array(gram if gram.flags.f_contiguous else gram.T, np.float64, order="F")
+    for band in _blocks(len(upper)):
+        rest = slice(band.stop, None)
+        square, failed = lapack.dpotrf(upper[band, band], overwrite_a=True)
+        if failed or not np.isfinite(square.diagonal()).all():
+            return None
+        upper[band, band], upper[rest, band] = square, 0.0
+        upper[band, rest] = solve_upper(square, upper[band, rest], transposed=True)
+        add_cross(upper[rest, rest], upper[band, rest], -1.0)
     if limit == np.inf:
         return upper
     least, greatest = extreme_singular_values(upper, np.sqrt(diagonal))

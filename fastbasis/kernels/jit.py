@@ -11,12 +11,12 @@ from typing import Any
 
 import numba
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import register_jitable
 from numba.np.arrayobj import populate_array
 
-# No fastmath: it would delete the NaN checks. Kernels allocate nothing, so they need no
-# reference counts, which threads would fight over.
+# Fast math is off, since it would delete the checks for NaN. Kernels allocate nothing, so they need
+# no reference counts, which threads would fight over.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
@@ -26,19 +26,41 @@ def _sources_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-class _SourcesCache(FunctionCache):
-    """Numba stamps a kernel with its own file alone; this adds the code that it inlines."""
+class _KernelCache(FunctionCache):
+    """Numba's cache, made safe to share and harmless to lose.
 
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return super()._index_key(signature, codegen), _sources_digest()
+    Numba notices changes to a kernel's own file alone, and numbers the variants of a kernel in an
+    index that two processes may write at once. Here each variant has files of its own, named after
+    all that decides its machine code.
+    """
+
+    def _choose_files(self, signature: Any, codegen: Any) -> None:
+        bounds_check = vars(numba.config)["BOUNDSCHECK"]
+        variant = (self._index_key(signature, codegen), _sources_digest(), bounds_check)
+        name = (
+            f"{self._impl.filename_base}-{hashlib.sha256(repr(variant).encode()).hexdigest():.16}"
+        )
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = IndexDataCacheFile(self.cache_path, name, stamp)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        self._choose_files(signature, context.codegen())
+        with contextlib.suppress(Exception):  # Unpickling a damaged file can raise anything.
+            return super().load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        self._choose_files(signature, compiled.codegen)
+        with contextlib.suppress(OSError):
+            self._impl.locator.ensure_cache_path()
+            self.flush()  # Saving reads the index, which may be damaged.
+            super().save_overload(signature, compiled)
 
 
-def kernel(function: Callable[..., Any], *, parallel: bool = False) -> Any:
+def kernel(function: Callable[..., Any]) -> Any:
     """A compiled function that is called from Python, or by its address."""
-    options: dict[str, Any] = {"parallel": True} if parallel else _OPTIONS
-    compiled: Any = numba.njit(nogil=True, **options)(function)
-    with contextlib.suppress(RuntimeError):  # Nowhere is writable: compile in every process.
-        compiled._cache = _SourcesCache(function)
+    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # If no folder is writable, every process compiles.
+        compiled._cache = _KernelCache(function)
     return compiled
 
 
@@ -54,7 +76,7 @@ def intrinsic(definition: Callable[..., Any]) -> Any:
 
 @functools.cache
 def address_of(compiled: Any, argument_types: tuple[Any, ...]) -> int:
-    """Where the machine code of a kernel starts, for `call_at`."""
+    """Compile a kernel, and return the address of its machine code for `call_at`."""
     compiled.compile(argument_types)
     result = compiled.overloads[argument_types]
     return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
@@ -69,7 +91,9 @@ def call_at(_: Any, address: Any, arguments: Any) -> Any:
         kind = convention.get_function_type(nothing, arguments.types)
         callee = builder.inttoptr(values[0], kind.as_pointer())
         unpacked = [builder.extract_value(values[1], index) for index in range(len(arguments))]
-        convention.call_function(builder, callee, nothing, arguments.types, unpacked)
+        status, _ = convention.call_function(builder, callee, nothing, arguments.types, unpacked)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
 
     return numba.types.void(numba.types.intp, arguments), emit
 
@@ -105,7 +129,7 @@ def pointer_at(_: Any, address: Any, element: Any) -> Any:
 
 @intrinsic
 def take_ticket(_: Any, counter: Any) -> Any:
-    """`counter[0]`, which goes up by one. No two threads get the same number."""
+    """Return `counter[0]` and add one to it. No two threads get the same number."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         first = context.make_array(counter)(context, builder, values[0]).data

@@ -1,15 +1,11 @@
-"""Programs: the steps that turn a tile of inputs into a tile of basis functions, and beyond.
+"""Programs: the steps that turn a tile of inputs into basis functions, and those into sums.
 
-A *tile* holds a hundred or so rows of data and stays in cache. Each of its *slots*, `tile[slot]`,
-is one quantity for all those rows: an input, a basis function, a prediction. A *step* is a kernel
-that reads some slots and writes others, or adds to a matrix of sums. Steps are called by address,
-so each is compiled once, and a new program compiles nothing.
+Steps are called by address, so each is compiled once, and a new program compiles nothing.
 """
 
 from __future__ import annotations
 
 import copy
-import ctypes
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
@@ -19,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastbasis.kernels.jit import address_of, helper, kernel
-from fastbasis.kernels.target import TILE_ROWS, WIDTH
+from fastbasis.kernels.target import WIDTH
 
 ZERO = 0
 """The slot that holds 0."""
@@ -33,7 +29,7 @@ FIRST_COLUMN = 3
 
 Result = TypeVar("Result")
 Span = tuple[int, int]
-"""From one address up to another."""
+"""A stretch of memory: its first address and its end."""
 
 
 class Step(NamedTuple):
@@ -41,10 +37,11 @@ class Step(NamedTuple):
 
     tile: np.ndarray
     n_rows: int
-    inputs: np.ndarray
-    outputs: np.ndarray
-    table: np.ndarray
-    sums: np.ndarray
+    inputs: np.ndarray  # The slots that it reads.
+    outputs: np.ndarray  # The slots that it writes.
+    params: np.ndarray  # Any other integers that it needs.
+    table: np.ndarray  # A matrix of any floats that it needs.
+    sums: np.ndarray  # The matrix that it may add to.
     next_inputs: Span  # Where the next tile's data lies, for a step with time to prefetch it.
     next_targets: Span
 
@@ -52,7 +49,7 @@ class Step(NamedTuple):
 _MATRIX, _INDICES = numba.float64[:, ::1], numba.intp[::1]
 _SPAN = numba.types.UniTuple(numba.intp, 2)
 _STEP = numba.types.NamedTuple(
-    (_MATRIX, numba.intp, _INDICES, _INDICES, _MATRIX, _MATRIX, _SPAN, _SPAN), Step
+    (_MATRIX, numba.intp, _INDICES, _INDICES, _INDICES, _MATRIX, _MATRIX, _SPAN, _SPAN), Step
 )
 _NO_TABLE = np.empty((0, 0))
 
@@ -68,25 +65,21 @@ def in_whole_vectors(n_rows: int) -> int:
     return (n_rows + WIDTH - 1) & -WIDTH
 
 
-def address(array: np.ndarray) -> int:
-    """`array.ctypes.data`, in a tenth of the time. NumPy's ABI has it right after the header."""
-    return ctypes.c_ssize_t.from_address(id(array) + object.__basicsize__).value
-
-
 class Program:
     """A list of steps, and the slots that they use. The first slots hold the rows' columns."""
 
     def __init__(self, n_columns: int) -> None:
-        self.n_slots, self.tile_rows = FIRST_COLUMN, TILE_ROWS
+        self.n_slots = FIRST_COLUMN
+        self.tile_rows: int | None = None  # A step may ask for a length. If not, the runner picks.
         self.columns = self.allocate(n_columns)
-        self.cycles = 2.0 * n_columns  # For each row, roughly: enough to choose routes and threads.
+        self.cycles = 2.0 * n_columns  # The rough cost of a row.
         self._scratch = self.allocate(0)
         self._built: dict[Hashable, Any] = {}
         self._steps: list[tuple[int, ...]] = []
-        self._arrays: list[np.ndarray] = []  # Alive as long as `_steps` holds their addresses.
+        self._arrays: list[np.ndarray] = []  # These keep the addresses in `_steps` valid.
 
     def copy(self) -> Program:
-        """The same steps, to add others to."""
+        """A program with the same steps, to which others can be added."""
         twin = copy.copy(self)
         twin._built, twin._steps = dict(self._built), list(self._steps)
         twin._arrays = list(self._arrays)
@@ -104,7 +97,7 @@ class Program:
         return self._scratch[:count]
 
     def once(self, key: Hashable, build: Callable[[], Result]) -> Result:
-        """What `build` returned the first time for this key, so that its steps are not repeated."""
+        """Call `build` the first time for this key, so that its steps are not added twice."""
         if key not in self._built:
             self._built[key] = build()
         return self._built[key]
@@ -116,18 +109,19 @@ class Program:
         outputs: ArrayLike,
         table: ArrayLike = _NO_TABLE,
         *,
+        params: ArrayLike = (),
         cycles: float,
     ) -> None:
-        """Append a step. `inputs` and `outputs` are integers, as a rule slots; `table` is 2-D."""
-        inputs, outputs = (np.ascontiguousarray(slots, np.intp) for slots in (inputs, outputs))
+        """Append a step, which costs about `cycles` for each row. See `Step` for the arguments."""
+        lists = [np.ascontiguousarray(numbers, np.intp) for numbers in (inputs, outputs, params)]
         table = np.ascontiguousarray(table, np.float64)
-        self._arrays += [inputs, outputs, table]
-        lists = (address(inputs), inputs.size, address(outputs), outputs.size)
-        self._steps.append((step(), *lists, address(table), *table.shape))
+        self._arrays += [*lists, table]
+        places = [field for numbers in lists for field in (numbers.ctypes.data, numbers.size)]
+        self._steps.append((step(), *places, table.ctypes.data, *table.shape))
         self.cycles += cycles
         vars(self).pop("listing", None)
 
     @functools.cached_property
     def listing(self) -> np.ndarray:
-        """One row a step: its address, then the address and shape of each of its arrays."""
-        return np.array(self._steps, np.intp).reshape(-1, 8)
+        """A row for each step: its address, then the address and shape of each of its arrays."""
+        return np.array(self._steps, np.intp).reshape(-1, 10)

@@ -1,46 +1,61 @@
-"""The one place that starts threads."""
+"""The threads that run kernels, and the limits on them and on BLAS's threads.
+
+Our threads sleep whenever they wait. OpenMP's and BLAS's spin, and on a busy machine a spinning
+thread takes the core from the very thread that it waits for.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
+import queue
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from numbers import Integral
 from typing import Any
 
 import numba
-import numpy as np
 
-from fastbasis.kernels.jit import address_of, call_at, helper, kernel
-from fastbasis.kernels.settings import Setting
-
-_CYCLES_PER_WORKER = 1e6  # On less, a thread may lose more to a busy core than it gains.
+from fastbasis.kernels.jit import helper
+from fastbasis.kernels.target import CYCLES_PER_WAKING, CYCLES_PER_WORKER
 
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
-_in_parallel_kernel = threading.Lock()
-_addresses: dict[tuple[object, ...], int] = {}
 
 
-def limited_to(threads: int | None) -> Setting:
+@contextlib.contextmanager
+def limited_to(threads: int | None) -> Iterator[None]:
     """Use at most this many threads inside the block. None changes nothing."""
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise ValueError(f"threads must be a positive integer or None, not {threads!r}.")
-    return Setting(_limit, threads or _limit.get())
+    token = _limit.set(threads or _limit.get())
+    try:
+        yield
+    finally:
+        _limit.reset(token)
 
 
 def thread_limit() -> int | None:
+    """The user's `threads=` for the call in progress."""
     return _limit.get()
+
+
+def _default_threads() -> int:
+    """Numba's number of threads, read without starting its threading layer."""
+    try:
+        numba.threading_layer()
+    except ValueError:
+        return vars(numba.config)["NUMBA_NUM_THREADS"]
+    return numba.get_num_threads()
 
 
 def workers_for(cycles: float) -> int:
     """How many threads should share this much work."""
-    useful = int(cycles / _CYCLES_PER_WORKER)
-    if useful < 2:
-        return 1
-    return min(useful, _limit.get() or numba.get_num_threads())
+    useful = int(min(cycles / CYCLES_PER_WORKER, math.sqrt(cycles / CYCLES_PER_WAKING)))
+    return 1 if useful < 2 else min(useful, _limit.get() or _default_threads())
 
 
 @helper
@@ -49,56 +64,144 @@ def share_of(worker: int, n_workers: int, n_rows: int) -> range:
     return range(n_rows * worker // n_workers, n_rows * (worker + 1) // n_workers)
 
 
-def _share_out(address: int, n_workers: int, arguments: tuple[Any, ...]) -> None:
-    for worker in numba.prange(n_workers):
-        call_at(address, (numba.intp(worker), n_workers) + arguments)  # noqa: RUF005
+class _Pool:
+    """Threads that sleep until there is a task. A task may start late, or never.
+
+    The standard library's pool would refuse tasks once the main thread has ended.
+    """
+
+    def __init__(self) -> None:
+        self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._size = 0
+
+    def offer(self, tasks: list[Callable[[], None]]) -> None:
+        with contextlib.suppress(RuntimeError):  # The system may allow no more threads.
+            while self._size < len(tasks):
+                threading.Thread(target=self._serve, name="fastbasis-worker", daemon=True).start()
+                self._size += 1
+        for task in tasks[: self._size]:
+            self._tasks.put(task)
+
+    def _serve(self) -> None:
+        while True:
+            self._tasks.get()()
 
 
-_parallel_kernel = kernel(_share_out, parallel=True)
+def in_parallel(work: Callable[[int], object], n_workers: int) -> None:
+    """Call `work(0)` to `work(n_workers - 1)` on that many threads, this one among them.
+
+    The calls must not wait for each other: if a thread is slow to start, another makes its call.
+    """
+    if n_workers == 1:
+        work(0)
+        return
+    unclaimed = deque(range(n_workers))
+    errors: list[Exception] = []
+    locks = [threading.Lock() for _ in range(n_workers)]  # Each is held while its thread works.
+
+    def take_part(lock: threading.Lock) -> None:
+        with lock:
+            while (worker := _next_of(unclaimed)) is not None:
+                try:
+                    work(worker)
+                except Exception as error:
+                    errors.append(error)
+
+    def wait() -> None:
+        for lock in locks:
+            with lock:
+                pass
+
+    try:
+        _pool.offer([functools.partial(take_part, lock) for lock in locks[1:]])
+        take_part(locks[0])
+        wait()
+    except BaseException:  # After Ctrl-C, no thread may go on using the caller's arrays.
+        unclaimed.clear()
+        wait()
+        raise
+    if errors:
+        raise errors[0]
 
 
-def _address_for(body: Any, arguments: tuple[Any, ...]) -> int:
-    """Remembered by what decides the arguments' types, since `numba.typeof` is slow."""
-    kinds = [
-        (value.dtype, value.ndim, value.flags.num) if type(value) is np.ndarray else type(value)
-        for value in arguments
-    ]
-    if (key := (body, *kinds)) not in _addresses:
-        _addresses[key] = address_of(body, tuple(map(numba.typeof, (0, 0, *arguments))))
-    return _addresses[key]
+def _next_of(numbers: deque[int]) -> int | None:
+    try:
+        return numbers.popleft()
+    except IndexError:
+        return None
 
 
 def run_workers(body: Any, n_workers: int, *arguments: Any) -> None:
-    """Run the kernel `body(worker, n_workers, *arguments)` once for each worker, at once."""
-    if n_workers == 1:
-        body(0, 1, *arguments)
-    elif _numba_threads_are_safe() and _in_parallel_kernel.acquire(blocking=False):
-        try:
-            _parallel_kernel(_address_for(body, arguments), n_workers, arguments)
-        finally:
-            _in_parallel_kernel.release()
-    else:
-        with ThreadPoolExecutor(n_workers) as pool:
-            list(pool.map(lambda worker: body(worker, n_workers, *arguments), range(n_workers)))
+    """Run the kernel `body(worker, n_workers, *arguments)` once for each worker, in parallel."""
+    in_parallel(lambda worker: body(worker, n_workers, *arguments), n_workers)
 
 
 @functools.cache
-def _layer_and_its_process() -> tuple[str, int]:
-    numba.get_num_threads()  # Chooses the layer.
-    return numba.threading_layer(), os.getpid()
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
-def _numba_threads_are_safe() -> bool:
-    """GNU OpenMP kills a forked child; workqueue aborts if another thread is in any kernel."""
-    layer, process = _layer_and_its_process()
-    return process == os.getpid() and (layer != "workqueue" or threading.active_count() == 1)
+class _BlasLimits:
+    """The limits that calls in progress have put on BLAS. The strictest one holds."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._limits: dict[object, tuple[int, int]] = {}  # For each call, its thread and its limit.
+        self._unlimited: list[int] = []  # The threads that each library had before the first call.
+
+    def set(self, call: object, threads: int | None) -> None:
+        """Set one call's limit, or lift it with None. Doing so twice does no harm."""
+        libraries, this_thread = _blas().lib_controllers, threading.get_ident()
+        # From version 3.8 on, threadpoolctl ignores all threads but the one that last set a limit,
+        # until that thread leaves a `limit` block. This block is over no library.
+        with self._lock, _blas().select(user_api=[]).limit():
+            self._unlimited = self._unlimited or [library.num_threads for library in libraries]
+            if threads is None:
+                self._limits.pop(call, None)
+            else:
+                self._limits[call] = this_thread, threads
+            for library, count in zip(libraries, self._unlimited, strict=True):
+                # MKL, and OpenBLAS on OpenMP, keep a limit for each calling thread.
+                is_process_wide = getattr(library, "threading_layer", None) == "pthreads"
+                for thread, limit in self._limits.values():
+                    count = min(count, limit) if is_process_wide or thread == this_thread else count
+                library.set_num_threads(count)
+            if not self._limits:
+                self._unlimited = []
+
+    def forget_other_threads(self) -> None:
+        """In a forked child, the calls on other threads will never end."""
+        self._lock = threading.RLock()
+        for call, (thread, _) in list(self._limits.items()):
+            if thread != threading.get_ident():
+                self.set(call, None)
 
 
-def _note_layer_before_fork() -> None:
-    with contextlib.suppress(ValueError):  # No layer yet: the child may start its own.
-        numba.threading_layer()
-        _layer_and_its_process()
+@contextlib.contextmanager
+def blas_limited_to(threads: int) -> Iterator[None]:
+    """Keep BLAS to this many threads inside the block, and then leave it as it was."""
+    call = object()
+    try:
+        _blas_limits.set(call, threads)
+        yield
+    finally:
+        try:
+            _blas_limits.set(call, None)
+        except KeyboardInterrupt:
+            _blas_limits.set(call, None)
+            raise
+
+
+_pool, _blas_limits = _Pool(), _BlasLimits()
+
+
+def _after_fork() -> None:
+    global _pool
+    _pool = _Pool()
+    _blas_limits.forget_other_threads()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_note_layer_before_fork)
+    os.register_at_fork(after_in_child=_after_fork)

@@ -123,8 +123,8 @@ def _on_bits(emit: Callable[[Any, Any], Any]) -> Any:
 sqrt = _unary(lambda builder, vector: call_llvm(builder, "sqrt", vector))
 floor = _unary(lambda builder, vector: call_llvm(builder, "floor", vector))
 
-# The double 2⁵² + e holds the integer e in its low bits. These two turn it into 2^(e - 1023), and
-# any positive double of that exponent back into it.
+# The double 2⁵² + e holds the integer e in its low bits. The first function turns that double into
+# 2^(e - 1023). The second turns any positive double with that exponent into 2⁵² + e.
 low_bits_to_exponent = _on_bits(lambda builder, bits: builder.shl(bits, bits.type(52)))
 exponent_to_low_bits = _on_bits(
     lambda builder, bits: builder.or_(builder.lshr(bits, bits.type(52)), bits.type(0x433 << 52))
@@ -164,9 +164,10 @@ def _splatter(width: int) -> Any:
     return intrinsic(lambda _, number: (VectorType(width)(types.float64), same))
 
 
-load, splat = _loader(WIDTH), _splatter(WIDTH)
-load_pair, splat_pair = _loader(2 * LANES), _splatter(2 * LANES)  # Two registers.
-load_quad = _loader(4)  # Four doubles, whatever the CPU.
+load, splat = _loader(WIDTH), _splatter(WIDTH)  # `splat` puts one number in every lane.
+load_pair, splat_pair = _loader(2 * LANES), _splatter(2 * LANES)  # A pair is two registers.
+load_one, splat_one = _loader(LANES), _splatter(LANES)  # These are one register wide.
+load_quad = _loader(4)  # A quad is four doubles, whatever the CPU.
 
 
 @intrinsic
@@ -191,7 +192,7 @@ def prefetch(_: Any, array: Any, index: Any, position: Any) -> Any:
 def _halved(builder: Any, vector: Any, width: int) -> Any:
     """Add the halves of a vector until it has this width."""
     while (half := vector.type.count // 2) >= width:
-        halves = (shuffle(builder, vector, vector, [*range(s, s + half)]) for s in (0, half))
+        halves = (shuffle(builder, vector, vector, [*range(at, at + half)]) for at in (0, half))
         vector = builder.fadd(*halves)
     return vector
 

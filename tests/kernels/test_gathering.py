@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastbasis.kernels.gathering import gather
-from fastbasis.kernels.program import address
+from fastbasis.kernels.copying import gather
 from fastbasis.kernels.scans import summarise
 from tests.kernels.test_transfer import LAYOUTS, SHAPES
 
@@ -16,7 +15,6 @@ def test_any_layout_is_gathered(layout, dtype, n_workers, rng):
     memory = rng.normal(size=(2 * SHAPES[-1][0], 24)).astype(dtype)
     for n_rows, n_columns in SHAPES:
         blocks = [LAYOUTS[layout](memory, n_rows, n_columns), rng.normal(size=(n_rows, 1))]
-        assert address(blocks[0]) == blocks[0].ctypes.data
         out, positions = np.empty((n_rows, n_columns + 1)), rng.integers(n_rows, size=n_rows)
         assert gather(blocks, out)
         assert_array_equal(out, np.hstack(blocks))

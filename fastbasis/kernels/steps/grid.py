@@ -129,7 +129,7 @@ N_TERMS = 24
 def _sum_series(step: Step) -> None:
     tile, table = step.tile, step.table
     cells = tile[step.inputs[0]]
-    down, across, heights = step.inputs[1], step.inputs[2], step.inputs[3:]
+    down, across, heights = step.inputs[1], step.inputs[2], step.params
     for row in range(0, step.n_rows, 4):
         cell0, cell1 = np.intp(cells[row]), np.intp(cells[row + 1])
         cell2, cell3 = np.intp(cells[row + 2]), np.intp(cells[row + 3])
@@ -178,5 +178,5 @@ def add_cell_values(
     ]
     table = np.moveaxis(np.concatenate(bands, axis=1), 3, 1).reshape(grid.size, -1)
     table = np.vstack([table, np.full(table.shape[1], np.nan)])
-    inputs = [cell, ladders[0, 0], ladders[-1, 0], *heights]
-    program.add(_sum_series, inputs, outputs, table, cycles=0.4 * table.shape[1])
+    inputs = [cell, ladders[0, 0], ladders[-1, 0]]
+    program.add(_sum_series, inputs, outputs, table, params=heights, cycles=0.4 * table.shape[1])

@@ -2,151 +2,130 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from fastbasis.kernels.elementary import exp, log
+from fastbasis.kernels.elementary import bell, exp, log
 from fastbasis.kernels.jit import helper
-from fastbasis.kernels.program import UNWANTED, Program, Step, in_whole_vectors, step_kernel
+from fastbasis.kernels.program import UNWANTED, Program, Step, step_kernel
+from fastbasis.kernels.steps.arithmetic import multiply
 from fastbasis.kernels.target import LANES, WIDTH
-from fastbasis.kernels.vector import (
-    Vector,
-    fma,
-    load,
-    load_pair,
-    splat_pair,
-    sqrt,
-    store,
-    where_less,
-)
+from fastbasis.kernels.vector import Vector, fma, load, splat, sqrt, store, where_less
 
 _TINY = 1e-300
+_FARTHEST_SCALED = 64.0  # In widths from the middle. Scaling moves a point by eps times as much.
 
 
 @helper
-def _distances_to_four(step: Step, first: int, same_width: bool) -> None:
-    """r² for four centres, by differences: ‖x‖² − 2x·c + ‖c‖² would lose far-off points' digits."""
-    tile, inputs = step.tile, step.inputs
-    centers, inverse = step.table[first:], step.table[len(step.outputs)]
-    scale = inverse[0] * inverse[0] if same_width else 1.0
-    for row in range(0, in_whole_vectors(step.n_rows), 2 * LANES):
-        sum0 = sum1 = sum2 = sum3 = splat_pair(0.0)
-        for axis in range(len(inputs)):
-            x = load_pair(tile, inputs[axis], row)
-            rate = 1.0 if same_width else inverse[axis]
-            sum0 = _add_square(sum0, (x - centers[0, axis]) * rate)
-            sum1 = _add_square(sum1, (x - centers[1, axis]) * rate)
-            sum2 = _add_square(sum2, (x - centers[2, axis]) * rate)
-            sum3 = _add_square(sum3, (x - centers[3, axis]) * rate)
-        sums = (sum0, sum1, sum2, sum3)
-        for offset in range(4):
-            store(tile, step.outputs[first + offset], row, sums[offset] * scale)
+def _squared_distances(step: Step, first: int, row: int, is_scaled: bool) -> tuple[Vector, Vector]:
+    """r² from two centres, by differences: ‖x‖² − 2x·c + ‖c‖² would lose far-off points' digits."""
+    centers, rates = step.table[first:], step.table[len(step.outputs)]
+    to_first = to_second = splat(0.0)
+    for axis in range(len(step.inputs)):
+        x, rate = load(step.tile, step.inputs[axis], row), 1.0 if is_scaled else rates[axis]
+        gap = (x - centers[0, axis]) * rate
+        to_first = fma(gap, gap, to_first)
+        gap = (x - centers[1, axis]) * rate
+        to_second = fma(gap, gap, to_second)
+    return to_first, to_second
 
 
-@helper
-def _add_square(total: Vector, value: Vector) -> Vector:
-    return fma(value, value, total)
-
-
+@functools.cache
 def _radial_step(profile: Callable[[Vector], Vector]) -> Callable[[], int]:
-    """The step for a profile. Its table has a row a centre, and last the inverse widths."""
-    helper(profile)
+    """The step for a profile. Its table has a row for each centre, and last the inverse widths."""
 
     def fill(step: Step) -> None:
-        inverse = step.table[len(step.outputs)]
-        same_width = True
-        for axis in range(len(inverse)):
-            same_width &= inverse[axis] == inverse[0]
-        for first in range(0, len(step.outputs), 4):
-            if same_width:  # A constant saves a product for each input.
-                _distances_to_four(step, first, True)
-            else:
-                _distances_to_four(step, first, False)
-            for out in step.outputs[first : first + 4]:
-                if out == UNWANTED:
-                    continue
-                for row in range(0, step.n_rows, WIDTH):
-                    store(step.tile, out, row, profile(load(step.tile, out, row)))
+        is_scaled = step.params[0]
+        for first in range(0, len(step.outputs), 2):
+            first_out, second_out = step.outputs[first], step.outputs[first + 1]
+            for row in range(0, step.n_rows, WIDTH):
+                if is_scaled:  # Passing a constant removes a product for each input.
+                    squares = _squared_distances(step, first, row, True)
+                else:
+                    squares = _squared_distances(step, first, row, False)
+                store(step.tile, first_out, row, profile(squares[0]))
+                store(step.tile, second_out, row, profile(squares[1]))
 
-    fill.__qualname__ = f"fill{profile.__name__}"  # The name of its machine code and its cache.
+    fill.__qualname__ = f"fill{profile.__name__}"  # This names its machine code and its cache.
     return step_kernel(fill)
 
 
 # A slope is φ′(r)/r: the gradient is that times (x − centre) / width².
 
 
-@_radial_step
+@helper
 def _gaussian(square: Vector) -> Vector:
-    return exp(square * -0.5)
+    return bell(square)
 
 
-@_radial_step
+@helper
 def _gaussian_slope(square: Vector) -> Vector:
-    return 0.0 - exp(square * -0.5)
+    return 0.0 - bell(square)
 
 
-@_radial_step
+@helper
 def _matern12(square: Vector) -> Vector:
     return exp(0.0 - sqrt(square))
 
 
-@_radial_step
+@helper
 def _matern12_slope(square: Vector) -> Vector:
     negative = 0.0 - sqrt(square)
     return where_less(square, _TINY, 0.0, exp(negative) / negative)
 
 
-@_radial_step
+@helper
 def _matern32(square: Vector) -> Vector:
     scaled = sqrt(square * 3.0)
     return (1.0 + scaled) * exp(0.0 - scaled)
 
 
-@_radial_step
+@helper
 def _matern32_slope(square: Vector) -> Vector:
     return -3.0 * exp(sqrt(square) * -math.sqrt(3.0))
 
 
-@_radial_step
+@helper
 def _matern52(square: Vector) -> Vector:
     scaled = sqrt(square * 5.0)
     return fma(square, 5 / 3, 1.0 + scaled) * exp(0.0 - scaled)
 
 
-@_radial_step
+@helper
 def _matern52_slope(square: Vector) -> Vector:
     scaled = sqrt(square * 5.0)
     return (-5 / 3) * (1.0 + scaled) * exp(0.0 - scaled)
 
 
-@_radial_step
+@helper
 def _thin_plate(square: Vector) -> Vector:
     return where_less(square, _TINY, 0.0, 0.5 * square * log(square))
 
 
-@_radial_step
+@helper
 def _thin_plate_slope(square: Vector) -> Vector:
     return where_less(square, _TINY, 0.0, log(square) + 1.0)
 
 
-@_radial_step
+@helper
 def _multiquadric(square: Vector) -> Vector:
     return sqrt(1.0 + square)
 
 
-@_radial_step
+@helper
 def _inverse_multiquadric(square: Vector) -> Vector:
     return 1.0 / sqrt(1.0 + square)
 
 
-@_radial_step
+@helper
 def _inverse_multiquadric_slope(square: Vector) -> Vector:
     return -1.0 / ((1.0 + square) * sqrt(1.0 + square))
 
 
-PROFILES = {
+_FORMULAS = {
     "gaussian": (_gaussian, _gaussian_slope),
     "matern12": (_matern12, _matern12_slope),
     "matern32": (_matern32, _matern32_slope),
@@ -155,7 +134,8 @@ PROFILES = {
     "multiquadric": (_multiquadric, _inverse_multiquadric),
     "inverse_multiquadric": (_inverse_multiquadric, _inverse_multiquadric_slope),
 }
-"""By name: the steps for the value and for the slope."""
+PROFILES = {name: tuple(map(_radial_step, pair)) for name, pair in _FORMULAS.items()}
+"""The steps for the value and for the slope of each profile, by its name."""
 
 
 def add_profile(
@@ -167,8 +147,17 @@ def add_profile(
     width: np.ndarray,
 ) -> None:
     """Add a step that puts the profile around `centers[j]` in the slot `outputs[j]`."""
-    wanted = outputs != UNWANTED
-    spare = -np.count_nonzero(wanted) % 4
-    table = np.vstack([centers[wanted], np.zeros((spare, len(inputs))), 1 / width])
-    slots = np.append(outputs[wanted], np.full(spare, UNWANTED))
-    program.add(profile, inputs, slots, table, cycles=len(slots) * (14 + 0.6 * len(inputs)) / LANES)
+    centers, slots, rates = centers[outputs != UNWANTED], outputs[outputs != UNWANTED], 1 / width
+    if not len(slots):
+        return
+    middle = centers.min(axis=0) / 2 + centers.max(axis=0) / 2
+    in_widths = (centers - middle) * rates
+    is_scaled = len(inputs) > 2 and abs(in_widths).max() <= _FARTHEST_SCALED
+    if is_scaled:  # Then each input is divided by its width once, and not for every centre.
+        scaled = program.allocate(len(inputs))
+        multiply(program, scaled, inputs, shift=middle, scale=rates)
+        inputs, centers = scaled, in_widths
+    spare = len(slots) % 2
+    table, slots = np.vstack([centers, centers[:spare], rates]), np.append(slots, slots[:spare])
+    cycles = len(slots) * (8 + 0.6 * len(inputs)) / LANES
+    program.add(profile, inputs, slots, table, params=[is_scaled], cycles=cycles)

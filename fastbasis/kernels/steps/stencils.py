@@ -31,6 +31,10 @@ class Stencil(NamedTuple):
     def dense(cls, values: np.ndarray, columns: np.ndarray) -> Stencil:
         return cls(ZERO, values, np.arange(len(values)), columns)
 
+    def slots(self) -> np.ndarray:
+        """The slot of the start and then those of the values, as the inputs of a step."""
+        return np.append(self.start, self.values)
+
     def packed(self) -> np.ndarray:
         """The start, the values and the offsets, as the inputs of a step."""
         return np.concatenate([[self.start], self.values, self.offsets])
@@ -76,9 +80,9 @@ def clear(program: Program, slots: np.ndarray) -> None:
 
 @step_kernel
 def _expand(step: Step) -> None:
-    tile, starts, n_values = step.tile, step.tile[step.inputs[0]], len(step.inputs) // 2
-    for index in range(1, n_values + 1):
-        values, slots = tile[step.inputs[index]], step.outputs[step.inputs[n_values + index] :]
+    tile, starts, offsets = step.tile, step.tile[step.inputs[0]], step.params
+    for index in range(len(offsets)):
+        values, slots = tile[step.inputs[1 + index]], step.outputs[offsets[index] :]
         for row in range(step.n_rows):
             tile[np.uintp(slots[np.uintp(np.int32(starts[row]))]), row] += values[row]
 
@@ -87,17 +91,19 @@ def expand(program: Program, stencil: Stencil, outputs: np.ndarray) -> None:
     """Add steps that write function j, zeros and all, to the slot `outputs[j]`."""
     clear(program, outputs[outputs != UNWANTED])
     slots = np.append(outputs, UNWANTED)[stencil.columns]
-    program.add(_expand, stencil.packed(), slots, cycles=3 * len(stencil.values))
+    program.add(
+        _expand, stencil.slots(), slots, params=stencil.offsets, cycles=3 * len(stencil.values)
+    )
 
 
 @step_kernel
 def _add_dots(step: Step) -> None:
-    tile, starts, n_values = step.tile, step.tile[step.inputs[0]], len(step.inputs) // 2
+    tile, starts, offsets = step.tile, step.tile[step.inputs[0]], step.params
     for output in range(len(step.outputs)):
         out = tile[step.outputs[output]]
-        for index in range(1, n_values + 1):
-            values = tile[step.inputs[index]]
-            factors = step.table[output, step.inputs[n_values + index] :]
+        for index in range(len(offsets)):
+            values = tile[step.inputs[1 + index]]
+            factors = step.table[output, offsets[index] :]
             for row in range(step.n_rows):
                 out[row] += values[row] * factors[np.uintp(np.int32(starts[row]))]
 
@@ -106,19 +112,22 @@ def add_dots(program: Program, stencil: Stencil, matrix: np.ndarray, outputs: np
     """Add a step: `outputs += matrix.T @ functions`, where the matrix has a row a function."""
     table = np.where(stencil.columns == NO_COLUMN, 0.0, matrix[stencil.columns].T)
     cycles = 2 * len(stencil.values) * len(outputs)
-    program.add(_add_dots, stencil.packed(), outputs, table, cycles=cycles)
+    program.add(_add_dots, stencil.slots(), outputs, table, params=stencil.offsets, cycles=cycles)
 
 
 @step_kernel
 def _add_quadratic_form(step: Step) -> None:
-    tile, entries, matrix = step.tile, step.inputs, step.table
-    out, columns = tile[step.outputs[0]], step.outputs[1:]
-    for first in range(0, len(entries), 3):
-        starts, values = tile[entries[first]], tile[entries[first + 1]]
-        own = columns[entries[first + 2] :]
-        for second in range(0, first + 1, 3):
-            other_starts, other_values = tile[entries[second]], tile[entries[second + 1]]
-            others, times = columns[entries[second + 2] :], 1.0 if first == second else 2.0
+    """Each entry has two inputs, a start and a value, and an offset into `columns`."""
+    tile, out, matrix = step.tile, step.tile[step.outputs[0]], step.table
+    n_entries = len(step.inputs) // 2
+    offsets, columns = step.params[:n_entries], step.params[n_entries:]
+    for first in range(n_entries):
+        starts, values = tile[step.inputs[2 * first]], tile[step.inputs[2 * first + 1]]
+        own = columns[offsets[first] :]
+        for second in range(first + 1):
+            other_starts = tile[step.inputs[2 * second]]
+            other_values = tile[step.inputs[2 * second + 1]]
+            others, times = columns[offsets[second] :], 1.0 if first == second else 2.0
             for row in range(step.n_rows):
                 down = np.uintp(own[np.uintp(np.int32(starts[row]))])
                 across = np.uintp(others[np.uintp(np.int32(other_starts[row]))])
@@ -130,13 +139,9 @@ def add_quadratic_form(
 ) -> None:
     """Add a step: `output += functions @ matrix @ functions`, for a symmetric matrix."""
     places = np.cumsum([0, *(len(stencil.columns) for stencil in stencils)])
-    entries = [
-        (stencil.start, slot, place + offset)
-        for stencil, place in zip(stencils, places, strict=False)
-        for slot, offset in zip(stencil.values, stencil.offsets, strict=True)
-    ]
-    columns = np.concatenate([stencil.columns for stencil in stencils]) % (len(matrix) + 1)
+    entries = [(stencil.start, slot) for stencil in stencils for slot in stencil.values]
+    offsets = [place + stencil.offsets for stencil, place in zip(stencils, places, strict=False)]
+    columns = [stencil.columns % (len(matrix) + 1) for stencil in stencils]
     bordered = np.pad(matrix, (0, 1))  # `NO_COLUMN` lands on the zeros.
-    program.add(
-        _add_quadratic_form, entries, [output, *columns], bordered, cycles=2 * len(entries) ** 2
-    )
+    params, cycles = np.concatenate(offsets + columns), 2 * len(entries) ** 2
+    program.add(_add_quadratic_form, entries, [output], bordered, params=params, cycles=cycles)

@@ -3,31 +3,102 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
-from fastbasis.kernels.jit import kernel
+from fastbasis.kernels.jit import intrinsic, kernel
 from fastbasis.kernels.program import Program, Step, step_kernel
 from fastbasis.kernels.runner import Blocks, Output, total
-from fastbasis.kernels.sums.register_tile import LEFT, RIGHT, register_tile
 from fastbasis.kernels.sums.wide import add_interleaving, wide_gram
-from fastbasis.kernels.target import LANES, WIDTH
-from fastbasis.kernels.vector import fma, load, load_quad, prefetch, splat, store, sum_lanes
+from fastbasis.kernels.target import L1_BYTES, LANES, LEFT, PRODUCTS_PER_CYCLE, RIGHT, WIDTH
+from fastbasis.kernels.vector import (
+    VectorType,
+    call_llvm,
+    doubles,
+    element_pointer,
+    emit_prefetch,
+    fma,
+    load,
+    load_quad,
+    prefetch,
+    shuffle,
+    splat,
+    store,
+    sum_lanes,
+)
 
-PRODUCTS_PER_CYCLE = 2 * LANES
-
-# Of left slots, which stay in L1 while the right ones stream past.
-_L1_BYTES = 13_500 if LANES < 8 else 26_000
 _LARGEST_PRIVATE_GRAM = 640  # Above this, workers share one matrix.
+
+
+def _sums_of_four(builder: Any, vectors: list[Any]) -> Any:
+    """The quad of the sums of four vectors."""
+
+    def fold(first: Any, second: Any, run: int) -> Any:
+        starts = range(0, LANES, 2 * run)
+        even = [s + side + lane for s in starts for side in (0, LANES) for lane in range(run)]
+        odd = [lane + run for lane in even]
+        return builder.fadd(*(shuffle(builder, first, second, lanes) for lanes in (even, odd)))
+
+    pairs = fold(vectors[0], vectors[1], 1), fold(vectors[2], vectors[3], 1)
+    if LANES == 2:
+        return shuffle(builder, *pairs, [0, 1, 2, 3])
+    quads = fold(*pairs, 2)
+    if LANES == 4:
+        return quads
+    return builder.fadd(*(shuffle(builder, quads, quads, [*range(s, s + 4)]) for s in (0, 4)))
+
+
+@intrinsic
+def register_tile(_: Any, tile: Any, left: Any, right: Any, n_rows: Any, upcoming: Any) -> Any:
+    """`tile[left : left+LEFT, :n] @ tile[right : right+RIGHT, :n].T`, as one quad a left slot.
+
+    n is `n_rows` rounded up to `2 * LANES`. Meanwhile as many doubles are fetched into cache,
+    from the address `upcoming` on.
+    """
+    result = types.UniTuple(VectorType(4), LEFT)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        array, left, right, n_rows, upcoming = values
+        index, vector = n_rows.type, doubles(LANES)
+        upcoming = builder.inttoptr(upcoming, ir.DoubleType().as_pointer())
+
+        def read(first: Any, slot: int, row: Any) -> Any:
+            place = (array, builder.add(first, index(slot)), row)
+            pointer = element_pointer(context, builder, tile, place)
+            return builder.load(builder.bitcast(pointer, vector.as_pointer()), align=8)
+
+        zero = ir.Constant(vector, None)
+        sums = [
+            [cgutils.alloca_once_value(builder, zero) for _ in range(RIGHT)] for _ in range(LEFT)
+        ]
+        with cgutils.for_range_slice(builder, index(0), n_rows, index(2 * LANES)) as (start, _):
+            emit_prefetch(builder, builder.gep(upcoming, [start]))
+            for row in (start, builder.add(start, index(LANES))):
+                lefts = [read(left, slot, row) for slot in range(LEFT)]
+                for column in range(RIGHT):
+                    factor = read(right, column, row)
+                    for other, line in zip(lefts, sums, strict=True):
+                        so_far = builder.load(line[column])
+                        builder.store(
+                            call_llvm(builder, "fmuladd", other, factor, so_far), line[column]
+                        )
+        quads = [_sums_of_four(builder, [builder.load(cell) for cell in line]) for line in sums]
+        return context.make_tuple(builder, result, quads)
+
+    return result(tile, types.intp, types.intp, types.intp, types.intp), emit
 
 
 @step_kernel
 def _add_products(step: Step) -> None:
     """Loads hide behind the arithmetic: of the next right slots, then of the next tile's data."""
-    tile, sums, widths, n_rows = step.tile, step.sums, step.outputs, step.n_rows
+    tile, sums, widths, n_rows = step.tile, step.sums, step.params, step.n_rows
     first_left, first_right, slot_bytes = step.inputs[0], step.inputs[1], tile.strides[0]
     (fetched, last), spare = step.next_inputs, step.next_targets
-    height, band_size = LEFT * len(widths), max(1, _L1_BYTES // (slot_bytes * LEFT)) * LEFT
+    height, band_size = LEFT * len(widths), max(1, L1_BYTES // (slot_bytes * LEFT)) * LEFT
     for band in range(0, height, band_size):
         band_end, is_warm = min(band + band_size, height), band > 0 or height <= band_size
         for right in range(0, max(widths[band // LEFT], widths[(band_end - 1) // LEFT]), RIGHT):
@@ -51,7 +122,7 @@ def _add_products(step: Step) -> None:
 
 @step_kernel
 def _add_squares(step: Step) -> None:
-    totals = step.sums[step.outputs[0]]
+    totals = step.sums[step.params[0]]
     for index in range(len(step.inputs)):
         squares = splat(0.0)
         for row in range(0, step.n_rows, WIDTH):
@@ -83,7 +154,7 @@ def add_products(program: Program, left: int, right: int, widths: np.ndarray) ->
     tile_widths = _tile_widths(widths)
     n_products = LEFT * RIGHT * sum(-(-width // RIGHT) for width in tile_widths.tolist())
     cycles = 1.1 * n_products / PRODUCTS_PER_CYCLE
-    program.add(_add_products, (left, right), tile_widths, cycles=cycles)
+    program.add(_add_products, (left, right), (), params=tile_widths, cycles=cycles)
 
 
 def add_gram(program: Program, slots: np.ndarray, n_targets: int) -> tuple[int, int]:
@@ -97,7 +168,7 @@ def add_gram(program: Program, slots: np.ndarray, n_targets: int) -> tuple[int, 
         widths = np.minimum(np.arange(1, len(slots) + 1), n_functions)
         add_products(program, slots[0], slots[0], widths)
     if n_targets:
-        program.add(_add_squares, slots[n_functions:], [side], cycles=n_targets / LANES)
+        program.add(_add_squares, slots[n_functions:], (), params=[side], cycles=n_targets / LANES)
     return side + 1, side
 
 

@@ -30,7 +30,7 @@ def _prefetch_share(span: Span, row: int) -> None:
 
 @helper
 def _sum_ladder(step: Step, n_targets: int, chebyshev: bool) -> None:
-    tile, sums, degree = step.tile, step.sums, step.outputs[0]
+    tile, sums, degree = step.tile, step.sums, step.params[0]
     source, weight, targets = step.inputs[0], step.inputs[1], step.inputs[2]
     shift, rate = step.table[0, 0], step.table[0, 1]
     for row in range(0, step.n_rows, WIDTH):
@@ -57,7 +57,7 @@ def _sum_ladder(step: Step, n_targets: int, chebyshev: bool) -> None:
 
 @step_kernel
 def _add_ladder_sums(step: Step) -> None:
-    n_targets, chebyshev = step.outputs[1], step.table[0, 2] != 0.0
+    n_targets, chebyshev = step.params[1], step.params[2] != 0
     if n_targets == 1 and chebyshev:  # Constants unroll the loops.
         _sum_ladder(step, 1, True)
     else:
@@ -72,11 +72,10 @@ def add_ladder_sums(
     Each sum is a quad. Row 0 gets Σ w·pₖ up to twice the degree; a target's row gets Σ w·y·pₖ up to
     the degree, then its products with each target. The weight must be 0 past `n_rows`.
     """
-    table = [[rule.shift[0], rule.lead[0, 0], rule.back[0, 1]]]
+    table, is_chebyshev = [[rule.shift[0], rule.lead[0, 0]]], rule.back[0, 1] != 0
     cycles = (2 + len(targets)) * degree * 1.2 / LANES
-    program.add(
-        _add_ladder_sums, [source, weight, targets[0]], [degree, len(targets)], table, cycles=cycles
-    )
+    inputs, params = (source, weight, targets[0]), (degree, len(targets), is_chebyshev)
+    program.add(_add_ladder_sums, inputs, (), table, params=params, cycles=cycles)
 
 
 @kernel

@@ -17,11 +17,8 @@ from fastbasis.kernels.program import ZERO, Program, Step, step_kernel
 from fastbasis.kernels.runner import Blocks, total
 from fastbasis.kernels.steps.stencils import NO_COLUMN, Stencil
 from fastbasis.kernels.sums.dense import add_gram
-from fastbasis.kernels.target import WIDTH
+from fastbasis.kernels.target import CYCLES_PER_UPDATE, WIDTH
 from fastbasis.kernels.vector import fma, load, load_quad, prefetch, store, transpose
-
-CYCLES_PER_UPDATE = 2.2
-"""To add a run times one value to the sums."""
 
 _TILE_ROWS = 1024  # Long, so that the sums for one pair of runs are reused while they are in L1.
 _LOW_BITS = (1 << 52) - 1  # They hold n in the double 2⁵² + n.
@@ -77,10 +74,11 @@ def _add_quads(
 
 @helper
 def _add_singles(step: Step, places: np.ndarray, own: int, slot: int, length: int) -> None:
+    sums = array_at(step.sums.ctypes.data, (step.sums.size,), np.float64)
     for offset in range(length):
         values, others = step.tile[own], step.tile[slot + offset]
         for row in range(step.n_rows):
-            step.sums[0, np.uintp((places[row] & _LOW_BITS) + offset)] += values[row] * others[row]
+            sums[np.uintp((places[row] & _LOW_BITS) + offset)] += values[row] * others[row]
 
 
 @step_kernel
@@ -88,8 +86,8 @@ def _scatter(step: Step) -> None:
     tile, n_rows, quads, place_slot = step.tile, step.n_rows, step.outputs[0], step.outputs[4]
     places = array_at(tile[place_slot].ctypes.data, (n_rows,), np.int64)
     interleaved = -1
-    for first in range(0, len(step.inputs), 9):
-        pair = step.inputs[first:]
+    for first in range(0, len(step.params), 9):
+        pair = step.params[first:]
         slot, length, other_slot, other_length, place = pair[0], pair[1], pair[2], pair[3], pair[4]
         start, stride, other_start, other_stride = pair[5], pair[6], pair[7], pair[8]
         for row in range(0, n_rows, WIDTH):
@@ -101,7 +99,7 @@ def _scatter(step: Step) -> None:
         if slot != interleaved:
             _interleave(tile, n_rows, slot, length, quads)
             interleaved = slot
-        upcoming = step.inputs[(first + 9) % len(step.inputs) + 4]  # The next pair's place.
+        upcoming = step.params[(first + 9) % len(step.params) + 4]  # The next pair's place.
         if other_length == 4:  # A constant length unrolls the loop.
             _add_quads(step, places, quads, other_slot, 4, upcoming)
         elif other_length == 2:
@@ -209,7 +207,7 @@ def scatter_gram(
             layout.add_between(stencil, partner)
     pairs = sorted(layout.pairs, key=lambda pair: pair.slot)
     cycles = CYCLES_PER_UPDATE * sum(pair.other_length for pair in pairs)
-    program.add(_scatter, np.ravel(pairs), program.allocate(5), cycles=cycles)
+    program.add(_scatter, (), program.allocate(5), params=np.ravel(pairs), cycles=cycles)
     program.tile_rows = _TILE_ROWS if len(pairs) > 4 else _TILE_ROWS // 2
     entries, shares = layout.destinations(size)
 

@@ -6,21 +6,86 @@ tiles in the same order, whoever adds them.
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Any
 
-from fastbasis.kernels.jit import helper, kernel, take_ticket
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from fastbasis.kernels.copying import load_square
+from fastbasis.kernels.jit import helper, intrinsic, kernel, take_ticket
 from fastbasis.kernels.program import Program, Step, in_whole_vectors, step_kernel
 from fastbasis.kernels.runner import Blocks, Output, Runner, aligned_zeros, slices
-from fastbasis.kernels.sums.outer_tile import ACROSS, STRIP, add_outer_tile
 from fastbasis.kernels.target import LANES, SLOT_PADDING, WIDTH
-from fastbasis.kernels.threads import run_workers, workers_for
-from fastbasis.kernels.transfer import load_square
-from fastbasis.kernels.vector import load, prefetch, store
+from fastbasis.kernels.threads import in_parallel, run_workers, workers_for
+from fastbasis.kernels.vector import (
+    call_llvm,
+    doubles,
+    element_pointer,
+    load,
+    prefetch,
+    shuffle,
+    store,
+)
+
+STRIP = max(4, LANES)
+"""A *strip* is this many slots whose values have been interleaved, so that each row is a vector."""
+ACROSS = 3 * STRIP
+"""The register tile is one strip down and three across."""
+UNROLL = 4
 
 _TILE_ROWS = 768 // STRIP  # Three strips stay in L1 while the others stream past.
 _BAND = 144  # Slots that stay in L2.
 _PANEL_BYTES = 6 << 20  # At least. A panel grows with the matrix, which each one reads and writes.
 _WINDOWS_EACH = 12  # So that the last ones leave little idle time.
+
+
+@intrinsic
+def add_outer_tile(
+    _: Any, tile: Any, left: Any, right: Any, n_rows: Any, sums: Any, at: Any
+) -> Any:
+    """`sums[at[0] + i, at[1] + j] += Σ row[left + i] * row[right + j]`, for strips.
+
+    Here i < `STRIP` and j < `ACROSS`. The rows are `n_rows`, rounded up to `UNROLL`.
+    """
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        array, left, right, n_rows, matrix, corner = values
+        index, vector = n_rows.type, doubles(STRIP)
+
+        def pointer(kind: Any, owner: Any, *places: tuple[Any, int]) -> Any:
+            down, across = (builder.add(start, index(offset)) for start, offset in places)
+            return element_pointer(context, builder, kind, (owner, down, across))
+
+        def as_vector(address: Any) -> Any:
+            return builder.bitcast(address, vector.as_pointer())
+
+        def broadcast(address: Any) -> Any:
+            lone = builder.insert_element(vector(None), builder.load(address), ir.IntType(32)(0))
+            return shuffle(builder, lone, lone, [0] * STRIP)
+
+        columns, zero = range(0, ACROSS, STRIP), vector(None)
+        totals = [[cgutils.alloca_once_value(builder, zero) for _ in columns] for _ in range(STRIP)]
+        end = builder.mul(n_rows, index(STRIP))
+        with cgutils.for_range_slice(builder, index(0), end, index(UNROLL * STRIP)) as (start, _):
+            for row in range(0, UNROLL * STRIP, STRIP):
+                places = [pointer(tile, array, (right, slot), (start, row)) for slot in columns]
+                rights = [builder.load(as_vector(place), align=8) for place in places]
+                for lane, line in enumerate(totals):
+                    factor = broadcast(pointer(tile, array, (left, 0), (start, row + lane)))
+                    for other, total in zip(rights, line, strict=True):
+                        so_far = builder.load(total)
+                        builder.store(call_llvm(builder, "fmuladd", factor, other, so_far), total)
+        top, first = cgutils.unpack_tuple(builder, corner)
+        for lane, line in enumerate(totals):
+            for column, total in zip(columns, line, strict=True):
+                place = as_vector(pointer(sums, matrix, (top, lane), (first, column)))
+                added = builder.fadd(builder.load(place, align=8), builder.load(total))
+                builder.store(added, place, align=8)
+
+    pair = types.UniTuple(types.intp, 2)
+    return types.void(tile, types.intp, types.intp, types.intp, sums, pair), emit
 
 
 @step_kernel
@@ -105,17 +170,16 @@ def wide_gram(
     """A matrix that starts with the lower triangle of AᵀA."""
     n_rows, size, first = len(blocks[0]), len(slots), int(slots[0])
     n_workers = workers_for(n_rows * size * size / (4 * LANES))
-    tile_bytes = 8 * program.tile_rows * program.n_slots
+    tile_bytes = 8 * _TILE_ROWS * program.n_slots
     n_tiles = n_workers * max(1, max(_PANEL_BYTES, 2 * size * size) // tile_bytes // n_workers)
-    n_tiles = min(n_tiles, -(-n_rows // program.tile_rows))
+    n_tiles = min(n_tiles, -(-n_rows // _TILE_ROWS))
     runner = Runner(program, blocks, n_workers, n_tiles=n_tiles, output=output)
     side = -(-size // ACROSS) * ACROSS
     sums, windows = aligned_zeros(side, side), _windows(size, n_workers)
-    for start, stop in slices(n_rows, n_tiles * program.tile_rows):
-        runner.run([
-            (index % n_workers, row, min(row + program.tile_rows, stop), index, 0)
-            for index, row in enumerate(range(start, stop, program.tile_rows))
-        ])  # fmt: skip
+    for start, stop in slices(n_rows, n_tiles * _TILE_ROWS):
+        rows = range(start, stop, _TILE_ROWS)
+        jobs = [(row, min(row + _TILE_ROWS, stop), 0) for row in rows]
+        in_parallel(runner.work_on(jobs, runner.tiles), n_workers)
         arguments = runner.tiles, stop - start, first, windows, np.zeros(1, np.intp), sums
         run_workers(_add_windows, n_workers, *arguments)
     return sums

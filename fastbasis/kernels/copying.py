@@ -1,4 +1,4 @@
-"""Copies between users' arrays, of any strides, and the slots of a tile."""
+"""Copy rows of users' arrays, of any strides, to and from a tile, or into one matrix."""
 
 from __future__ import annotations
 
@@ -6,20 +6,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastbasis.kernels.jit import array_at, helper, pointer_at
-from fastbasis.kernels.program import FIRST_COLUMN, ONE, Span, address, in_whole_vectors
+from fastbasis.kernels.jit import array_at, helper, kernel, pointer_at
+from fastbasis.kernels.program import FIRST_COLUMN, ONE, Span, in_whole_vectors
 from fastbasis.kernels.target import WIDTH
+from fastbasis.kernels.threads import run_workers, share_of, workers_for
 from fastbasis.kernels.vector import fma, load, load_quad, splat, store, transpose
 
-ADDRESS, N_COLUMNS, ROW_STEP, COLUMN_STEP, ITEM_SIZE = range(5)
+Blocks = Sequence[np.ndarray]
+"""2-D float arrays that stand side by side, and make up the columns of a program."""
+
+ALL_ROWS = np.empty(0, np.intp)
+
+ADDRESS, N_COLUMNS, ROW_STEP, COLUMN_STEP, ITEM_SIZE = range(5)  # The fields of `describe`.
+
+_PIECE_VALUES = 1024  # So many values are copied at a time, and checked while they are in L1.
 
 
-def describe(blocks: Sequence[np.ndarray]) -> np.ndarray:
-    """2-D float64 or float32 arrays as rows of integers, so that one kernel serves all layouts."""
+def describe(blocks: Blocks) -> np.ndarray:
+    """Describe each block by a row of integers, so that one kernel serves all layouts."""
     fields: list[tuple[int, ...]] = []
     for block in blocks:
         (down, across), size = block.strides, block.itemsize
-        fields.append((address(block), block.shape[1], down // size, across // size, size))
+        fields.append((block.ctypes.data, block.shape[1], down // size, across // size, size))
     return np.array(fields, np.intp) if fields else np.empty((0, 5), np.intp)
 
 
@@ -30,7 +38,7 @@ def _first_address(block: np.ndarray, row: int) -> int:
 
 @helper
 def span_of(block: np.ndarray, start: int, stop: int) -> Span:
-    """The addresses between which some rows lie. Nothing, unless they lie close together."""
+    """The memory that holds some rows. It is empty unless the rows lie close together."""
     close = abs(block[COLUMN_STEP]) == 1 and 0 < block[ROW_STEP] <= 2 * block[N_COLUMNS]
     return _first_address(block, start), _first_address(block, stop if close else start)
 
@@ -39,8 +47,8 @@ def span_of(block: np.ndarray, start: int, stop: int) -> Span:
 def _rows_in_quads(block: np.ndarray, n_rows: int, widest_step: int) -> int:
     """How many of the rows can be moved in 4×4 squares.
 
-    The quad of a row of two or three runs on past it. That takes another row after it, and a row
-    step of at most `widest_step`.
+    If a row has only two or three values, its quad runs on into the next row. So the last row is
+    left out, and the step between rows may be at most `widest_step`.
     """
     n_columns, row_step = block[N_COLUMNS], block[ROW_STEP]
     if block[COLUMN_STEP] != 1 or block[ITEM_SIZE] != 8 or not 2 <= n_columns <= row_step:
@@ -118,7 +126,7 @@ def read_tile(blocks: np.ndarray, start: int, n_rows: int, tile: np.ndarray) -> 
 def write_tile(tile: np.ndarray, slot: int, block: np.ndarray, start: int, n_rows: int) -> None:
     """Copy consecutive slots to a float64 block, times `ONE`: a missing input gives NaN."""
     n_columns, row_step = block[N_COLUMNS], block[ROW_STEP]
-    done = _rows_in_quads(block, n_rows, n_columns)  # What it overwrites must be written later.
+    done = _rows_in_quads(block, n_rows, n_columns)  # Quads may overrun only into our own rows.
     matrix = array_at(_first_address(block, start), (n_rows, row_step), np.float64)
     for row in range(0, done, 4):
         ones = (tile[ONE, row], tile[ONE, row + 1], tile[ONE, row + 2], tile[ONE, row + 3])
@@ -133,3 +141,71 @@ def write_tile(tile: np.ndarray, slot: int, block: np.ndarray, start: int, n_row
         values, marks = tile[slot + column, done:], tile[ONE, done:]
         for row in range(n_rows - done):
             out[row * row_step] = values[row] * marks[row]
+
+
+@helper
+def _copy_values(
+    values: np.ndarray, block: np.ndarray, start: int, out: np.ndarray, first_column: int
+) -> None:
+    row_step = block[ROW_STEP]
+    for column in range(block[N_COLUMNS]):
+        first = start * row_step + column * block[COLUMN_STEP]
+        for row in range(len(out)):
+            out[row, np.uintp(first_column + column)] = values[first + row * row_step]
+
+
+@helper
+def _copy_block(block: np.ndarray, start: int, out: np.ndarray, first_column: int) -> None:
+    """Fill some columns of `out` with the block's rows from `start` on."""
+    n_columns = block[N_COLUMNS]
+    if block[ITEM_SIZE] == 4:
+        _copy_values(pointer_at(block[ADDRESS], np.float32), block, start, out, first_column)
+    elif n_columns < 4 or block[COLUMN_STEP] != 1:
+        _copy_values(pointer_at(block[ADDRESS], np.float64), block, start, out, first_column)
+    else:
+        matrix = array_at(block[ADDRESS], (start + len(out), block[ROW_STEP]), np.float64)
+        for row in range(len(out)):
+            for group in range(0, n_columns, 4):
+                column = min(group, n_columns - 4)
+                store(out, row, first_column + column, load_quad(matrix, start + row, column))
+
+
+@helper
+def _any_beyond(matrix: np.ndarray, limit: float) -> bool:
+    values, count = pointer_at(matrix.ctypes.data, np.float64), 0
+    for index in range(matrix.size):
+        count += not abs(values[index]) < limit
+    return count > 0
+
+
+@kernel
+def _gather(
+    worker: int,
+    n_workers: int,
+    blocks: np.ndarray,
+    positions: np.ndarray,
+    out: np.ndarray,
+    limit: float,
+    is_beyond: np.ndarray,
+) -> None:
+    own = share_of(worker, n_workers, len(out))
+    step = 1 if len(positions) else 8 + _PIECE_VALUES // (1 + out.shape[1])
+    for start in range(own.start, own.stop, step):
+        piece, column = out[start : min(start + step, own.stop)], 0
+        for block in blocks:
+            _copy_block(block, positions[start] if len(positions) else start, piece, column)
+            column += block[N_COLUMNS]
+        if _any_beyond(piece, limit):
+            is_beyond[0] = True
+
+
+def gather(
+    blocks: Blocks, out: np.ndarray, positions: np.ndarray = ALL_ROWS, limit: float = np.inf
+) -> bool:
+    """`out[:] = np.hstack(blocks)[positions]`, for a C-ordered `out`; all the rows by default.
+
+    Returns whether every value is below `limit` in magnitude. NaN is not.
+    """
+    is_beyond, n_workers = np.zeros(1, bool), workers_for(3 * out.size)
+    run_workers(_gather, n_workers, describe(blocks), positions, out, limit, is_beyond)
+    return not is_beyond[0]
