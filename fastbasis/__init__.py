@@ -21,8 +21,8 @@ from fastbasis.bases import (
     Spline,
     multi_indices,
 )
-from fastbasis.cross_validation import CrossValidation, cross_validate
 from fastbasis.fitting import accumulate, fit, load
+from fastbasis.fitting.cross_validation import CrossValidation, cross_validate
 from fastbasis.model import Model
 from fastbasis.sources import CSV
 from fastbasis.statistics import Statistics

@@ -1,4 +1,4 @@
-"""From a tally to estimates: where the working form meets the solver."""
+"""From a state to estimates: where the working form meets the solver."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ import numpy as np
 
 from fastbasis import linalg
 from fastbasis.bases import Basis
-from fastbasis.bases.arguments import flag
+from fastbasis.checks import flag
 from fastbasis.design.blocks import partitions
 from fastbasis.design.roughness import flexible_terms
+from fastbasis.design.rounding import rounding_noise
 from fastbasis.design.scaling import Placement, Scaling
 from fastbasis.design.working import WorkingForm
-from fastbasis.gram.tally import Tally
+from fastbasis.gram.state import State
 from fastbasis.kernels.threads import thread_limit
 from fastbasis.solve.coordinates import Coordinates, coordinates
 from fastbasis.solve.penalties import Penalty, interpret
@@ -77,29 +78,31 @@ class Estimates:
 
 
 class Solver:
-    """Solves one settled tally for any penalty. What they have in common is worked out once."""
+    """Solves one flushed state for any penalty. What they have in common is worked out once."""
 
-    def __init__(self, tally: Tally, *, intercept: bool) -> None:
-        form, state = tally.form, tally.accumulation
-        factor, scaling = state.factor, state.scaling
-        assert factor is not None and scaling is not None and state.spread is not None
-        self._form, self._placement, self._n_rows = form, scaling.placement, tally.n_rows
+    def __init__(self, state: State, *, intercept: bool) -> None:
+        training, factor = state.training, state.sums
+        if not training.n_rows:
+            raise no_rows(training.n_dropped)
+        form, scaling = training.form, training.scaling
+        self._form, self._placement, self._n_rows = form, scaling.placement, training.n_rows
         self._intercept = flag("intercept", intercept)
-        if not (intercept or tally.basis.n_functions):
+        if not (intercept or training.basis.n_functions):
             raise ValueError(
-                f"There is nothing to fit: {tally.basis!r} has no functions. Keep the intercept."
+                f"There is nothing to fit: {training.basis!r} has no functions. Keep the intercept."
             )
         self._shift = scaling.target_shift * self._intercept
         if not intercept:  # Nothing can take up the targets' shift, so it goes back into them.
             factor = factor.with_targets_plus(np.eye(form.size, 1) * scaling.target_shift)
-        positions = factor.order.argsort()[: form.size]
+        positions = factor.order.argsort()
         norms = linalg.column_norms(factor.upper)[positions]
-        targets = factor.upper[:, form.size :]
+        targets = factor.rhs
         if intercept:
             unit = factor.upper[:, positions[0], None] / norms[0]
             targets = targets - unit * (unit.T @ targets)
-        self._total_squares = np.einsum("ij,ij->j", targets, targets)
-        self._factor, self._noise = factor, form.noise(state.spread, norms)
+        self._total_squares = np.einsum("ij,ij->j", targets, targets) + factor.leftover
+        self._factor = factor
+        self._noise = rounding_noise(form, scaling, training.columns, norms)
         self._problems: dict[tuple[int, ...], Problem] = {}
 
     def _problem_for(self, penalty: Penalty) -> Problem:
@@ -112,7 +115,9 @@ class Solver:
             variables = _coordinates(form, self._placement, self._intercept or bool(stand_in))
             if stand_in:
                 variables = variables.with_intercept_in(np.add(stand_in, 1))
-            self._problems[stand_in] = Problem(*self._factor, self._noise, variables, self._n_rows)
+            upper, order, rhs, leftover = self._factor
+            rows = np.block([[upper, rhs], [np.zeros((1, len(upper))), np.sqrt(leftover)[None]]])
+            self._problems[stand_in] = Problem(rows, order, self._noise, variables, self._n_rows)
         return self._problems[stand_in]
 
     def solve(self, penalty: Penalty) -> Estimates:
@@ -130,13 +135,19 @@ class Solver:
         return Estimates(working, user, rss, self._total_squares, alpha, self._intercept, solution)
 
 
+def no_rows(n_dropped: int) -> ValueError:
+    dropped = f"all {n_dropped:,} had missing values and were dropped"
+    cause = dropped if n_dropped else "none were given, or all have weight 0"
+    return ValueError(f"There are no rows to fit: {cause}.")
+
+
 def _threads_for(size: int) -> contextlib.AbstractContextManager[None]:
     return linalg.blas_threads(size, thread_limit(), size * size)
 
 
 @functools.lru_cache(maxsize=4)
 def _coordinates(form: WorkingForm, placement: Placement, intercept: bool) -> Coordinates:
-    """Kept, since frames are coarse: fits of like data, and all its folds, often share one."""
+    """Kept, since scalings are coarse: fits of like data, and all its folds, often share one."""
     return coordinates(form.conversions(Scaling.placed(placement)), intercept=intercept)
 
 

@@ -12,28 +12,33 @@ Progress = bool | Callable[[int, int | None], object] | None
 PATIENCE = 1.0  # seconds of work before a bar appears unasked
 
 
-def reporting(progress: Progress, total: int | None) -> Reporter:
-    """A context manager that yields `advance(n_rows)`, to be called as rows are finished."""
-    if not (progress is None or isinstance(progress, bool) or callable(progress)):
-        raise TypeError(
-            f"progress must be None, True, False or a function of (rows_done, rows_total), "
-            f"not {progress!r}."
-        )
-    return Reporter(progress, total)
-
-
 class Reporter:
+    """A context manager for the progress of one call, which may make several passes."""
+
     def __init__(self, progress: Progress, total: int | None) -> None:
+        if not (progress is None or isinstance(progress, bool) or callable(progress)):
+            raise TypeError(
+                f"progress must be None, True, False or a function of (rows_done, rows_total), "
+                f"not {progress!r}."
+            )
         self._progress = progress
         self._total = total
-        self._done = 0
+        self._done = self._n_passes = 0
         self._bar: Any = None
-        self._due = time.monotonic() + PATIENCE if progress is None else None
+        self._due = time.monotonic() + PATIENCE if progress is None else float("inf")
 
-    def __enter__(self) -> Callable[[int], None]:
-        if self._progress is True:
+    def next_pass(self) -> Callable[[int], None]:
+        """Count from 0. Returns `advance(n_rows)`, to be called as rows are finished."""
+        self._done, self._n_passes = 0, self._n_passes + 1
+        if self._bar is not None:
+            self._bar.set_description(f"pass {self._n_passes}", refresh=False)
+            self._bar.reset()
+        elif self._progress is True:
             self._open_bar()
         return self._advance
+
+    def __enter__(self) -> Reporter:
+        return self
 
     def __exit__(self, *exception: object) -> None:
         if self._bar is not None:
@@ -45,10 +50,8 @@ class Reporter:
             self._bar.update(n_rows)
         elif callable(self._progress):
             self._progress(self._done, self._total)
-        elif self._due is not None and time.monotonic() >= self._due:
-            self._due = None
-            if self._done != self._total and _someone_is_watching():
-                self._open_bar()
+        elif time.monotonic() >= self._due and self._done != self._total and _someone_is_watching():
+            self._open_bar()
 
     def _open_bar(self) -> None:
         from tqdm.auto import tqdm

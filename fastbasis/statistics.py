@@ -12,15 +12,17 @@ import numpy as np
 from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.bases.basis import check_basis
-from fastbasis.estimation import Solver, penalty_for
-from fastbasis.gram.tally import Tally
+from fastbasis.dataset import Dataset
+from fastbasis.estimation import Solver, no_rows, penalty_for
+from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
-from fastbasis.progress import Progress, reporting
+from fastbasis.progress import Progress
 from fastbasis.solve.coordinates import conversion_matrix
-from fastbasis.sources import Partitioned, Source, Targets, check_missing, open_source
+from fastbasis.sources import Targets, open_source
 from fastbasis.storage import archive
 from fastbasis.storage.documents import basis_from_document, basis_to_document
+from fastbasis.storage.states import state_from_document, state_to_document
 
 
 class Statistics:
@@ -39,28 +41,28 @@ class Statistics:
     def __init__(self, basis: Basis) -> None:
         check_basis(basis).require_complete()
         self._basis = basis
-        self._tally: Tally | None = None  # Until the first rows tell what the columns are.
+        self._state: State | None = None  # Until the first rows tell what the columns are.
         self._lock = threading.RLock()
 
     @classmethod
-    def _of(cls, basis: Basis, tally: Tally | None) -> Self:
+    def _of(cls, basis: Basis, state: State | None) -> Self:
         statistics = cls(basis)
-        statistics._tally = tally
+        statistics._state = state
         return statistics
 
     @property
     def basis(self) -> Basis:
-        return self._basis if self._tally is None else self._tally.basis
+        return self._basis if self._state is None else self._state.training.basis
 
     @property
     def n_rows(self) -> int:
         """The rows of positive weight."""
-        return self._tally.n_rows if self._tally else 0
+        return self._state.training.n_rows if self._state else 0
 
     @property
     def n_dropped(self) -> int:
         """The rows that `missing="drop"` skipped."""
-        return self._tally.n_dropped if self._tally else 0
+        return self._state.training.n_dropped if self._state else 0
 
     def update(
         self,
@@ -74,34 +76,22 @@ class Statistics:
     ) -> Self:
         """Add rows, all or none: after an error or Ctrl-C the statistics are as they were."""
         source = open_source(X, y, sample_weight, keep=self.basis.named_columns)
-        with limited_to(threads):
-            return self._take(source, missing, progress, final=False)
-
-    def _take(self, source: Source, missing: str, progress: Progress, *, final: bool) -> Self:
-        policy = check_missing(missing)
-        if source.n_rows == 0:
-            return self
-        with self._lock, reporting(progress, source.n_rows) as advance:
-            tally = self._tally or Tally.empty(self._basis.completed_for(source), source.targets)
-            if isinstance(source, Partitioned) and source.is_lazy:
-                from fastbasis.distributed.accumulating import with_partitions
-
-                tally = with_partitions(tally, source, policy, advance)
-            else:
-                tally = tally.with_source(source, policy, advance, final=final)
-            self._tally = tally.settled() if final else tally
+        with limited_to(threads), self._lock, Dataset.opened(source, missing, progress) as data:
+            if source.n_rows != 0:
+                state = self._state or State.empty(self.basis.completed_for(source), source.targets)
+                self._state = data.add_to(state, is_last=False)
         return self
 
-    def _settled(self) -> Tally | None:
+    def _flushed(self) -> State | None:
         with self._lock:
-            self._tally = self._tally and self._tally.settled()
-            return self._tally
+            self._state = self._state and self._state.flushed()
+            return self._state
 
     def __add__(self, other: Statistics) -> Statistics:
         """As if one had seen the rows of both. Neither is changed."""
         if not isinstance(other, Statistics):
             return NotImplemented
-        own, theirs = self._settled(), other._settled()
+        own, theirs = self._flushed(), other._flushed()
         if own and theirs:
             return self._of(self._basis, own.merged(theirs))
         filled, blank = (other, self) if theirs else (self, other)
@@ -116,14 +106,6 @@ class Statistics:
         """So that `sum(statistics)` works."""
         return copy.copy(self) if isinstance(other, int) and other == 0 else NotImplemented
 
-    def _filled(self) -> Tally:
-        tally = self._settled()
-        if tally is None or not tally.n_rows:
-            dropped = f"all {self.n_dropped:,} had missing values and were dropped"
-            cause = dropped if self.n_dropped else "none were given, or all have weight 0"
-            raise ValueError(f"There are no rows to fit: {cause}.")
-        return tally
-
     def solve(
         self,
         alpha: Any = "auto",
@@ -134,29 +116,26 @@ class Statistics:
     ) -> Model:
         """The model for one penalty, as `fit` gives it. The statistics stay usable."""
         with limited_to(threads):
-            tally = self._filled()
-            terms = penalty_for(tally.basis, alpha, penalty)
-            return Model(tally, Solver(tally, intercept=intercept).solve(terms))
+            if (state := self._flushed()) is None:
+                raise no_rows(n_dropped=0)
+            terms = penalty_for(self.basis, alpha, penalty)
+            return Model(state.training, Solver(state, intercept=intercept).solve(terms))
 
     def _roots(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Short stand-ins for √w·1, √w·Φ and √w·y, which have the same dot products."""
-        if not self.n_rows:
-            n_targets = self._tally.targets.n_columns if self._tally else 1
-            return np.zeros(1), np.zeros((1, self.basis.n_functions)), np.zeros((1, n_targets))
-        state = self._filled().accumulation
-        assert state.factor is not None and state.scaling is not None
-        working, targets = np.hsplit(state.factor.root(), [state.form.size])
-        user = linalg.product(
-            working, conversion_matrix(list(state.form.conversions(state.scaling)))
-        )
-        return (
-            user[:, 0],
-            user[:, 1:],
-            targets + np.outer(working[:, 0], state.scaling.target_shift),
-        )
+        """A few compressed rows of √w·1, √w·Φ and √w·y, which have the same dot products."""
+        state = self._flushed()
+        if state is None or not self.n_rows:
+            n_functions, n_targets = self.basis.n_functions, self._targets.n_columns
+            return np.zeros(1), np.zeros((1, n_functions)), np.zeros((1, n_targets))
+        form, scaling, sums = state.training.form, state.training.scaling, state.sums
+        working = np.vstack([sums.root(), np.zeros(form.size)])
+        targets = np.vstack([sums.rhs, np.sqrt(sums.leftover)])
+        user = linalg.product(working, conversion_matrix(list(form.conversions(scaling))))
+        return user[:, 0], user[:, 1:], targets + np.outer(working[:, 0], scaling.target_shift)
 
-    def _like_y(self, values: np.ndarray) -> Any:
-        return (self._tally.targets if self._tally else Targets(1, None, True)).shaped(values)
+    @property
+    def _targets(self) -> Targets:
+        return self._state.training.targets if self._state else Targets(1, None, True)
 
     @property
     def gram(self) -> np.ndarray:
@@ -167,7 +146,7 @@ class Statistics:
     def rhs(self) -> np.ndarray:
         """ΦᵀWy, (M,) or (M, K)."""
         _, functions, targets = self._roots()
-        return self._like_y(linalg.product(functions.T, targets))
+        return self._targets.shaped(linalg.product(functions.T, targets))
 
     @property
     def weight_sum(self) -> float:
@@ -185,17 +164,16 @@ class Statistics:
     def target_sums(self) -> Any:
         """Σwy, a number or (K,)."""
         ones, _, targets = self._roots()
-        return self._like_y(ones @ targets)
+        return self._targets.shaped(ones @ targets)
 
     @property
     def target_squares(self) -> Any:
         """Σwy², a number or (K,)."""
-        return self._like_y(linalg.column_norms(self._roots()[2]) ** 2)
+        return self._targets.shaped(linalg.column_norms(self._roots()[2]) ** 2)
 
     def _document(self, *, for_file: bool) -> dict[str, Any]:
-        tally = self._settled()
-        if tally is not None:
-            return {"kind": "statistics", "tally": tally.to_document(for_file=for_file)}
+        if state := self._flushed():
+            return {"kind": "statistics", "tally": state_to_document(state, for_file=for_file)}
         return {
             "kind": "statistics",
             "basis": basis_to_document(self._basis) if for_file else self._basis,
@@ -209,9 +187,10 @@ class Statistics:
         return self._document(for_file=False)
 
     def __setstate__(self, document: dict[str, Any]) -> None:
-        tally = Tally.from_document(document["tally"]) if "tally" in document else None
-        Statistics.__init__(self, tally.basis if tally else basis_from_document(document["basis"]))
-        self._tally = tally
+        state = state_from_document(document["tally"]) if "tally" in document else None
+        basis = state.training.basis if state else basis_from_document(document["basis"])
+        Statistics.__init__(self, basis)
+        self._state = state
 
     def __repr__(self) -> str:
         return f"<Statistics of {self.n_rows:,} rows on {self.basis!r}>"

@@ -18,13 +18,18 @@ LAYERS = """
     solve bases
     design
     gram sparse
-    estimation
+    estimation distributed
+    dataset
     storage
     model
-    statistics fitting
-    plotting estimators cli __main__
+    statistics
+    fitting
+    plotting estimators cli
+    __main__
 """
 HEIGHTS = {part: n for n, line in enumerate(LAYERS.splitlines()) for part in line.split()}
+# Methods that are conveniences for a function higher up import it when they are called.
+CONVENIENCES = {"plot", "resolve"}
 OPTIONAL = {"dask", "distributed", "matplotlib", "pandas", "polars", "pyarrow", "sklearn"}
 SLOW = {"scipy.interpolate", "scipy.optimize", "scipy.stats", "tqdm"}
 
@@ -42,6 +47,8 @@ def imported(node, package):
         module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
         for alias in node.names:
             yield inner if (inner := f"{module}.{alias.name}") in FILES else module
+    elif isinstance(node, ast.FunctionDef) and node.name in CONVENIENCES:
+        return
     elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
         for child in ast.iter_child_nodes(node):
             yield from imported(child, package)

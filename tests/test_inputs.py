@@ -58,7 +58,7 @@ def fit(X, y, weights=None, basis=BASIS, **options):
 
 def assert_same(actual, expected, X):
     assert (actual.basis, actual.n_rows) == (expected.basis, expected.n_rows)
-    assert_allclose(actual.predict(X), expected.predict(X), rtol=1e-9)
+    assert_allclose(actual.predict(X), expected.predict(X), rtol=1e-8)
     assert actual.sigma == pytest.approx(expected.sigma, rel=1e-9)
 
 

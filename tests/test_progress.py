@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastbasis as fb
-from fastbasis.progress import reporting
+from fastbasis.progress import Reporter
 
 
 class Terminal(io.StringIO):
@@ -16,7 +16,8 @@ class Terminal(io.StringIO):
 
 def test_a_function_gets_running_totals():
     calls = []
-    with reporting(lambda *call: calls.append(call), None) as advance:
+    with Reporter(lambda *call: calls.append(call), None) as reporter:
+        advance = reporter.next_pass()
         advance(2)
         advance(3)
     assert calls == [(2, None), (5, None)]
@@ -36,7 +37,8 @@ def test_a_bar_appears_only_when_wanted(monkeypatch, progress, stream, patience,
     stderr = stream()
     monkeypatch.setattr("sys.stderr", stderr)
     monkeypatch.setattr("fastbasis.progress.PATIENCE", patience)
-    with reporting(progress, 10) as advance:
+    with Reporter(progress, 10) as reporter:
+        advance = reporter.next_pass()
         advance(4)
         advance(6)
     assert ("rows" in stderr.getvalue()) == shown
@@ -44,7 +46,7 @@ def test_a_bar_appears_only_when_wanted(monkeypatch, progress, stream, patience,
 
 def test_other_values_are_refused():
     with pytest.raises(TypeError, match="progress must be"):
-        reporting("yes", 1)
+        Reporter("yes", 1)
 
 
 @pytest.fixture

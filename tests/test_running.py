@@ -7,9 +7,7 @@ from contract import Trial
 from numpy.testing import assert_allclose
 
 import fastbasis as fb
-from fastbasis.design.blocks import has_sure_relations
-from fastbasis.gram import routes, running
-from fastbasis.gram.routes import costs
+from fastbasis.gram.routes import running
 
 
 def streamed(basis, X, y, weights=None, rng=None, n_chunks=12):
@@ -20,14 +18,14 @@ def streamed(basis, X, y, weights=None, rng=None, n_chunks=12):
 
 
 def rows_running(statistics):
-    state = statistics._tally.accumulation
-    return state.running.n_rows if state.running else 0
+    pending = statistics._state.pending
+    return pending.n_rows if pending else 0
 
 
 @pytest.fixture
 def always_running(monkeypatch):
-    monkeypatch.setattr(costs, "suit_a_run", lambda rows, size: True)
-    monkeypatch.setattr(routes, "may_run", lambda form, rows: has_sure_relations(form.blocks))
+    monkeypatch.setattr(running, "suits", lambda rows, form: True)
+    monkeypatch.setattr(running, "stays_dense", lambda design: True)
     monkeypatch.setitem(contract.FEEDS, "running", streamed)
 
 
@@ -59,7 +57,7 @@ def test_a_steady_stream_runs_by_default(plane):
 def test_a_long_run_starts_afresh(plane, monkeypatch):
     monkeypatch.setattr(running, "MOST_ROWS", 12_000)
     statistics = streamed(fb.Linear(), *plane)
-    assert rows_running(statistics) == 10_000
+    assert rows_running(statistics) == 15_000
     assert_least_squares(statistics.solve(), *plane)
 
 

@@ -233,10 +233,11 @@ def test_the_arrays_mean_what_the_format_says(path):
     basis = splines * fb.Linear().on("a") + fb.Polynomial(2).on("a")
     fb.accumulate(basis, TABLE, "y", sample_weight="w").save(path)
     tally, model = storage.read(path)["tally"], fb.load(path).solve(1)
-    frame, (upper, order) = tally["frame"], tally["factor"].values()
+    frame, (upper, order, rhs, leftover) = tally["frame"], tally["factor"].values()
     z = (TABLE["a"][:, None] - frame["shift"][0]) / frame["scale"][0]
     working = np.hstack([z**0, z, z**2, splines(TABLE), z * splines(TABLE)])
-    rows = np.c_[working, TABLE["y"] - frame["target_shift"]][:, order]
+    rows = np.c_[working[:, order], TABLE["y"] - frame["target_shift"]]
+    upper = np.block([[upper, rhs], [np.zeros(len(upper)), np.sqrt(leftover)]])
     assert_allclose(upper.T @ upper, rows.T * weights @ rows, atol=1e-10)
     model.save(path)
     assert_allclose(

@@ -70,7 +70,7 @@ def test_damage_is_refused_or_harmless(path, rng):
 @pytest.mark.parametrize(
     ("changes", "compression", "message"),
     [
-        ({"version": 2}, zipfile.ZIP_STORED, "newer format 2"),
+        ({"version": 3}, zipfile.ZIP_STORED, "newer format 3"),
         ({"format": "other"}, zipfile.ZIP_STORED, "not a fastbasis file"),
         ({}, zipfile.ZIP_DEFLATED, "damaged"),
         ({"document": {"$array": ["0.bin", "<f8", [10**12]]}}, zipfile.ZIP_STORED, "damaged"),
@@ -79,7 +79,7 @@ def test_damage_is_refused_or_harmless(path, rng):
     ],
 )
 def test_foreign_and_newer_files_are_refused(path, changes, compression, message):
-    index = {"format": "fastbasis", "version": 1, "document": None, **changes}
+    index = {"format": "fastbasis", "version": 2, "document": None, **changes}
     with zipfile.ZipFile(path, "w", compression) as archive:
         archive.writestr("document.json", json.dumps(index))
         archive.writestr("0.bin", bytes(8))

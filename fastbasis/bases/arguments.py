@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from fastbasis.bases.columns import Names, column_names, in_order
+from fastbasis.checks import count, is_count
 from fastbasis.sources import Schema, to_seconds
 
 MAX_FUNCTIONS = 100_000
@@ -27,30 +27,6 @@ class Duration(float):
     def __repr__(self) -> str:
         days = self / 86400
         return f"timedelta(days={days:.12g})" if days >= 1 else f"timedelta(seconds={self:.12g})"
-
-
-def is_count(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool | np.timedelta64)
-
-
-def count(name: str, value: Any, least: int = 1) -> int:
-    if not is_count(value):
-        raise TypeError(f"{name} must be an integer, not {value!r}.")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}.")
-    return int(value)
-
-
-def choice(name: str, value: Any, allowed: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in allowed:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
-    return value
-
-
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
 
 
 def numbers(name: str, value: Any, dimensions: Collection[int]) -> np.ndarray:

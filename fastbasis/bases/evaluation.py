@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from fastbasis.bases.terms import BoundFactor, Factor, Term, fill_product
-from fastbasis.kernels.program import FIRST_COLUMN, Program
+from fastbasis.bases.columns import Scope
+from fastbasis.bases.matrix import BoundFactor, FunctionMatrix
+from fastbasis.bases.terms import Factor, Term
+from fastbasis.checks import is_count
+from fastbasis.kernels.program import FIRST_COLUMN, UNWANTED, Program
 from fastbasis.kernels.runner import Blocks, Output, evaluate
+from fastbasis.kernels.steps.arithmetic import multiply
+from fastbasis.kernels.steps.stencils import NO_COLUMN
 from fastbasis.sources import Chunk, Request, Schema, Source, match_columns
 from fastbasis.sources.chunk import rows_per_chunk
 
@@ -50,6 +56,14 @@ class Reader:
         ranks = [np.searchsorted(used, factor.columns).tolist() for factor in self._factors]
         return ranks, None if names is None else [names[column] for column in used]
 
+    def require_derivatives(self, columns: Sequence[int]) -> None:
+        """Refuse to differentiate the user's own functions by any of these columns."""
+        for factor in self._encoded:
+            if factor.functions.reads == "rows" and set(factor.columns) & set(columns):
+                raise ValueError(
+                    f"{factor.functions!r} has no gradient. Take finite differences instead."
+                )
+
     def bind(self, factor: Factor) -> BoundFactor:
         return BoundFactor(factor.functions, FIRST_COLUMN + self.columns_of(factor))
 
@@ -77,16 +91,70 @@ class Reader:
 Run = Callable[[Program, Blocks, Output], object]
 
 
-def design_program(terms: Sequence[Term], schema: Schema) -> tuple[Program, np.ndarray, Reader]:
-    """The program for the design matrix, the slots that it fills, and the reader of its columns."""
-    reader = Reader(terms, schema)
-    program = Program(reader.n_columns)
-    slots = program.allocate(sum(term.places.size for term in terms))
-    for term in terms:
-        if term.places.size:
-            factors = [reader.bind(factor) for factor in term.factors]
-            fill_product(program, factors, slots[term.places.ravel()])
-    return program, slots, reader
+class Evaluator:
+    """The functions of a resolved basis, in the user's own units, on the rows of a source."""
+
+    def __init__(self, reader: Reader, matrix: FunctionMatrix) -> None:
+        self.reader, self.matrix = reader, matrix
+
+    @classmethod
+    def of(cls, terms: Sequence[Term], schema: Schema) -> Evaluator:
+        reader = Reader(terms, schema)
+        products = [
+            ([reader.bind(factor) for factor in term.factors], term.places.ravel())
+            for term in terms
+            if term.places.size
+        ]
+        return cls(reader, FunctionMatrix(products, sum(term.places.size for term in terms)))
+
+    def derivative(self, column: int | str) -> Evaluator:
+        """The derivatives by a column. They are 0 if it is not in use, or holds labels."""
+        if not (isinstance(column, str) or is_count(column)):
+            raise TypeError(f"derivative takes the name or position of an input, not {column!r}.")
+        schema, numbers = self.reader.schema, self.reader.request.numbers
+        if not isinstance(column, str) and not -len(schema) <= column < len(schema):
+            raise ValueError(
+                f"derivative={column} is not a column: there are {len(schema)}, counted from 0."
+            )
+        [position] = Scope.whole(schema).select([column]).positions()
+        self.reader.require_derivatives([position])
+        slot = FIRST_COLUMN + numbers.index(position) if position in numbers else UNWANTED
+        return Evaluator(self.reader, self.matrix.derivative(slot))
+
+    @functools.cached_property
+    def _filling(self) -> tuple[Program, np.ndarray]:
+        program = Program(self.reader.n_columns)
+        slots = program.allocate(self.matrix.size)
+        self.matrix.fill(program, slots)
+        return program, slots
+
+    def dense(self, source: Source, out: np.ndarray | None) -> np.ndarray:
+        return map_rows(*self._filling, self.reader, source, out)
+
+    def sparse(self, source: Source) -> Any:
+        """A `csr_array`, from the values of each stencil and the place where they start."""
+        from scipy.sparse import csr_array
+
+        program = Program(self.reader.n_columns)
+        stencils = list(self.matrix.stencils(program))
+        wanted = [slot for own in stencils for slot in own.values] + [own.start for own in stencils]
+        slots = program.allocate(len(wanted))
+        multiply(program, slots, np.array(wanted, np.intp))
+        table = map_rows(program, slots, self.reader, source)
+        values, starts = np.hsplit(table, [len(slots) - len(stencils)])
+        columns = [np.empty((len(table), 0), np.int32)] + [
+            own.columns.astype(np.int32)[
+                np.nan_to_num(start).astype(np.intp)[:, None] + own.offsets
+            ]
+            for own, start in zip(stencils, starts.T, strict=True)
+        ]
+        indices = np.hstack(columns).ravel()
+        data = np.where(indices == NO_COLUMN, values.ravel() * 0.0, values.ravel())
+        pointers = np.arange(len(table) + 1) * values.shape[1]
+        matrix = csr_array((data, indices.clip(0), pointers), (len(table), self.matrix.size))
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return matrix
 
 
 def map_rows(

@@ -1,60 +1,84 @@
-"""`Family`: the base class of every basis that is not built from others."""
+"""`Family`: the base class of every basis that is not built from others.
+
+A new family needs a constructor, `count` and `fill`. The rest add features or shortcuts.
+"""
 
 from __future__ import annotations
 
 import functools
-from abc import abstractmethod
-from collections.abc import Hashable, Iterator
-from typing import Any, Self
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from fastbasis.bases.basis import Basis
 from fastbasis.bases.columns import Names, Scope
-from fastbasis.bases.contract import Functions
-from fastbasis.bases.expression import Leaf, Learn
-from fastbasis.bases.resolving import Facts, Needs
+from fastbasis.bases.facts import Facts, Leaf, Learn, Needs
 from fastbasis.bases.terms import Factor, Term
-from fastbasis.sources import Schema
+from fastbasis.kernels.program import Program
+from fastbasis.kernels.steps.arithmetic import Recurrence
+from fastbasis.kernels.steps.stencils import Stencil, expand
+from fastbasis.sources import Labels, Schema
+
+CELL_DEGREE = 22
+"""The degree of the polynomials that stand in for smooth functions on a small cell."""
 
 
-class Family(Basis, Functions):
-    """A formula with arguments, some of which may be left to the data.
+class Roughness(NamedTuple):
+    """The penalty ‖root @ coef‖². No root means the identity: ridge."""
 
-    Once it is resolved it is a set of `Functions`, or, if it is `additive`, one set an input.
-    """
+    root: np.ndarray | None = None
+
+
+def ridge_over(centers: np.ndarray) -> Roughness:
+    """Ridge in which a centre counts once: k copies share a coefficient, at k times the cost."""
+    rows = centers.reshape(len(centers), -1)
+    if len(np.unique(rows[:, 0])) == len(rows):
+        return Roughness()
+    _, owners, copies = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
+    return Roughness(None if copies.max() == 1 else np.diag(np.sqrt(copies[owners.ravel()])))
+
+
+class PolynomialForm(NamedTuple):
+    """Polynomials as multi-indices into a recurrence. No recurrence means plain powers."""
+
+    exponents: np.ndarray
+    rule: Recurrence | None
+
+
+class Boxes(NamedTuple):
+    """Boxes that cover some rows of data, with a column for each input of a family."""
+
+    low: np.ndarray
+    high: np.ndarray
+    sample: np.ndarray  # Some of the rows.
+    negligible: float  # A function may be dropped where it is this small beside its largest value.
+
+
+class Family(Basis):
+    """A formula with arguments, some of which may be left to the data."""
 
     additive = False
+    """Whether it has one set of functions for each input. Each set is then a family of its own."""
+
+    reads: Literal["numbers", "labels", "rows"] = "numbers"
+    """Steps read numbers directly. Labels and whole rows go through `encode` first."""
+
+    is_local = False
+    """Whether few functions are non-zero at a row. It then defines `stencil` and `support`."""
+
+    sums_to_one = False
+    is_linear = False
+    """Whether function j is input j."""
+
     input_names: Names = None
     """The names that its arguments gave the inputs. Once it is resolved, `schema` has them."""
 
-    def name_inputs(self, names: Names) -> Names:
-        vars(self)["input_names"] = names
-        return names
+    # Its arguments, and what it learns
 
-    def replace(self, **changes: Any) -> Self:
-        new = super().replace(**changes)
-        names = self.input_names
-        if names is None or new.input_names == names:
-            return new
-        kept = (value for name, value in self.arguments.items() if name not in changes)
-        if new.input_names is None and new.n_inputs == len(names):
-            new.name_inputs(names)
-        elif new.input_names and any(isinstance(value, np.ndarray | tuple) for value in kept):
-            raise ValueError(
-                f"The other arguments are for the inputs {names}, not {new.input_names}. Give "
-                f"those, in that order."
-            )
-        return new
-
-    def stamped(self, schema: Schema) -> Self:
-        stamped = super().stamped(schema)
-        stamped.name_inputs(None)
-        return stamped
-
-    @abstractmethod
     def count(self, n_inputs: int) -> int | None:
         """The number of functions of so many inputs. None if that depends on the data."""
+        raise NotImplementedError
 
     def planned_count(self, n_inputs: int, facts: Facts | None) -> int | None:
         """The number that it asks for, before any work. Repeated values may leave it fewer."""
@@ -82,6 +106,86 @@ class Family(Basis, Functions):
     def for_input(self, index: int) -> Self:
         """One input's share of an additive family."""
         return self
+
+    # Its functions, once it is resolved
+
+    def fill(
+        self, program: Program, inputs: np.ndarray, outputs: np.ndarray, wrt: int | None = None
+    ) -> None:
+        """Add steps that put function j, or its derivative by input `wrt`, in slot `outputs[j]`."""
+        if not self.is_local:
+            raise NotImplementedError
+        expand(program, self.stencil(program, inputs, wrt), outputs)
+
+    def stencil(self, program: Program, inputs: np.ndarray, wrt: int | None = None) -> Stencil:
+        """Add steps that compute the functions that may be non-zero at each row."""
+        values = program.allocate(self.size)
+        self.fill(program, inputs, values, wrt)
+        return Stencil.dense(values, np.arange(self.size))
+
+    @property
+    def support(self) -> int:
+        """How many values the stencil has."""
+        return self.size
+
+    def encode(self, data: Labels | np.ndarray, title: str) -> np.ndarray:
+        """The columns that `fill` reads, from labels or from rows. `title` names the source."""
+        raise NotImplementedError
+
+    def labels(self, inputs: Sequence[str]) -> list[str]:
+        """A name for each function, from the names of the inputs."""
+        family = type(self).__name__.lower()
+        return [f"{family}{index}({', '.join(inputs)})" for index in range(self.size)]
+
+    def roughness(self) -> Roughness | None:
+        """The default penalty, if the functions are flexible enough to need one."""
+        return None
+
+    def as_polynomial(self) -> PolynomialForm | None:
+        """The functions as polynomials, which can be refitted in a better conditioned form."""
+        return None
+
+    def noise(self, magnitudes: np.ndarray, norms: np.ndarray, whole: float) -> float | np.ndarray:
+        """The norm of what rounding leaves in a column near 0, for inputs up to these magnitudes.
+
+        `norms` are those of the columns, with these functions along the last axis. `whole` is the
+        constant's.
+        """
+        return 0.0
+
+    def near(self, boxes: Boxes) -> np.ndarray | None:
+        """Which functions reach each box, as an (n_boxes, size) mask. None if all do."""
+        return None
+
+    def smooth_span(self, sample: np.ndarray) -> float | np.ndarray:
+        """The sides of a box on which polynomials of `CELL_DEGREE` match them, to rounding."""
+        return 0.0
+
+    # Its place in a basis
+
+    def name_inputs(self, names: Names) -> Names:
+        vars(self)["input_names"] = names
+        return names
+
+    def replace(self, **changes: Any) -> Self:
+        new = super().replace(**changes)
+        names = self.input_names
+        if names is None or new.input_names == names:
+            return new
+        kept = (value for name, value in self.arguments.items() if name not in changes)
+        if new.input_names is None and new.n_inputs == len(names):
+            new.name_inputs(names)
+        elif new.input_names and any(isinstance(value, np.ndarray | tuple) for value in kept):
+            raise ValueError(
+                f"The other arguments are for the inputs {names}, not {new.input_names}. Give "
+                f"those, in that order."
+            )
+        return new
+
+    def stamped(self, schema: Schema) -> Self:
+        stamped = super().stamped(schema)
+        stamped.name_inputs(None)
+        return stamped
 
     @property
     def _fixed_inputs(self) -> int | None:
@@ -112,7 +216,7 @@ class Family(Basis, Functions):
     def _own_count(self) -> int | None:
         return self.count(self.n_inputs)
 
-    def _planned_size(self, scope: Scope, learn: Learn | None, limit: int) -> int | None:
+    def planned_size(self, scope: Scope, learn: Learn | None, limit: int) -> int | None:
         columns = self._inputs_in(scope).positions()
         return self.planned_count(len(columns), self._facts(columns, learn))
 
@@ -142,10 +246,10 @@ class Family(Basis, Functions):
         self.check(scope.schema())
         return scope
 
-    def _leaves(self, scope: Scope) -> Iterator[Leaf]:
+    def leaves(self, scope: Scope) -> Iterator[Leaf]:
         yield Leaf(self._inputs_in(scope).positions(), self.needs(), self.reads == "labels")
 
-    def _resolve(self, scope: Scope, learn: Learn | None) -> Self:
+    def learned(self, scope: Scope, learn: Learn | None) -> Self:
         scope = self._inputs_in(scope)
         facts = self._facts(scope.positions(), learn)
         complete = self.settled() if facts is None else self.learn(facts)

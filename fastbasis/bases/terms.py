@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastbasis.bases.contract import Functions, LocalFunctions
-from fastbasis.kernels.program import Program
-from fastbasis.kernels.steps.stencils import Stencil, expand, outer
 from fastbasis.sources import Schema
+
+if TYPE_CHECKING:
+    from fastbasis.bases.family import Family
 
 
 class Factor(NamedTuple):
     """Functions, and the positions of their inputs in a schema."""
 
-    functions: Functions
+    functions: Family
     columns: tuple[int, ...]
 
     def input_names(self, schema: Schema) -> list[str]:
@@ -78,48 +77,3 @@ def split_linear(terms: Sequence[Term]) -> list[Term]:
         else:
             split.append(term)
     return split
-
-
-class BoundFactor(NamedTuple):
-    """Functions, the slots that they read, and the input to differentiate by, if any."""
-
-    functions: Functions
-    inputs: np.ndarray
-    wrt: int | None = None
-
-    def stencil(self, program: Program) -> Stencil:
-        key = (self.functions, self.inputs.tobytes(), self.wrt)
-        return program.once(key, lambda: self.functions.stencil(program, self.inputs, self.wrt))
-
-
-def is_sparse(factors: Sequence[Factor | BoundFactor]) -> bool:
-    return any(isinstance(factor.functions, LocalFunctions) for factor in factors)
-
-
-def product_stencil(
-    program: Program, factors: Sequence[BoundFactor], out: np.ndarray | None = None
-) -> Stencil:
-    """Add steps for the non-zeros of a product. The last factor's index runs fastest."""
-    sizes = [factor.functions.size for factor in factors]
-    stencils = [
-        factor.stencil(program).renumbered(np.arange(sizes[index]) * math.prod(sizes[index + 1 :]))
-        for index, factor in enumerate(factors)
-    ]
-    if is_sparse(factors):  # The widest goes fastest, for long runs of neighbouring values.
-        stencils.sort(key=lambda stencil: len(stencil.values))
-    product = stencils[0]
-    for stencil in stencils[1:]:
-        given = out is not None and stencil is stencils[-1]
-        slots = out if given else program.allocate(len(product.values) * len(stencil.values))
-        product = outer(program, product, stencil, np.asarray(slots))
-    return product
-
-
-def fill_product(program: Program, factors: Sequence[BoundFactor], outputs: np.ndarray) -> None:
-    """Add steps that put each function of a product in its output slot."""
-    if len(factors) == 1:
-        factors[0].functions.fill(program, factors[0].inputs, outputs, factors[0].wrt)
-    elif is_sparse(factors):
-        expand(program, product_stencil(program, factors), outputs)
-    else:
-        product_stencil(program, factors, outputs)

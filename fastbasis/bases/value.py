@@ -1,86 +1,39 @@
-"""Immutable objects that are defined by the arguments of their constructor."""
+"""The arguments of a basis as a value: read-only, hashable, and short enough to print."""
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Hashable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 _MOST_SHOWN = 8
 
 
-class Value:
-    """Compares, hashes and prints by its arguments."""
-
-    arguments: dict[str, Any]
-    """What to pass to the constructor for an equal object."""
-
-    def _define(self, **arguments: Any) -> None:
-        vars(self).update(arguments, arguments=arguments)
-
-    def replace(self, **changes: Any) -> Self:
-        """A new one, with some arguments changed."""
-        return type(self)(**{**self.arguments, **changes})
-
-    def __delattr__(self, name: str) -> None:
-        self.__setattr__(name, None)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(
-            f"A {type(self).__name__} cannot be changed. Use .replace({name}=...) for a new one."
-        )
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Everything but what is cached."""
-        cached = functools.cached_property
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if not isinstance(getattr(type(self), name, None), cached)
-        }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        _freeze(tuple(self.arguments.values()))
-
-    @functools.cached_property
-    def _key(self) -> Hashable:
-        return self._content()
-
-    def _content(self) -> Hashable:
-        return _hashable((type(self), *self.arguments.values()))
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Value) and self._key == other._key)
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __repr__(self) -> str:
-        shown: list[str] = []
-        for name, parameter in inspect.signature(type(self)).parameters.items():
-            value, is_first = self.arguments[name], name == next(iter(self.arguments))
-            if value is not None and (is_first or parameter.default is parameter.empty):
-                shown.append(_brief(value))
-            elif isinstance(value, np.ndarray) or value != parameter.default:
-                shown.append(f"{name}={_brief(value)}")
-        return f"{type(self).__name__}({', '.join(shown)})"
+def as_call(kind: type, arguments: dict[str, Any]) -> str:
+    """The call of the constructor, without the arguments that have their default."""
+    shown: list[str] = []
+    for name, parameter in inspect.signature(kind).parameters.items():
+        value, is_first = arguments[name], name == next(iter(arguments))
+        if value is not None and (is_first or parameter.default is parameter.empty):
+            shown.append(_brief(value))
+        elif isinstance(value, np.ndarray) or value != parameter.default:
+            shown.append(f"{name}={_brief(value)}")
+    return f"{kind.__name__}({', '.join(shown)})"
 
 
-def _freeze(value: Any) -> None:
+def freeze(value: Any) -> None:
     if isinstance(value, np.ndarray):
         value.setflags(write=False)
     elif isinstance(value, tuple):
         for item in value:
-            _freeze(item)
+            freeze(item)
 
 
-def _hashable(value: Any) -> Hashable:
+def hashable(value: Any) -> Hashable:
     if isinstance(value, tuple):
-        return tuple(map(_hashable, value))
+        return tuple(map(hashable, value))
     if isinstance(value, np.ndarray):
         return value.shape, (value + 0).tobytes()  # Adding 0 makes -0.0 and 0.0 alike.
     return value if isinstance(value, Hashable) else id(value)

@@ -17,7 +17,7 @@ from fastbasis.cli.arguments import CSV_OPTIONS
 from fastbasis.cli.basis_text import parse_basis
 from fastbasis.cli.writing import write_table
 from fastbasis.model import Model
-from fastbasis.progress import reporting
+from fastbasis.progress import Reporter
 from fastbasis.sources import CSV, Source, open_source
 from fastbasis.sources.paths import expand, format_of
 from fastbasis.sources.source import OneChunk
@@ -65,7 +65,8 @@ def _predictions(
     model: Model, source: Source, with_std: bool, threads: int | None
 ) -> Iterator[np.ndarray]:
     assert model.basis.schema is not None
-    with reporting(None, source.n_rows) as advance:
+    with Reporter(None, source.n_rows) as reporter:
+        advance = reporter.next_pass()
         for chunk in Reader(model.basis.terms, model.basis.schema).chunks(source):
             values = model.predict(OneChunk(source, chunk), with_std, threads=threads)
             yield np.column_stack(values if with_std else [values])

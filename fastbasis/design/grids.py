@@ -9,9 +9,9 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from fastbasis import linalg
-from fastbasis.bases.contract import CELL_DEGREE, Boxes, Functions
+from fastbasis.bases.family import CELL_DEGREE, Boxes, Family
 from fastbasis.design.working import WorkingForm
-from fastbasis.kernels.runner import Blocks, reporting_to
+from fastbasis.kernels.runner import Blocks
 from fastbasis.kernels.steps.grid import MARGIN, Grid, locate, sort_rows
 
 NEGLIGIBLE = 1e-16
@@ -24,12 +24,12 @@ def local_axes(form: WorkingForm) -> np.ndarray:
     """The columns along which the largest block is local: none if it has too many."""
     axes: set[int] = set()
     for carrier in max(form.blocks, key=lambda block: block.size).carriers:
-        if type(carrier.functions).near is not Functions.near:
+        if type(carrier.functions).near is not Family.near:
             axes.update(form.reader.columns_of(carrier))
     return np.array(sorted(axes) if len(axes) <= _MOST_AXES else [], np.intp)
 
 
-class Neighbourhoods(NamedTuple):
+class Patches(NamedTuple):
     """The boxes of a grid, for rows of which `sample` holds some."""
 
     form: WorkingForm
@@ -45,7 +45,7 @@ class Neighbourhoods(NamedTuple):
         high: np.ndarray,
         sample: np.ndarray,
         negligible: float,
-    ) -> Iterator[Neighbourhoods]:
+    ) -> Iterator[Patches]:
         """A few grids over the range of each column."""
         axes = local_axes(form)
         varies = high[axes] > low[axes]
@@ -56,8 +56,7 @@ class Neighbourhoods(NamedTuple):
 
     def survey(self) -> tuple[int, np.ndarray]:
         """Roughly how many boxes hold rows, and how many functions reach each of some rows."""
-        with reporting_to(None):
-            boxes = locate(self.grid, [self.sample])[:, 0].astype(np.intp)
+        boxes = locate(self.grid, [self.sample])[:, 0].astype(np.intp)
         some, inverse = np.unique(boxes[boxes < self.grid.size][::8], return_inverse=True)
         sizes = (
             self.functions(some).sum(axis=1)[inverse] if len(some) else np.array([self.form.size])
@@ -89,8 +88,7 @@ class Neighbourhoods(NamedTuple):
 
     def split(self, blocks: Blocks) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each box that holds rows: the functions that reach it, and a copy of those rows."""
-        with reporting_to(None):
-            matrix, starts = sort_rows(self.grid, blocks)
+        matrix, starts = sort_rows(self.grid, blocks)
         boxes = np.flatnonzero(np.diff(starts[:-1]))
         for box, mask in zip(boxes, self.functions(boxes), strict=True):
             yield np.flatnonzero(mask), matrix[starts[box] : starts[box + 1]]

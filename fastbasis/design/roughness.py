@@ -12,9 +12,10 @@ from fastbasis.solve.penalties import Flexible, Margin
 
 def flexible_terms(basis: Basis) -> dict[str, Flexible]:
     """By the label of the term."""
-    assert basis.schema is not None
     flexible = {}
-    for term, label in zip(basis.terms, term_labels(basis.terms, basis.schema), strict=True):
+    for term, label in zip(
+        basis.terms, term_labels(basis.terms, basis.resolved_schema), strict=True
+    ):
         roots = {
             axis: _with_independent_rows(rough.root)
             for axis, factor in enumerate(term.factors)

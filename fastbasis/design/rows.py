@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from fastbasis.kernels.gathering import ALL_ROWS, gather
+from fastbasis.kernels.copying import gather
 
 BATCH_BYTES = 16 << 20
 """The most that any one copy of some rows may take."""
 
 SAMPLE_ROWS = 2048
+_SAMPLE_VALUES = 1 << 18
 
 
 class NotFiniteError(ArithmeticError):
@@ -20,10 +21,18 @@ class NotFiniteError(ArithmeticError):
 
 
 class Rows:
-    """2-D blocks side by side: the reader's columns, the targets and any weights."""
+    """2-D blocks side by side: the reader's columns, the targets and any weights.
 
-    def __init__(self, blocks: Sequence[np.ndarray], weighted: bool) -> None:
-        self.blocks, self.weighted = blocks, weighted
+    The main passes over them, or over their slices, report finished rows to `advance`.
+    """
+
+    def __init__(
+        self,
+        blocks: Sequence[np.ndarray],
+        weighted: bool,
+        advance: Callable[[int], None] | None = None,
+    ) -> None:
+        self.blocks, self.weighted, self.advance = blocks, weighted, advance
         self.n_columns = sum([block.shape[1] for block in blocks])
         self.capacity = max(1024, BATCH_BYTES // (8 * self.n_columns or 1))
         """How many such rows fit in `BATCH_BYTES`."""
@@ -34,10 +43,30 @@ class Rows:
     def __getitem__(self, index: slice | np.ndarray) -> Rows:
         """Views for a slice. Positions, which count from 0, give a copy in one block."""
         if isinstance(index, slice):
-            return Rows([block[index] for block in self.blocks], self.weighted)
+            return Rows([block[index] for block in self.blocks], self.weighted, self.advance)
         matrix = np.empty((len(index), self.n_columns))
         gather(self.blocks, matrix, index)
         return Rows([matrix], self.weighted)
+
+    def pieces(self, size: int) -> Iterator[Rows]:
+        """At most `size` rows at a time, without those of weight 0: views, if there are none."""
+        for start in range(0, len(self), size):
+            piece = self[start : start + size]
+            if self.weighted and not (weights := piece.blocks[-1][:, -1]).all():
+                piece = piece[np.flatnonzero(weights)]
+            if len(piece):
+                yield piece
+
+    def split(self, n_inputs: int) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+        """Views of the blocks of inputs; the (N, K) targets; and the (N,) weights, 1 if none."""
+        *blocks, last = self.with_weights().blocks
+        inputs, targets = [], []
+        for block in (*blocks, last[:, :-1]):
+            inputs.append(block[:, :n_inputs])
+            targets.append(block[:, n_inputs:])
+            n_inputs -= inputs[-1].shape[1]
+        inputs, targets = ([part for part in own if part.shape[1]] for own in (inputs, targets))
+        return inputs, targets[0] if len(targets) == 1 else np.hstack(targets), last[:, -1]
 
     def with_weights(self) -> Rows:
         """With weights of 1, if it has none."""
@@ -55,23 +84,21 @@ class Rows:
         if count >= len(self):
             return np.arange(len(self))
         edges = np.arange(count + 1) * len(self) // count
-        positions = edges[:-1] + (_jitter(count) * (edges[1:] - edges[:-1])).astype(np.intp)
+        jitter = np.arange(count) ** 2 * 0.6180339887498949 % 1
+        positions = edges[:-1] + (jitter * (edges[1:] - edges[:-1])).astype(np.intp)
         positions[-1] = len(self) - 1
         return positions
 
     @functools.cached_property
     def sample(self) -> np.ndarray:
-        """A matrix of rows from all over the batch. They must be finite."""
-        sample = np.empty((min(len(self), SAMPLE_ROWS), self.n_columns))
-        positions = self.spaced(SAMPLE_ROWS) if len(self) > SAMPLE_ROWS else ALL_ROWS
-        if not gather(self.blocks, sample, positions):
+        """A matrix of rows of positive weight from all over the batch. They must be finite."""
+        count = min(SAMPLE_ROWS, max(32, _SAMPLE_VALUES // self.n_columns))
+        [sample] = self[self.spaced(count)].blocks
+        if self.weighted and not sample[:, -1].all():
+            sample = sample[sample[:, -1] != 0]
+        if not len(sample):
             raise NotFiniteError
-        return sample
-
-
-@functools.lru_cache(maxsize=8)
-def _jitter(count: int) -> np.ndarray:
-    return np.arange(count) ** 2 * 0.6180339887498949 % 1
+        return require_finite(sample)
 
 
 def require_finite(array: np.ndarray) -> np.ndarray:

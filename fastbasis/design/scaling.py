@@ -17,7 +17,10 @@ Placement = tuple[tuple[float, float, bool], ...]
 
 
 class ColumnSummary(NamedTuple):
-    """The weight of some rows and, roughly, where each column lies. It never affects the answer."""
+    """The weight of some rows, and where their numeric inputs and then their targets lie.
+
+    The inputs' `low` and `high` are exact. The rest is from samples, and guides the scaling.
+    """
 
     weight: float
     mean: np.ndarray
@@ -25,7 +28,21 @@ class ColumnSummary(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
+    @classmethod
+    def empty(cls, n_columns: int) -> ColumnSummary:
+        return cls(0.0, *np.zeros((4, n_columns)))
+
+    def widened(self, low: np.ndarray, high: np.ndarray, n_rows: int) -> ColumnSummary:
+        """With the exact range of the first columns, in rows of which it saw only a sample."""
+        lows, highs, own = self.low.copy(), self.high.copy(), slice(len(low))
+        lows[own], highs[own] = np.minimum(lows[own], low), np.maximum(highs[own], high)
+        # One row beyond the sample's range is enough for this much deviation.
+        beyond = np.maximum(self.low - lows, highs - self.high) / math.sqrt(n_rows)
+        return self._replace(deviation=np.hypot(self.deviation, beyond), low=lows, high=highs)
+
     def pooled(self, other: ColumnSummary) -> ColumnSummary:
+        if not (self.weight and other.weight):
+            return self if self.weight else other
         share, gap = other.weight / (self.weight + other.weight), other.mean - self.mean
         within = np.hypot(np.sqrt(1 - share) * self.deviation, np.sqrt(share) * other.deviation)
         return ColumnSummary(
@@ -44,7 +61,7 @@ class ColumnSummary(NamedTuple):
 class Scaling(NamedTuple):
     """For each numeric input, polynomials in (x − shift) / scale; for each target, a shift.
 
-    The numbers are rounded to a few bits, so that the frame seldom changes as rows arrive and
+    The numbers are rounded to a few bits, so that the scaling seldom changes as rows arrive and
     whole-number inputs are shifted and scaled without error.
     """
 
@@ -54,9 +71,9 @@ class Scaling(NamedTuple):
     target_shift: np.ndarray
 
     @classmethod
-    def fitting(cls, spread: ColumnSummary, degrees: np.ndarray) -> Scaling:
-        """The frame for polynomials of these degrees, one an input. Other columns are targets."""
-        columns = list(zip(*(part.tolist() for part in spread[1:]), strict=True))
+    def fitting(cls, summary: ColumnSummary, degrees: np.ndarray) -> Scaling:
+        """The scaling for polynomials of these degrees in the inputs. The targets follow those."""
+        columns = list(zip(*(part.tolist() for part in summary[1:]), strict=True))
         # Chebyshev's are best on data that fills its range, powers on data with long tails.
         reach = 8.0 if np.count_nonzero(degrees) == 1 else 2.6
         inputs = tuple(
@@ -75,6 +92,9 @@ class Scaling(NamedTuple):
     @property
     def placement(self) -> Placement:
         return tuple(zip(*(part.tolist() for part in self[:3]), strict=True))
+
+    def is_like(self, other: Scaling) -> bool:
+        return self.has_inputs_of(other) and np.array_equal(self.target_shift, other.target_shift)
 
     def has_inputs_of(self, other: Scaling) -> bool:
         return self.placement == other.placement

@@ -10,7 +10,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastbasis.bases import Basis
-from fastbasis.bases.arguments import flag
+from fastbasis.checks import flag
 from fastbasis.estimators.base import BasisEstimator
 from fastbasis.fitting import accumulate
 from fastbasis.model import Model

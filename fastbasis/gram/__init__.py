@@ -1,1 +1,1 @@
-"""From rows to a triangular factor: the general routes, the shortcuts and the choice of one."""
+"""From rows to their sums: the state, its triangular factor, and the routes that lead there."""

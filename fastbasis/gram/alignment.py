@@ -8,30 +8,28 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from fastbasis.design.scaling import ColumnSummary, Scaling
+from fastbasis.design.training import Training
 from fastbasis.design.working import WorkingForm
-from fastbasis.gram.accumulation import Accumulation
-from fastbasis.gram.factor import Triangle
 
 
-def aligned(state: Accumulation, form: WorkingForm, targets: Sequence[int]) -> Accumulation:
-    """A settled accumulation in the form of an equal basis, with its targets taken in this order.
+def aligned(given: Training, wanted: Training) -> tuple[Training, np.ndarray, list[int]]:
+    """`given` in the column order of `wanted`; and its functions and targets in that order.
 
     Columns go by name where both sides have names, and otherwise by position.
     """
-    inputs, functions = _places(form, state.form)
-    if state.spread is None or state.scaling is None or state.factor is None:
-        return state._replace(form=form)
-    order = np.append(functions, np.add(form.size, targets))
-    columns = np.append(inputs, np.add(len(inputs), targets))
-    if (np.diff(order) > 0).all() and (np.diff(columns) > 0).all():
-        return state._replace(form=form)
-    (weight, *spread), (shift, scale, chebyshev, target_shift) = state.spread, state.scaling
-    return state._replace(
-        form=form,
-        spread=ColumnSummary(weight, *(np.take(part, columns) for part in spread)),
+    inputs, functions = _places(wanted.form, given.form)
+    named = wanted.targets.places_in(given.targets, "the other statistics")
+    targets = named or list(range(given.targets.n_columns))
+    places = np.append(inputs, np.add(len(inputs), targets))
+    (weight, *columns), (shift, scale, chebyshev, target_shift) = given.columns, given.scaling
+    training = given._replace(
+        basis=wanted.basis,
+        targets=wanted.targets,
+        form=wanted.form,
+        columns=ColumnSummary(weight, *(np.take(part, places) for part in columns)),
         scaling=Scaling(shift[inputs], scale[inputs], chebyshev[inputs], target_shift[targets]),
-        factor=Triangle.zero(len(order)).with_rows(state.factor.root()[:, order]),
     )
+    return training, functions, targets
 
 
 def _places(wanted: WorkingForm, given: WorkingForm) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The stored form: a triangular factor of everything that has been seen."""
+"""`Triangle`: the dense sums of the rows, as a triangular factor that keeps the accuracy of QR."""
 
 from __future__ import annotations
 
@@ -6,66 +6,132 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from fastbasis import linalg
 from fastbasis.design.rows import BATCH_BYTES, require_finite
+from fastbasis.design.scaling import Scaling
+from fastbasis.design.working import WorkingForm
 
 
 class Triangle(NamedTuple):
-    """R, with RᵀR = AᵀA for the columns of A taken in `order`. The targets come last.
+    """For any coefficients c, ‖√w·(Φc − y)‖² = ‖upper @ c[order] − rhs‖² + leftover.
 
-    Nothing needs the products between two different targets, so those need not be right.
+    `upper` is (M, M) and upper triangular. `rhs` is (M, K) and `leftover` (K,), for K targets.
     """
 
     upper: np.ndarray
     order: np.ndarray
+    rhs: np.ndarray
+    leftover: np.ndarray
 
     @classmethod
-    def zero(cls, size: int) -> Triangle:
-        return cls(np.zeros((size, size), order="F"), np.arange(size))
+    def zero(cls, size: int, n_targets: int) -> Triangle:
+        upper, rhs = np.zeros((size, size), order="F"), np.zeros((size, n_targets), order="F")
+        return cls(upper, np.arange(size), rhs, np.zeros(n_targets))
+
+    @classmethod
+    def of_augmented(cls, factor: np.ndarray, order: np.ndarray) -> Triangle:
+        """From the triangular factor of [Φ[:, order], y]."""
+        size = len(order)
+        upper, rhs = (factor[:size, part].copy("F") for part in np.s_[:size, size:])
+        return cls(upper, order, rhs, _squares(factor[size:, size:]))
+
+    def augmented(self) -> np.ndarray:
+        """The triangular factor of [Φ[:, order], y], as if the residuals were orthogonal."""
+        size = len(self.order)
+        factor = np.zeros((size + len(self.leftover),) * 2, order="F")
+        factor[:size, :size], factor[:size, size:] = self.upper, self.rhs
+        np.fill_diagonal(factor[size:, size:], np.sqrt(self.leftover))
+        return factor
+
+    @property
+    def nbytes(self) -> int:
+        return self.upper.nbytes + self.rhs.nbytes
 
     def is_zero(self) -> bool:
-        return not self.upper[:, np.argmin(self.order)].any()  # The constant's column.
+        return not self.upper[:, np.argmin(self.order)].any()  # This is the constant's column.
 
     def is_in_order(self) -> bool:
-        return self.order.tolist() == list(range(len(self.order)))
+        return bool((np.diff(self.order) > 0).all())
 
     def root(self) -> np.ndarray:
-        """R with its columns back in their own order."""
+        """`upper` with its columns back in their own order, so that rootᵀ·root = ΦᵀWΦ."""
         return self.upper if self.is_in_order() else self.upper.T[np.argsort(self.order)].T
 
-    def leading(self, n_functions: int) -> np.ndarray:
-        """The functions' square, without the columns that Cholesky set aside at its end."""
-        rank = np.count_nonzero(self.upper.diagonal()[:n_functions])
+    def leading(self) -> np.ndarray:
+        """`upper` without the columns that Cholesky set aside at its end."""
+        rank = np.count_nonzero(self.upper.diagonal())
         return self.upper[:rank, :rank]
 
-    def with_root(self, root: np.ndarray) -> Triangle:
-        """The factor of a changed `root()`."""
-        upper = root.T[self.order].T
-        return Triangle(upper if linalg.is_upper(upper) else linalg.triangular(upper), self.order)
+    def require_finite(self) -> Triangle:
+        for part in self:
+            require_finite(part)
+        return self
 
-    def with_rows(self, rows: np.ndarray) -> Triangle:
-        ordered = rows if self.is_in_order() else rows[:, self.order]
-        return Triangle(linalg.add_rows(self.upper, ordered), self.order)
+    def with_rows(self, functions: np.ndarray, targets: np.ndarray) -> Triangle:
+        """With more rows of √w·Φ and √w·y, by Householder's QR."""
+        ordered, size = (
+            functions if self.is_in_order() else functions[:, self.order],
+            len(self.order),
+        )
+        is_triangle = size > 64 and len(ordered) == size and linalg.is_upper(ordered)
+        n_triangular, block = size * is_triangle, min(size, int(np.clip(size**0.5, 8, 64)))
+        upper, reflectors, scales, _ = lapack.dtpqrt(n_triangular, block, self.upper, ordered)
+        rhs, rest, _ = lapack.dtpmqrt(
+            n_triangular, reflectors, scales, self.rhs, targets, trans="T"
+        )
+        return Triangle(upper, self.order, rhs, self.leftover + _squares(rest))
 
     def merged(self, other: Triangle) -> Triangle:
-        if self.is_zero():
-            return other
-        return self if other.is_zero() else self.with_rows(other.root())
+        """The sums of the rows of both, which are in the same scaling."""
+        if self.is_zero() or other.is_zero():
+            return other if self.is_zero() else self
+        stacked = self.with_rows(other.root(), other.rhs)
+        return stacked._replace(leftover=stacked.leftover + other.leftover)
 
     def with_targets_plus(self, coef: np.ndarray) -> Triangle:
-        """As if `functions @ coef` had been added to the targets."""
-        upper, size = self.upper.copy(order="F"), len(coef)
-        upper[:, size:] += linalg.product(upper[:, :size], coef[self.order[:size]])
-        return Triangle(upper, self.order)
+        """As if `Φ @ coef` had been added to the targets."""
+        return self._replace(rhs=self.rhs + linalg.product(self.upper, coef[self.order]))
+
+    def rescaled(self, form: WorkingForm, old: Scaling, new: Scaling) -> Triangle:
+        """The same rows in another scaling. Changing the factor, and not ΦᵀΦ, keeps all digits."""
+        constant = self.upper[:, np.argmin(self.order)]
+        moved = self._replace(
+            rhs=self.rhs + np.outer(constant, old.target_shift - new.target_shift)
+        )
+        if new.has_inputs_of(old):
+            return moved.require_finite()
+        root = self.root().copy(order="F")
+        for columns, change in form.changes(old, new):
+            for own in columns.T:
+                root[:, own] = linalg.product(root[:, own], change)
+        return moved._with_root(require_finite(root), self.order).require_finite()
+
+    def reordered(self, functions: np.ndarray, targets: Sequence[int]) -> Triangle:
+        """The sums for Φ[:, functions] and y[:, targets]."""
+        picked = self._replace(rhs=self.rhs[:, targets], leftover=self.leftover[targets])
+        return picked._with_root(self.root()[:, functions], np.arange(len(functions)))
+
+    def _with_root(self, root: np.ndarray, order: np.ndarray) -> Triangle:
+        """The same targets beside another `root()`, which is made triangular in this order."""
+        if linalg.is_upper(upper := root.T[order].T):
+            return self._replace(upper=upper, order=order)
+        blank = Triangle.zero(*self.rhs.shape)._replace(order=order, leftover=self.leftover)
+        return blank.with_rows(root, self.rhs)
+
+
+def _squares(matrix: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", matrix, matrix)
 
 
 def factor_of_patches(
-    size: int, columns: Sequence[np.ndarray], patches: Iterable[np.ndarray]
+    size: int, n_targets: int, columns: Sequence[np.ndarray], patches: Iterable[np.ndarray]
 ) -> Triangle:
     """The factor of blocks of rows that are each zero outside their own columns: frontal QR.
 
-    Columns are ordered by the last patch that uses them, so each QR touches only a front.
+    The targets are the last of `size` columns, and are in every block. Columns are ordered by the
+    last patch that uses them, so each QR touches only a front.
     """
     last_use = np.full(size, len(columns) - 1)
     for index, own in enumerate(columns):
@@ -89,4 +155,4 @@ def factor_of_patches(
         square = np.ix_(front, front)
         upper.T[square] = linalg.add_rows(upper.T[square].T, stacked).T
         group = []
-    return Triangle(require_finite(upper), order)
+    return Triangle.of_augmented(require_finite(upper), order[:-n_targets])

@@ -1,77 +1,76 @@
-"""A tally for each fold, from one pass over a source."""
+"""A state for each group of rows, from one pass over a source."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from fastbasis.gram.tally import Tally
-from fastbasis.sources import Chunk, Missing, Source, screen
+from fastbasis.gram.state import State
+from fastbasis.sources import Chunk
 from fastbasis.sources.chunk import rows_per_chunk
 
-_MOST_BYTES = 8 << 30  # For the factors of all the folds together.
-_VIEW_ROWS = 1 << 20  # A fold's view of the rows copies nothing but their positions.
+_MOST_BYTES = 8 << 30  # For the sums of all the groups together.
 
 
-class Folds:
-    """Row n is in fold `n % count`. With no count, the chunks' groups are the folds."""
+def fold_of(positions: np.ndarray, n_folds: int) -> np.ndarray:
+    """The fold of each row, by a fixed hash of its number. The numbers must rise.
 
-    def __init__(self, empty: Tally, count: int | None, advance: Callable[[int], None]) -> None:
-        self._empty, self._count, self._advance = empty, count, advance
-        self._tallies: dict[object, Tally] = {}
-        self._capacity = rows_per_chunk(empty.form.reader.n_columns + empty.targets.n_columns + 1)
+    Each run of `n_folds` rows has one row in each fold, so the folds are even. The hash turns each
+    run by its own amount, so that no fold follows a cycle in the rows.
+    """
+    runs = positions // n_folds
+    mixed = np.arange(runs[0], runs[-1] + 1, dtype=np.uint64)
+    for factor in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
+        mixed *= np.uint64(factor)
+        mixed ^= mixed >> np.uint64(31)
+    turns = (mixed >> np.uint64(33)).astype(np.intp)
+    return (positions + turns[runs - runs[0]]) % n_folds
+
+
+class Groups:
+    """Rows go to `n_folds` folds or, with no count, to the groups that their chunks name."""
+
+    def __init__(self, empty: State, n_folds: int | None) -> None:
+        self._empty, self._n_folds = empty, n_folds
+        self.states: dict[object, State] = {}
         self.n_dropped = 0
+        training = empty.training
+        n_columns = training.form.reader.n_columns + training.targets.n_columns + 1
+        self._capacity = rows_per_chunk(n_columns)
 
-    def read(self, source: Source, missing: Missing) -> list[Tally]:
-        """The settled tallies of the folds that have rows."""
-        self._check_count(min(self._count or 0, source.n_rows or 0))
-        size = _VIEW_ROWS * self._count if self._count else self._capacity
-        for chunk in self._empty.chunks_of(source):
-            for part in chunk.pieces(size):
-                self._take(part, missing, final=part.first_row + part.n_rows == source.n_rows)
-        return [tally.settled() for tally in self._tallies.values() if tally.n_rows]
+    def add(self, chunks: Iterable[tuple[Chunk, int]]) -> Groups:
+        """Take in chunks of usable rows, each with its count of dropped rows, and flush."""
+        for chunk, n_dropped in chunks:
+            self.n_dropped += n_dropped
+            if chunk.n_rows:
+                self._deal(chunk)
+        self.states = {group: state.flushed() for group, state in self.states.items()}
+        return self
 
-    def _take(self, part: Chunk, missing: Missing, *, final: bool) -> None:
-        if missing == "raise" and self._count:
-            try:  # The kernels notice a missing value for free.
-                return self._deal(part, final)
-            except ValueError:
-                next(screen(part, missing))  # To name the first, whichever fold it is in.
-                raise
-        n_used = 0
-        for piece, n_dropped in screen(part, missing):
-            self.n_dropped, n_used = self.n_dropped + n_dropped, n_used + piece.n_rows
-            if piece.n_rows:
-                self._deal(piece, final and piece is part)
-        self._advance(part.n_rows - n_used)
+    def merged(self, other: Groups) -> Groups:
+        both = Groups(self._empty, self._n_folds)
+        both.states, both.n_dropped = self.states | other.states, self.n_dropped + other.n_dropped
+        for group in self.states.keys() & other.states.keys():
+            both.states[group] = self.states[group].merged(other.states[group])
+        both.check_count(len(both.states))
+        return both
 
-    def _deal(self, chunk: Chunk, final: bool) -> None:
-        for fold, rows in self._split(chunk):
-            tally = self._tallies.get(fold, self._empty)
-            tally = tally.with_chunk(rows, "raise", self._advance, final=final)
-            n_folds = self._count or len(self._tallies)
-            is_full = tally.accumulation.n_waiting * n_folds > self._capacity
-            self._tallies[fold] = tally.settled() if is_full else tally
-            self._check_count(len(self._tallies))
+    def _deal(self, chunk: Chunk) -> None:
+        for group, rows in self._split(chunk):
+            state = self.states.get(group, self._empty).with_chunk(rows)
+            is_full = state.buffer.n_rows * (self._n_folds or len(self.states)) > self._capacity
+            self.states[group] = state.flushed() if is_full else state
+            self.check_count(len(self.states))
 
     def _split(self, chunk: Chunk) -> Iterator[tuple[object, Chunk]]:
-        count = self._count
-        if count and chunk.selected is None:
-            for first in range(min(count, chunk.n_rows)):
-                yield (chunk.first_row + first) % count, chunk.take(slice(first, None, count))
-            return
-        if count:
-            codes, labels = chunk.positions() % count, None
-        else:
-            assert chunk.groups is not None
-            codes, labels = chunk.groups
+        codes, labels = chunk.groups or (fold_of(chunk.positions(), self._n_folds or 1), None)
         order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
             code = int(codes[rows[0]])
             yield code if labels is None else labels.item(code), chunk.take(rows)
 
-    def _check_count(self, n_folds: int) -> None:
-        most = _MOST_BYTES // (8 * self._empty.form.size**2 + 10_000)
-        if n_folds > most:
+    def check_count(self, n_groups: int) -> None:
+        most = _MOST_BYTES // (self._empty.sums.nbytes + 10_000)
+        if n_groups > most:
             raise ValueError(f"With this basis the limit is {most:,} folds. Use fewer.")

@@ -151,8 +151,6 @@ class Runner:
         return work
 
     def run(self, jobs: ArrayLike) -> None:
-        if np.shape(jobs)[1] == 5:
-            jobs = np.asarray(jobs)[:, [1, 2, 4]]
         in_parallel(self.work_on(jobs), self.n_workers)
 
     def run_all(self) -> None:

@@ -19,25 +19,33 @@ _FEW_VALUES = 50_000  # Up to here NumPy is as quick, and compiles nothing.
 def _add_logs(step: Step) -> None:
     tile, slot = step.tile, step.inputs[0]
     for row in range(step.n_rows, in_whole_vectors(step.n_rows)):
-        tile[slot, row] = 1.0
-    logs = load(step.sums, 0, 0)
+        tile[slot, row] = 0.0
+    logs, counts = load(step.sums, 0, 0), load(step.sums, 1, 0)
     for row in range(0, step.n_rows, WIDTH):
-        value = load(tile, slot, row)
-        logs += where_less(1e-300, value, where_less(value, 1e300, log(value), np.nan), np.nan)
+        weight = load(tile, slot, row)
+        if_positive = where_less(1e-300, weight, log(weight), np.nan)
+        term = where_less(0.0, weight, if_positive, where_less(weight, 0.0, np.nan, 0.0))
+        logs += where_less(weight, 1e300, term, np.nan)
+        counts += where_less(0.0, weight, 1.0, 0.0)
     store(step.sums, 0, 0, logs)
+    store(step.sums, 1, 0, counts)
 
 
-def sum_of_logs(values: np.ndarray) -> float:
-    """Σ log(value). It is finite only if all values are positive and finite."""
-    if len(values) > _FEW_VALUES:
+def count_weights(weights: np.ndarray) -> tuple[int, float]:
+    """How many weights are positive, and Σ log w over those.
+
+    The sum is finite only if no weight is negative, infinite or NaN.
+    """
+    if len(weights) > _FEW_VALUES:
         program = Program(1)
         program.add(_add_logs, program.columns, (), cycles=5)
-        result = float(total(program, [values[:, None]], (1, WIDTH)).sum())
-        if np.isfinite(result):
-            return result
+        logs, count = total(program, [weights[:, None]], (2, WIDTH)).sum(axis=1)
+        if np.isfinite(logs):
+            return int(count), float(logs)
     with np.errstate(all="ignore"):
-        parts = range(0, len(values), _FEW_VALUES)
-        return float(sum(np.log(values[start : start + _FEW_VALUES]).sum() for start in parts))
+        parts = (weights[at : at + _FEW_VALUES] for at in range(0, len(weights), _FEW_VALUES))
+        logs = sum(np.log(part[part != 0]).sum() for part in parts)
+    return int(np.count_nonzero(weights)), float(logs)
 
 
 @step_kernel

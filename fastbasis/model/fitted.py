@@ -11,8 +11,8 @@ from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.bases.terms import split_linear, term_labels
 from fastbasis.design.roughness import flexible_terms
+from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
-from fastbasis.gram.tally import Tally
 from fastbasis.model.scoring import r_squared
 
 
@@ -31,14 +31,14 @@ class TermInfo(NamedTuple):
 class Fitted:
     """The side of `Model` that needs no new rows."""
 
-    def __init__(self, tally: Tally, estimates: Estimates) -> None:
-        self._tally, self._estimates = tally.without_factor(), estimates
-        self._shaped = tally.targets.shaped
+    def __init__(self, training: Training, estimates: Estimates) -> None:
+        self._training, self._estimates = training, estimates
+        self._shaped = training.targets.shaped
 
     @property
     def basis(self) -> Basis:
         """The resolved basis."""
-        return self._tally.basis
+        return self._training.basis
 
     @property
     def coef(self) -> np.ndarray:
@@ -56,12 +56,12 @@ class Fitted:
 
     @property
     def target_names(self) -> tuple[str, ...] | None:
-        return self._tally.targets.names
+        return self._training.targets.names
 
     @property
     def target_labels(self) -> list[str]:
         """`target_names` if there are any, or else y, or y0, y1 and so on."""
-        n_targets, names, is_single = self._tally.targets
+        n_targets, names, is_single = self._training.targets
         return list(names or (["y"] if is_single else [f"y{k}" for k in range(n_targets)]))
 
     @property
@@ -72,16 +72,16 @@ class Fitted:
 
     @property
     def n_rows(self) -> int:
-        return self._tally.n_rows
+        return self._training.n_rows
 
     @property
     def n_dropped(self) -> int:
-        return self._tally.n_dropped
+        return self._training.n_dropped
 
     @property
     def typical_weight(self) -> float:
         """The geometric mean of the training weights."""
-        return float(np.exp(self._tally.log_weights / self.n_rows))
+        return float(np.exp(self._training.log_weights / self.n_rows))
 
     @property
     def rank(self) -> int:
@@ -96,23 +96,23 @@ class Fitted:
     @property
     def route(self) -> str:
         """How the rows were accumulated, such as "dense", or "cells + qr" for several ways."""
-        return " + ".join(self._tally.accumulation.routes)
+        return " + ".join(self._training.routes)
 
     @functools.cached_property
     def terms(self) -> list[TermInfo]:
         """The additive parts: a term for each input of an additive family, and of `Linear`."""
-        assert self.basis.schema is not None
         terms, flexible = split_linear(self.basis.terms), flexible_terms(self.basis)
         return [
             TermInfo(label, term.places.ravel(), term.columns, label in flexible)
-            for term, label in zip(terms, term_labels(terms, self.basis.schema), strict=True)
+            for term, label in zip(
+                terms, term_labels(terms, self.basis.resolved_schema), strict=True
+            )
         ]
 
     @property
     def input_ranges(self) -> dict[int, tuple[float, float, float]]:
-        """Roughly the least, mean and greatest training value of each numeric column."""
-        spread, columns = self._tally.accumulation.spread, self._tally.form.reader.request.numbers
-        assert spread is not None
+        """The least, the rough mean and the greatest training value of each numeric column."""
+        spread, columns = self._training.columns, self._training.form.reader.request.numbers
         return {c: (spread.low[i], spread.mean[i], spread.high[i]) for i, c in enumerate(columns)}
 
     # How well it fits
@@ -163,7 +163,9 @@ class Fitted:
     @property
     def log_likelihood(self) -> Any:
         """Of the training targets, at `beta`."""
-        return self.n_rows / 2 * (np.log(self.beta / (2 * np.pi)) - 1) + self._tally.log_weights / 2
+        return (
+            self.n_rows / 2 * (np.log(self.beta / (2 * np.pi)) - 1) + self._training.log_weights / 2
+        )
 
     @property
     def aic(self) -> Any:

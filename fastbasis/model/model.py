@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastbasis.bases.arguments import choice
 from fastbasis.bases.evaluation import Run, map_rows
+from fastbasis.checks import choice
 from fastbasis.estimation import Estimates
-from fastbasis.gram.tally import Tally
 from fastbasis.kernels.runner import evaluate
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model.fitted import Fitted
@@ -20,6 +19,7 @@ from fastbasis.model.scoring import score
 from fastbasis.model.summary import Summary, summarise
 from fastbasis.sources import check_missing, is_dask, open_source
 from fastbasis.storage import archive
+from fastbasis.storage.states import training_from_document, training_to_document
 
 
 class Model(Fitted):
@@ -30,7 +30,7 @@ class Model(Fitted):
 
     @functools.cached_property
     def _predictor(self) -> Predictor:
-        return Predictor(self._tally, self._estimates)
+        return Predictor(self._training, self._estimates)
 
     def summary(self, max_rows: int | None = 60) -> Summary:
         """The coefficients and the flexible terms as tables: text, or HTML in a notebook.
@@ -52,7 +52,7 @@ class Model(Fitted):
     ) -> np.ndarray:
         source = open_source(X, targets=False)
         with limited_to(threads):
-            return map_rows(*outputs, self._tally.form.reader, source, run=run)
+            return map_rows(*outputs, self._training.form.reader, source, run=run)
 
     def predict(
         self,
@@ -67,7 +67,7 @@ class Model(Fitted):
         A row with a missing input gives NaN. Dask input gives lazy Dask arrays.
         """
         if is_dask(X):
-            from fastbasis.distributed.predicting import predict_lazily
+            from fastbasis.model.lazy import predict_lazily
 
             return predict_lazily(self, X, return_std, sample_weight)
         if return_std:
@@ -80,7 +80,7 @@ class Model(Fitted):
         source = open_source(X, None, sample_weight, targets=False, keep=self.basis.named_columns)
         weights = [np.empty(0)]
         with limited_to(threads):
-            outputs, reader = self._predictor.means_and_variance, self._tally.form.reader
+            outputs, reader = self._predictor.means_and_variance, self._training.form.reader
             both = map_rows(*outputs, reader, source, weights=weights, order="F")
         variance, noise = both[:, -1], np.concatenate(weights) if len(weights) > 1 else 1.0
         if np.any(noise < 0):
@@ -117,11 +117,11 @@ class Model(Fitted):
 
         The interval is for that difference, so the uncertainty that the rows share cancels.
         """
-        reach, n_targets = self._t_quantile(level), self._tally.targets.n_columns
+        reach, n_targets = self._t_quantile(level), self._training.targets.n_columns
         coef = np.hstack([self._estimates.working, self._estimates.posterior.working_root])
         outputs = self._predictor.values(coef)
         with limited_to(threads):
-            difference, spread = differences(self._tally, outputs, n_targets, X, reference)
+            difference, spread = differences(self._training, outputs, n_targets, X, reference)
         half = np.outer(spread, reach * self._sigmas)
         low, high = difference - half, difference + half
         return self._shaped(difference), self._shaped(low), self._shaped(high)
@@ -146,13 +146,8 @@ class Model(Fitted):
 
         They are per second for dates, and 0 for labels and unused columns.
         """
-        for family in self.basis.families():
-            if family.reads == "rows":
-                raise ValueError(
-                    f"{family!r} has no gradient. Take finite differences of predict instead."
-                )
         slopes = self._run(self._predictor.gradients, X, threads)
-        n_targets = self._tally.targets.n_columns
+        n_targets = self._training.targets.n_columns
         return self._shaped(slopes.reshape(len(slopes), slopes.shape[1] // n_targets, n_targets))
 
     def score(
@@ -167,14 +162,16 @@ class Model(Fitted):
         """R² on new data, about their own mean. It streams, as `fit` does."""
         source = open_source(X, y, sample_weight, keep=self.basis.named_columns)
         with limited_to(threads):
-            return self._shaped(score(self._tally, self._predictor, source, check_missing(missing)))
+            return self._shaped(
+                score(self._training, self._predictor, source, check_missing(missing))
+            )
 
     # Files and pickles
 
     def _document(self, *, for_file: bool) -> dict[str, Any]:
         return {
             "kind": "model",
-            "tally": self._tally.to_document(for_file=for_file),
+            "tally": training_to_document(self._training, for_file=for_file),
             "estimates": self._estimates.to_document(),
         }
 
@@ -186,8 +183,8 @@ class Model(Fitted):
         return self._document(for_file=False)
 
     def __setstate__(self, document: dict[str, Any]) -> None:
-        tally = Tally.from_document(document["tally"])
-        Fitted.__init__(self, tally, Estimates.from_document(document["estimates"]))
+        training = training_from_document(document["tally"])
+        Fitted.__init__(self, training, Estimates.from_document(document["estimates"]))
 
     def __repr__(self) -> str:
         return f"<Model of {self.basis!r}, fitted to {self.n_rows:,} rows>"

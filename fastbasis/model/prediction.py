@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.bases.terms import product_stencil
+from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
-from fastbasis.gram.tally import Tally
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.runner import Output, evaluate
 from fastbasis.kernels.steps.matrix import allocate_outputs, allocate_zeros, combine, sum_squares
@@ -30,14 +29,12 @@ _MOST_CANCELLATION = 1e12  # Of the terms of φᵀΣφ beside its least value: t
 class Predictor:
     """Each program is built when it is first needed, and comes with its output slots."""
 
-    def __init__(self, tally: Tally, estimates: Estimates) -> None:
-        state = tally.accumulation
-        assert state.scaling is not None and state.spread is not None
-        self._form, self._scaling, self._weight = tally.form, state.scaling, state.spread.weight
+    def __init__(self, training: Training, estimates: Estimates) -> None:
+        self._form, self._scaling = training.form, training.scaling
+        self._functions, self._weight = training.design().functions, training.columns.weight
         self._estimates = estimates
-        self.run_means = Means(
-            state, estimates.working, np.sqrt(estimates.total_squares / self._weight)
-        )
+        spread = np.sqrt(estimates.total_squares / self._weight)
+        self.run_means = Means(training, estimates.working, spread)
 
     def _start(self, n_outputs: int) -> Outputs:
         program = Program(self._form.reader.n_columns)
@@ -46,7 +43,7 @@ class Predictor:
     def values(self, coef: np.ndarray) -> Outputs:
         """The working functions times any coefficients."""
         program, outputs = self._start(coef.shape[1])
-        self._form.add_values(program, self._scaling, coef, outputs)
+        self._functions.add_matvec(program, coef, outputs)
         return program, outputs
 
     @functools.cached_property
@@ -65,9 +62,9 @@ class Predictor:
         reader, coef = self._form.reader, self._estimates.working
         program, outputs = self._start(len(reader.schema) * coef.shape[1])
         by_column = outputs.reshape(len(reader.schema), -1)
-        self._form.add_gradients(
-            program, self._scaling, coef, by_column[list(reader.request.numbers)]
-        )
+        reader.require_derivatives(reader.request.numbers)
+        for column, slot in zip(reader.request.numbers, program.columns, strict=False):
+            self._functions.derivative(slot).add_matvec(program, coef, by_column[column])
         return program, outputs
 
     @functools.cached_property
@@ -86,11 +83,8 @@ class Predictor:
 
     def _add_by_covariance(self, program: Program, root: np.ndarray, outputs: np.ndarray) -> None:
         """φᵀΣφ over the non-zeros of φ."""
-        form, stencils = self._form, []
-        for block in form.blocks:
-            stencil = product_stencil(program, form.factors(block, self._scaling))
-            stencils.append(stencil.renumbered(block.indices().ravel()))
-        form.add_values(program, self._scaling, self._estimates.working, outputs[:-1])
+        stencils = list(self._functions.stencils(program))
+        self._functions.add_matvec(program, self._estimates.working, outputs[:-1])
         add_quadratic_form(program, stencils, linalg.cross(root.T), outputs[-1])
 
     def _add_by_root(self, program: Program, root: np.ndarray, outputs: np.ndarray) -> None:
@@ -98,7 +92,7 @@ class Predictor:
         size = self._form.size
         functions = allocate_outputs(program, size)
         upper = linalg.triangular(root.T[:, ::-1]).T[::-1, ::-1]
-        self._form.fill(program, self._scaling, functions)
+        self._functions.fill(program, functions)
         combine(program, functions, self._estimates.working, outputs[:-1])
         rotated = allocate_zeros(program, size)
         combine(program, functions, upper, rotated, upper=True)
@@ -106,30 +100,30 @@ class Predictor:
 
 
 def differences(
-    tally: Tally, outputs: Outputs, n_targets: int, X: Any, reference: Any
+    training: Training, outputs: Outputs, n_targets: int, X: Any, reference: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """The means at X less their average over `reference`, and its deviation at unit noise.
 
     `outputs` gives the means, then the functions times a root of the coefficients' covariance.
     """
     total, n_rows = 0.0, 0
-    for block in _blocks(tally, outputs, reference):
+    for block in _blocks(training, outputs, reference):
         total += block.sum(axis=0)
         n_rows += len(block)
     if not n_rows or np.isnan(total).any():
         raise ValueError("reference must hold one or more rows, with no missing input.")
     means, deviations = [np.empty((0, n_targets))], [np.empty(0)]
-    for block in _blocks(tally, outputs, X):
+    for block in _blocks(training, outputs, X):
         block -= total / n_rows
         means.append(block[:, :n_targets].copy())
         deviations.append(np.linalg.norm(block[:, n_targets:], axis=1))
     return np.concatenate(means), np.concatenate(deviations)
 
 
-def _blocks(tally: Tally, outputs: Outputs, X: Any) -> Iterator[np.ndarray]:
+def _blocks(training: Training, outputs: Outputs, X: Any) -> Iterator[np.ndarray]:
     """The outputs for a few rows at a time, as there are about M of them."""
     program, slots = outputs
-    reader = tally.form.reader
+    reader = training.form.reader
     step = rows_per_chunk(len(slots))
     for chunk in reader.chunks(open_source(X, targets=False)):
         for piece in chunk.pieces(step):

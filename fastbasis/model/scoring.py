@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastbasis.gram.tally import Tally
+from fastbasis.design.training import Training
 from fastbasis.kernels.runner import Output
 from fastbasis.model.prediction import Predictor
 from fastbasis.sources import Chunk, Missing, Source, screen
@@ -20,20 +20,20 @@ def r_squared(residual: np.ndarray, total: np.ndarray) -> np.ndarray:
         return np.where(total > 0, 1 - residual / total, residual == 0)
 
 
-def _usable_pieces(tally: Tally, source: Source, missing: Missing) -> Iterator[Chunk]:
-    for chunk in tally.chunks_of(source):
+def _usable_pieces(training: Training, source: Source, missing: Missing) -> Iterator[Chunk]:
+    for chunk in training.chunks_of(source):
         for piece, _ in screen(chunk, missing):
             yield from piece.pieces(_ROWS)
 
 
-def score(tally: Tally, predictor: Predictor, source: Source, missing: Missing) -> np.ndarray:
+def score(training: Training, predictor: Predictor, source: Source, missing: Missing) -> np.ndarray:
     """R² of a model's means on a source, for each target."""
     program, slots = predictor.means
     weight, mean, total, residual = 0.0, *np.zeros((3, len(slots)))
-    for piece in _usable_pieces(tally, source, missing):
+    for piece in _usable_pieces(training, source, missing):
         targets = np.hstack(piece.targets, dtype=np.float64)
         fitted = np.empty(targets.shape)
-        predictor.run_means(program, tally.form.reader.blocks(piece), Output(slots[0], fitted))
+        predictor.run_means(program, training.form.reader.blocks(piece), Output(slots[0], fitted))
         weights = np.ones(piece.n_rows) if piece.weights is None else piece.weights
         residual += np.einsum("n,nk->k", weights, (targets - fitted) ** 2)
         own_weight = weights.sum()

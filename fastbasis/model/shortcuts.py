@@ -16,14 +16,14 @@ from fastbasis.bases.families.recurrences import recurrence
 from fastbasis.design.grids import (
     NEGLIGIBLE,
     Interpolation,
-    Neighbourhoods,
+    Patches,
     cell_grid,
     local_axes,
     may_be_smooth,
 )
 from fastbasis.design.rows import SAMPLE_ROWS, Rows
-from fastbasis.gram.accumulation import Accumulation
-from fastbasis.gram.routes.costs import CALL
+from fastbasis.design.training import Training
+from fastbasis.gram.routes.batch import CALL
 from fastbasis.kernels.program import UNWANTED, Program
 from fastbasis.kernels.runner import Blocks, Output, evaluate
 from fastbasis.kernels.steps.grid import N_TERMS, Grid, add_cell_values
@@ -41,12 +41,10 @@ Table = tuple[Program, int]  # And its first output slot.
 class Means:
     """Called as `evaluate` is, with the direct program. `scale` is each target's spread."""
 
-    def __init__(self, state: Accumulation, coef: np.ndarray, scale: np.ndarray) -> None:
-        assert state.scaling is not None and state.spread is not None
-        self._form, self._scaling, self._coef, self._scale = state.form, state.scaling, coef, scale
-        self._range = [
-            end[: len(state.form.degrees)] for end in (state.spread.low, state.spread.high)
-        ]
+    def __init__(self, training: Training, coef: np.ndarray, scale: np.ndarray) -> None:
+        self._form, self._scaling, columns = training.form, training.scaling, training.columns
+        self._functions, self._coef, self._scale = training.design().functions, coef, scale
+        self._range = [end[: len(self._form.degrees)] for end in (columns.low, columns.high)]
         self._table: Table | None = None
         self._spent = 0.0  # On rows that a table would have made cheap.
 
@@ -74,7 +72,7 @@ class Means:
         if not may_be_smooth(self._form):
             return None
         low, high = self._range
-        pad = 0.01 * (high - low)  # The range is from a sample.
+        pad = 0.01 * (high - low)  # New rows often lie a little beyond.
         everywhere = low + (high - low) * np.random.default_rng(0).random((4096, len(low)))
         most = _MOST_COEFFICIENTS / (N_TERMS ** len(low) * len(self._scale))
         return cell_grid(self._form, low - pad, high + pad, everywhere, most)
@@ -107,7 +105,7 @@ class Means:
                 redone = output._replace(array=out[left])
                 out[left] = evaluate(direct, part[left].blocks, redone)
 
-    def _boxes(self, direct: Program, rows: Rows) -> Neighbourhoods | None:
+    def _boxes(self, direct: Program, rows: Rows) -> Patches | None:
         """The best grid, if any saves a third of the work."""
         if len(rows) * direct.cycles < _WORTH_PLANNING or not len(local_axes(self._form)):
             return None
@@ -120,7 +118,7 @@ class Means:
         low, high = sample.min(axis=0), sample.max(axis=0)
         negligible = NEGLIGIBLE * headroom.clip(1e-280, 1)
         best, least = None, len(rows) * direct.cycles / 1.5
-        for boxes in Neighbourhoods.ever_finer(self._form, low, high, sample, negligible):
+        for boxes in Patches.ever_finer(self._form, low, high, sample, negligible):
             count, sizes = boxes.survey()
             cycles = len(rows) * (_PER_SORTED_ROW + direct.cycles * sizes.mean() / self._form.size)
             cycles += count * _PER_BOX * math.ceil(2 * len(rows) / rows.capacity)
@@ -128,7 +126,7 @@ class Means:
                 best, least = boxes, cycles
         return best
 
-    def _by_boxes(self, boxes: Neighbourhoods, rows: Rows, out: np.ndarray) -> None:
+    def _by_boxes(self, boxes: Patches, rows: Rows, out: np.ndarray) -> None:
         step = rows.capacity // 2
         out[:] = np.nan  # A row with a missing input loses its number, and is not written.
         for start in range(0, len(rows), step):
@@ -144,6 +142,6 @@ class Means:
         slots = np.full(self._form.size, UNWANTED)
         slots[wanted] = program.allocate(len(wanted))
         means = allocate_zeros(program, n_targets)
-        self._form.fill(program, self._scaling, slots)
+        self._functions.fill(program, slots)
         combine(program, slots[wanted], self._coef[wanted], means)
         return evaluate(program, [inputs], Output(means[0], np.empty((len(inputs), n_targets))))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbasis.bases.arguments import count
+from fastbasis.checks import count
 from fastbasis.model.fitted import Fitted
 
 Row = tuple[str, ...]

@@ -15,7 +15,7 @@ from fastbasis.sources.chunk import rows_per_chunk
 
 if TYPE_CHECKING:
     from fastbasis.bases import Basis
-    from fastbasis.bases.contract import Functions
+    from fastbasis.bases.family import Family
 
 _MOST_FUNCTIONS = 200
 _MOST_NAMES = 8
@@ -40,10 +40,7 @@ def plot_basis(basis: Basis, X: Any = None, *, ax: Any = None, inputs: Any = Non
         columns = Inputs(basis, _own_ranges(basis))
     else:
         source = open_source(X, targets=False)
-        if source.rereadable:
-            basis = basis.resolved_on(source, "drop")
-        else:
-            basis = basis.completed_for(source)
+        basis = basis.resolve(source) if source.rereadable else basis.completed_for(source)
         columns = Inputs(basis, {**_own_ranges(basis), **sample(basis, source, _SAMPLE).ranges()})
     panels = columns.panels(inputs)
     axes = axes_for(len(panels), ax)
@@ -66,7 +63,7 @@ def _own_ranges(basis: Basis) -> Ranges:
     return ranges
 
 
-def _landmarks(functions: Functions, n_inputs: int) -> np.ndarray:
+def _landmarks(functions: Family, n_inputs: int) -> np.ndarray:
     """Points to show, with a column for each input."""
     given: dict[str, Any] = getattr(functions, "arguments", {})
     if "centers" in given:

@@ -10,7 +10,7 @@ import numpy as np
 from fastbasis.plotting.canvas import PLAIN, add_legend, axes_for
 
 if TYPE_CHECKING:
-    from fastbasis.cross_validation import CrossValidation
+    from fastbasis.fitting.cross_validation import CrossValidation
 
 
 def plot_cross_validation(result: CrossValidation, ax: Any = None) -> Any:

@@ -1,1 +1,1 @@
-"""Saved files: the archive, the documents in it, and the checks on their fields."""
+"""Saved files: the archive, the documents in it, their checks, and the earlier formats."""

@@ -2,7 +2,7 @@
 
 The file is an uncompressed zip archive, whose members each carry a CRC-32:
 
-    document.json   {"format": "fastbasis", "version": 1, "document": ...}
+    document.json   {"format": "fastbasis", "version": 2, "document": ...}
     0.bin, 1.bin    the elements of each array, little-endian, in C order
 
 In the document, {"$array": [member, dtype, shape]} stands for an array and {"$float": "nan"}
@@ -24,14 +24,16 @@ from typing import Any
 
 import numpy as np
 
+from fastbasis.storage.migration import upgraded
+
 FORMAT = "fastbasis"
-VERSION = 1
+VERSION = 2
 
 _INDEX = "document.json"
 _DTYPES = re.compile(r"\|[biu]1|<[iuf][248]")
 # What zipfile, json and NumPy raise on bytes that are not what they should be.
 _DAMAGE = (zipfile.BadZipFile, EOFError, OSError, RuntimeError, OverflowError)
-_NONSENSE = (ValueError, TypeError, LookupError)
+_NONSENSE = (ValueError, TypeError, LookupError, AttributeError)
 
 
 @contextmanager
@@ -72,16 +74,16 @@ def write(path: str | os.PathLike[str], document: Any) -> None:
 
 
 def read(path: str | os.PathLike[str]) -> Any:
-    """The document that `write` saved. Tuples come back as lists."""
+    """The document that `write` saved, in today's format. Tuples come back as lists."""
     with open(Path(path).expanduser(), "rb") as file:
         try:
             archive = zipfile.ZipFile(file)
             members = _checked_members(archive, os.fstat(file.fileno()).st_size)
             index = json.loads(archive.read(members.pop(_INDEX)))
-            if index["format"] != FORMAT or index["version"] < VERSION:
+            if index["format"] != FORMAT or index["version"] < 1:
                 raise ValueError("unknown format")
-            if index["version"] == VERSION:
-                return _decode(index["document"], archive, members)
+            if index["version"] in range(1, VERSION + 1):
+                return upgraded(_decode(index["document"], archive, members), index["version"])
         except _DAMAGE + _NONSENSE as error:
             raise ValueError(
                 f"{os.fspath(path)!r} is damaged, truncated or not a fastbasis file. "

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbasis.gram.tally import Tally
+from fastbasis.design.training import Training
 from fastbasis.linalg import is_upper
 from fastbasis.sources import Targets
 from fastbasis.storage.documents import basis_from_document
@@ -97,15 +97,12 @@ def _location(n_inputs: int, n_targets: int) -> Rule:
     }
 
 
-def _factor(n_working: int, n_targets: int) -> Rule:
-    size = n_working + n_targets
-
-    def ends_in_targets(order: np.ndarray) -> np.ndarray:
-        return np.append(np.sort(order[:n_working]), order[n_working:]) == np.arange(size)
-
+def _factor(size: int, n_targets: int) -> Rule:
     return {
         "upper": _array((size, size), lambda upper: np.isfinite(upper).all() and is_upper(upper)),
-        "order": _array((size,), ends_in_targets, np.int64),
+        "order": _array((size,), lambda order: np.sort(order) == np.arange(size), np.int64),
+        "rhs": _array((size, n_targets), np.isfinite),
+        "leftover": _array((n_targets,), _lengths),
     }
 
 
@@ -145,7 +142,7 @@ def check_fields(document: dict[str, Any]) -> None:
     if not (is_model or tally["n_rows"]):
         _check(tally, dict.fromkeys(("spread", "frame", "factor"), _absent), "tally")
         return
-    form = Tally.empty(basis, targets).form
+    form = Training.empty(basis, targets).form
     _check(tally, _location(len(form.degrees), n_targets), "tally")
     if not tally["n_rows"] or np.any(tally["spread"]["low"] > tally["spread"]["high"]):
         raise ValueError("The rows do not match their spread.")

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastbasis as fb
+from fastbasis.bases.facts import InputSummary
 from fastbasis.bases.families import radial
-from fastbasis.bases.resolving import Summary
 
 BAD = {
     "Polynomial()": "degree, or exponents",
@@ -129,7 +129,7 @@ def test_too_many_functions_are_refused_with_their_count(code):
     ],
 )
 def test_a_fit_is_refused_before_any_row_is_read(basis, count, monkeypatch):
-    monkeypatch.delattr(Summary, "read")
+    monkeypatch.delattr(InputSummary, "read")
     with pytest.raises(ValueError, match=f"has {count} functions"):
         fb.fit(basis, np.eye(2), [1, 2])
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from fastbasis.kernels.kmeans import kmeans, nearest
-from fastbasis.kernels.scans import ranges, sum_of_logs
+from fastbasis.kernels.scans import count_weights, ranges
 from fastbasis.kernels.steps.grid import Grid, locate, sort_rows
 from fastbasis.kernels.threads import limited_to
 from tests.kernels.edges import ROW_COUNTS
@@ -33,14 +33,15 @@ def test_ranges_show_which_column_is_not_finite(bad, n_rows):
         assert np.isfinite(ranges([X])).all(axis=0).tolist() == [True, False]
 
 
-def test_sums_of_logs(n_workers, rng):
+def test_counts_and_logs_of_weights(n_workers, rng):
     for n_rows in (1, LONG, LONG + 1, LONG + 31):
-        values = rng.lognormal(1, 3, n_rows)
-        assert sum_of_logs(values) == pytest.approx(np.log(values).sum(), rel=1e-13)
-        values[-1] = 1e-310
-        assert sum_of_logs(values) == pytest.approx(np.log(values).sum(), rel=1e-13)
-        for values[-1] in (0, -1, np.inf, np.nan):
-            assert not np.isfinite(sum_of_logs(values))
+        weights = rng.lognormal(1, 3, n_rows)
+        for weights[-1] in (2.0, 1e-310, 0.0):
+            positive = weights[weights > 0]
+            expected = len(positive), np.log(positive).sum()
+            assert count_weights(weights) == pytest.approx(expected, rel=1e-13)
+        for weights[-1] in (-1, np.inf, np.nan):
+            assert not np.isfinite(count_weights(weights)[1])
 
 
 def rows_and_boxes(rng, n_rows):

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastbasis import checks
 from fastbasis.bases import arguments
-from fastbasis.bases.contract import Boxes, LocalFunctions
-from fastbasis.bases.family import Family
-from fastbasis.bases.resolving import Facts, Needs
+from fastbasis.bases.facts import Facts, Needs
+from fastbasis.bases.family import Boxes, Family
 from fastbasis.kernels.program import ONE, Program, Step, step_kernel
 from fastbasis.kernels.steps.stencils import NO_COLUMN, Stencil
 from fastbasis.kernels.target import WIDTH
@@ -68,7 +68,7 @@ def _checked_levels(levels: Any) -> Levels:
     return lists if len(lists) > 1 else lists[0]
 
 
-class Categorical(Family, LocalFunctions):
+class Categorical(Family):
     """An indicator for each level, in sorted order, for each input.
 
     Args:
@@ -82,6 +82,7 @@ class Categorical(Family, LocalFunctions):
     """
 
     additive = True
+    is_local = True
     reads = "labels"
     levels: Levels | None
     drop_first: bool
@@ -92,8 +93,8 @@ class Categorical(Family, LocalFunctions):
     ) -> None:
         self._define(
             levels=None if levels is None else _checked_levels(levels),
-            drop_first=arguments.flag("drop_first", drop_first),
-            unseen=arguments.choice("unseen", unseen, ["raise", "ignore"]),
+            drop_first=checks.flag("drop_first", drop_first),
+            unseen=checks.choice("unseen", unseen, ["raise", "ignore"]),
         )
         vars(self)["sums_to_one"] = not drop_first
         arguments.check_size(self, self.count(self.n_inputs))

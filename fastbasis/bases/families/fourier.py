@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastbasis import checks
 from fastbasis.bases import arguments
 from fastbasis.bases.family import Family
 from fastbasis.kernels.elementary import cos_sin
@@ -46,7 +47,7 @@ class Fourier(Family):
     period: float
 
     def __init__(self, order: int, period: Any) -> None:
-        self._define(order=arguments.count("order", order), period=arguments.period(period))
+        self._define(order=checks.count("order", order), period=arguments.period(period))
         arguments.check_size(self, self.count(1))
 
     def count(self, n_inputs: int) -> int:

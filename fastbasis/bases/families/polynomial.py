@@ -10,13 +10,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastbasis import checks
 from fastbasis.bases import arguments
 from fastbasis.bases.columns import Scope, column_names, entry_names
-from fastbasis.bases.contract import PolynomialForm
-from fastbasis.bases.expression import Learn
+from fastbasis.bases.facts import Facts, Learn, Needs
 from fastbasis.bases.families.recurrences import FAMILIES, recurrence
-from fastbasis.bases.family import Family
-from fastbasis.bases.resolving import Facts, Needs
+from fastbasis.bases.family import Family, PolynomialForm
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.steps.arithmetic import Recurrence
 from fastbasis.kernels.steps.polynomials import Monomials, as_monomials, count_indices, list_indices
@@ -33,6 +32,8 @@ def _shared_monomials(
 
 class _Polynomials(Family):
     """Functions that are defined by their multi-indices and a recurrence."""
+
+    _documented = (*Family._documented, "exponents")
 
     @property
     def _symbol(self) -> str:
@@ -101,7 +102,7 @@ class Constant(_Polynomials):
     def _inputs_in(self, scope: Scope) -> Scope:
         return scope._replace(columns=())
 
-    def _resolve(self, scope: Scope, learn: Learn | None) -> Self:
+    def learned(self, scope: Scope, learn: Learn | None) -> Self:
         return self.stamped(scope.schema())  # It reads none of the columns, but accepts them.
 
 
@@ -161,12 +162,12 @@ class Polynomial(_Polynomials):
             raise TypeError("Polynomial needs a degree, or exponents.")
         else:
             degree, max_interaction, q = checked_truncation(degree, max_interaction, q)
-        kind = FAMILIES[arguments.choice("family", family, FAMILIES)]
+        kind = FAMILIES[checks.choice("family", family, FAMILIES)]
         if bounds is not None and not kind.bounded:
             raise ValueError(
                 f'bounds is for the families "chebyshev" and "legendre", not {family!r}.'
             )
-        if arguments.flag("orthonormal", orthonormal) and family == "power":
+        if checks.flag("orthonormal", orthonormal) and family == "power":
             raise ValueError('Powers cannot be orthonormal. Try family="legendre".')
         self._define(
             degree=degree,
@@ -219,12 +220,12 @@ _MAX_COUNTED = 1_000_000
 
 
 def checked_truncation(degree: Any, max_interaction: Any, q: Any) -> tuple[int, int | None, float]:
-    degree = arguments.count("degree", degree, least=0)
+    degree = checks.count("degree", degree, least=0)
     if degree > MAX_DEGREE:
         raise ValueError(f"degree must be at most {MAX_DEGREE}, not {degree}. Try a Spline.")
     if not isinstance(q, Real) or not 0 < float(q) <= 1:
         raise ValueError(f"q must be a number above 0 and at most 1, not {q!r}.")
-    most = None if max_interaction is None else arguments.count("max_interaction", max_interaction)
+    most = None if max_interaction is None else checks.count("max_interaction", max_interaction)
     return degree, most, float(q)
 
 
@@ -255,7 +256,7 @@ def multi_indices(
     >>> multi_indices(2, 2).tolist()
     [[1, 0], [0, 1], [2, 0], [1, 1], [0, 2]]
     """
-    n_inputs = arguments.count("n_inputs", n_inputs)
+    n_inputs = checks.count("n_inputs", n_inputs)
     limits = checked_truncation(degree, max_interaction, q)
     size = count_exponents(n_inputs, *limits)
     arguments.check_size(_describe(n_inputs, degree), size, _MAX_EXPONENTS // n_inputs)

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastbasis import checks
 from fastbasis.bases import arguments
 from fastbasis.bases.columns import column_names, entry_names, in_order
-from fastbasis.bases.contract import Boxes, Roughness, ridge_over
-from fastbasis.bases.family import Family
-from fastbasis.bases.resolving import Facts, Needs, evenly
+from fastbasis.bases.facts import Facts, Needs, evenly
+from fastbasis.bases.family import Boxes, Family, Roughness, ridge_over
 from fastbasis.kernels.elementary import SMALLEST_EXPONENT
 from fastbasis.kernels.kmeans import kmeans, nearest
 from fastbasis.kernels.program import Program
@@ -31,7 +31,7 @@ class _Radial(Family):
     def _place(self, centers: Any, width: Any, **others: str) -> None:
         width = in_order(width, self.name_inputs(column_names(centers) or entry_names(width)))
         if isinstance(centers, str):
-            arguments.choice("centers, if it is text,", centers, ["data"])
+            checks.choice("centers, if it is text,", centers, ["data"])
         else:
             centers = arguments.count_or_centers(centers)
         if isinstance(centers, np.ndarray):
@@ -186,7 +186,7 @@ class Radial(_Radial):
 
     def __init__(self, kernel: str, centers: Any, width: Any = None) -> None:
         kernels = [name for name in PROFILES if name != "gaussian"]
-        self._place(centers, width, kernel=arguments.choice("kernel", kernel, kernels))
+        self._place(centers, width, kernel=checks.choice("kernel", kernel, kernels))
 
     def smooth_span(self, sample: np.ndarray) -> float | np.ndarray:
         # The others have a kink at the centre; these, a singularity at r² = −1.

@@ -8,9 +8,8 @@ import numpy as np
 
 from fastbasis.bases import arguments
 from fastbasis.bases.columns import column_names, entry_names, in_order
-from fastbasis.bases.contract import Roughness, ridge_over
-from fastbasis.bases.family import Family
-from fastbasis.bases.resolving import Facts, Needs, evenly
+from fastbasis.bases.facts import Facts, Needs, evenly
+from fastbasis.bases.family import Family, Roughness, ridge_over
 from fastbasis.kernels.elementary import exp
 from fastbasis.kernels.program import Program, Step, step_kernel
 from fastbasis.kernels.target import LANES, WIDTH

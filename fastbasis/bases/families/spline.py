@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastbasis import checks
 from fastbasis.bases import arguments
 from fastbasis.bases.columns import column_names, entry_names
-from fastbasis.bases.contract import Boxes, LocalFunctions, Roughness
+from fastbasis.bases.facts import Facts, Needs
 from fastbasis.bases.families.knots import KnotVector
-from fastbasis.bases.family import Family
-from fastbasis.bases.resolving import Facts, Needs
+from fastbasis.bases.family import Boxes, Family, Roughness
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.steps.splines import add_pieces
 from fastbasis.kernels.steps.stencils import Stencil
@@ -26,8 +26,8 @@ Knots = np.ndarray | tuple[np.ndarray, ...]
 
 def _checked_knots(knots: Any) -> Knots | int:
     """A count, a 1-D array, a column for each input, or (if they differ in length) a tuple."""
-    if arguments.is_count(knots):
-        return arguments.count("knots", knots, least=2)
+    if checks.is_count(knots):
+        return checks.count("knots", knots, least=2)
     if isinstance(knots, tuple) and knots and all(isinstance(item, np.ndarray) for item in knots):
         lists = [arguments.numbers("knots", item, (1,)) for item in knots]
     else:
@@ -57,7 +57,7 @@ def _without_ties(knots: np.ndarray) -> np.ndarray:
     return np.concatenate([knots[:1], inner[is_apart], knots[-1:]])
 
 
-class Spline(Family, LocalFunctions):
+class Spline(Family):
     """B-splines for each input: the columns of scikit-learn's `SplineTransformer`.
 
     They go on in a straight line beyond the outer knots, unless they are periodic.
@@ -75,6 +75,7 @@ class Spline(Family, LocalFunctions):
     """
 
     additive = True
+    is_local = True
     sums_to_one = True
     knots: Knots | int
     degree: int
@@ -94,9 +95,9 @@ class Spline(Family, LocalFunctions):
         inputs = self.name_inputs(column_names(knots) or entry_names(bounds))
         self._define(
             knots=_checked_knots(knots),
-            degree=arguments.count("degree", degree, least=0),
+            degree=checks.count("degree", degree, least=0),
             bounds=None if bounds is None else arguments.bounds(bounds, inputs),
-            spacing=arguments.choice("spacing", spacing, ["even", "quantile"]),
+            spacing=checks.choice("spacing", spacing, ["even", "quantile"]),
             period=None if period is None else arguments.period(period),
         )
         if degree > MAX_DEGREE:

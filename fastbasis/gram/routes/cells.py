@@ -2,7 +2,7 @@
 
 On a small cell each function is a polynomial, to rounding. So a cell keeps only polynomial moments,
 for as many rows as come. In the end the square root of its Gram matrix gives a few hundred
-*stand-in rows*, which have the same AᵀA as the real ones.
+*compressed rows*, which have the same AᵀA as the real ones.
 
 A cell takes rows only while they cover it well enough for its own Gram matrix to be well
 conditioned. That bounds the error in every direction, whatever the basis makes of it and whatever
@@ -18,20 +18,30 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.bases.contract import CELL_DEGREE
 from fastbasis.bases.families.recurrences import recurrence
-from fastbasis.design.grids import NEGLIGIBLE, Interpolation, Neighbourhoods, cell_grid
-from fastbasis.design.matrix import Design
-from fastbasis.design.rows import Rows, require_finite
+from fastbasis.bases.family import CELL_DEGREE
+from fastbasis.design.grids import NEGLIGIBLE, Interpolation, Patches, cell_grid, may_be_smooth
+from fastbasis.design.matrix import Design, summarise_sample
+from fastbasis.design.rows import NotFiniteError, Rows, require_finite
+from fastbasis.design.scaling import ColumnSummary
 from fastbasis.gram.factor import Triangle, factor_of_patches
-from fastbasis.gram.routes.dense import CONDITION_LIMIT, with_targets
-from fastbasis.gram.routes.moments import Moments, all_exponents, moments_for
+from fastbasis.gram.routes.batch import CALL, Batch, gram_cost, merging_cost
+from fastbasis.gram.routes.dense import CONDITION_LIMIT, cholesky
+from fastbasis.gram.routes.moments import (
+    Moments,
+    all_exponents,
+    moment_cycles,
+    moments_for,
+    n_polynomials,
+)
 from fastbasis.kernels.program import Program
-from fastbasis.kernels.runner import Runner, aligned_zeros, reporting_to, slices
-from fastbasis.kernels.scans import ranges
+from fastbasis.kernels.runner import Runner, aligned_zeros
 from fastbasis.kernels.steps.grid import Grid, locate, sort_rows
 from fastbasis.kernels.threads import workers_for
 
+_WORTH_PLANNING = 20 * CALL
+_SORTING_CYCLES = 50.0  # For each row.
+_CELLS_ACROSS = 11  # That a Gaussian reaches.
 _MOST_SUMS = 3 << 20  # In all the cells together.
 _SLICE_ROWS = 1 << 18
 
@@ -49,28 +59,45 @@ def _sum_by_cell(runner: Runner, starts: np.ndarray, sums: np.ndarray) -> None:
     cells = np.searchsorted(starts, cuts[:-1], "right") - 1
     is_first = cuts[:-1] == shares[workers]
     destinations = np.where(is_first, n_cells + workers, cells)
-    runner.run(np.column_stack([workers, cuts[:-1], cuts[1:], workers, destinations]))
+    runner.run(np.column_stack([cuts[:-1], cuts[1:], destinations]))
     np.add.at(sums, cells[is_first], sums[destinations[is_first]])
     sums[n_cells:] = 0.0
+
+
+def starting_with(batch: Batch, *, at_any_cost: bool) -> Cells | None:
+    """Empty cells over a batch, if they would pay for themselves on as many rows as have come."""
+    design, rows, n_rows = batch.design, batch.rows, len(batch.rows) + batch.n_before
+    if not may_be_smooth(design.form):
+        return None
+    n_inputs, size = len(design.form.degrees), design.size
+    summing = n_rows * (_SORTING_CYCLES + moment_cycles(n_inputs, CELL_DEGREE, design.n_targets))
+    if not at_any_cost and gram_cost(n_rows, size) - summing < _WORTH_PLANNING:
+        return None
+    shape = moments_for(n_inputs, CELL_DEGREE, design.n_targets).shape
+    low, high = require_finite(np.array(design.ranges(rows)))[:, :n_inputs]
+    grid = cell_grid(design.form, low, high, rows.sample, _MOST_SUMS / np.prod(shape))
+    if grid is None:
+        return None
+    n_compressed = n_polynomials(n_inputs, CELL_DEGREE)
+    reach = size * np.minimum(1, _CELLS_ACROSS / grid.counts).prod()
+    each = 3 * CALL + 400 * n_compressed**2 + merging_cost(n_compressed, reach, size)
+    pays = summing + each * grid.size < gram_cost(n_rows, min(size, 1.5 * reach))
+    is_covered = len(rows) >= 5 * n_compressed * grid.size
+    if not (at_any_cost or (pays and is_covered)):
+        return None
+    summary = ColumnSummary.empty(n_inputs + design.n_targets)
+    return Cells(grid, design, np.zeros((grid.size, *shape)), np.zeros(grid.size), summary)
 
 
 @dataclass(frozen=True)
 class Cells:
     grid: Grid
-    design: Design  # Its frame fixes the shift of the targets in the sums.
-    sums: np.ndarray  # A matrix of moments a cell.
+    design: Design
+    sums: np.ndarray  # A matrix of moments for each cell.
     allowance: np.ndarray  # The weight up to which each cell is known to stay well conditioned.
+    summary: ColumnSummary
     n_rows: int = 0
-
-    @classmethod
-    def over(cls, design: Design, rows: Rows) -> Cells | None:
-        """Empty cells that cover the rows, if the functions are smooth enough."""
-        n_inputs = len(design.form.degrees)
-        shape = moments_for(n_inputs, CELL_DEGREE, design.n_targets).shape
-        with reporting_to(None):
-            low, high = require_finite(np.array(ranges(rows.blocks)))[:, :n_inputs]
-        grid = cell_grid(design.form, low, high, rows.sample, _MOST_SUMS / np.prod(shape))
-        return grid and cls(grid, design, np.zeros((grid.size, *shape)), np.zeros(grid.size))
+    route = "cells"
 
     @property
     def _moments(self) -> Moments:
@@ -83,17 +110,26 @@ class Cells:
     def _gram(self, sums: np.ndarray) -> np.ndarray:
         return self._moments.gram(sums, self._exponents, np.ones(len(self.grid.axes), bool))
 
-    def rows_to_cover(self) -> int:
-        """About the fewest, evenly spread, for which the cells are well conditioned."""
-        return 5 * len(self._exponents) * self.grid.size
+    def columns(self) -> ColumnSummary:
+        return self.summary
 
-    def suit(self, rows: Rows) -> bool:
-        """Whether most of the rows lie within the grid."""
-        position = (rows.sample[:, self.grid.axes] - self.grid.low) / self.grid.sides
-        return bool(((position >= 0) & (position <= self.grid.counts)).all(axis=1).mean() > 0.5)
-
-    def add(self, rows: Rows) -> tuple[Cells, Iterator[Rows]]:
+    def add(self, rows: Rows) -> tuple[Cells, Iterator[Rows]] | None:
         """The cells with the rows that they can take, and the other rows."""
+        position = (rows.sample[:, self.grid.axes] - self.grid.low) / self.grid.sides
+        if ((position >= 0) & (position <= self.grid.counts)).all(axis=1).mean() <= 0.5:
+            return None  # The stream has moved on.
+        design = replace(self.design, weighted=rows.weighted)
+        design.ranges(rows)
+        summary = design.with_ranges(summarise_sample(design.form, rows, len(rows)), len(rows))
+        with linalg.blas_threads(design.size, 1), np.errstate(over="ignore", invalid="ignore"):
+            cells, refused = self._with_rows(rows)
+        return (
+            (replace(cells, summary=self.summary.pooled(summary)), refused)
+            if cells.n_rows
+            else None
+        )
+
+    def _with_rows(self, rows: Rows) -> tuple[Cells, Iterator[Rows]]:
         sums, counts = self._sum(rows)
         sums += self.sums
         weights, allowance = self._moments.weight(sums), self.allowance.copy()
@@ -122,43 +158,44 @@ class Cells:
         counts = np.zeros(self.grid.size + 1, np.intp)
         ordered = np.empty((min(len(rows), _SLICE_ROWS), rows.n_columns))
         runner = Runner(program, [ordered], n_workers, sums=sums)
-        for start, stop in slices(len(rows), _SLICE_ROWS):
-            with reporting_to(None):
-                starts = sort_rows(self.grid, rows[start:stop].blocks, ordered, local=True)[1]
+        for part in rows.pieces(_SLICE_ROWS):
+            starts = sort_rows(self.grid, part.blocks, ordered, local=True)[1]
             counts += np.diff(starts)
             _sum_by_cell(runner, starts[:-1], sums)
+            if rows.advance:
+                rows.advance(len(part))
         return sums[: self.grid.size], counts
 
     def _rows_in(self, rows: Rows, cells: np.ndarray) -> Iterator[Rows]:
-        for start in range(0, len(rows), _SLICE_ROWS):
-            with reporting_to(None):
-                located = locate(self.grid, rows[start : start + _SLICE_ROWS].blocks)
+        for part in rows.pieces(_SLICE_ROWS):
+            located = locate(self.grid, part.blocks)
             chosen = cells[require_finite(located[:, 0]).astype(np.intp)]
             if chosen.any():
                 yield Rows([located[chosen, 1:]], rows.weighted)
 
-    def factor(self, design: Design) -> Triangle:
-        """The factor of all the rows taken, in the frame of `design`."""
-        cells = np.flatnonzero(self.allowance)
-        if not len(cells):
-            return Triangle.zero(design.size)
+    def added_to(self, before: Triangle) -> Triangle:
+        design, cells = replace(self.design, weighted=False), np.flatnonzero(self.allowance)
         weights = self._moments.weight(self.sums)[cells]
         negligible = NEGLIGIBLE * np.sqrt(weights.min() / weights.max())
-        near = Neighbourhoods(design.form, self.grid, self.grid.corners(cells), negligible)
-        parts = [design.only(np.flatnonzero(mask)) for mask in near.functions(cells)]
+        near = Patches(design.form, self.grid, self.grid.corners(cells), negligible)
+        wanted = [np.flatnonzero(mask) for mask in near.functions(cells)]
         interpolation = Interpolation(self.grid, CELL_DEGREE + 1)
-        stand_ins = map(functools.partial(self._stand_ins, interpolation), cells.tolist(), parts)
-        with reporting_to(None):
-            return factor_of_patches(design.size, [part.columns() for part in parts], stand_ins)
+        compressed = (
+            self._compressed(interpolation, cell, design.only(own))
+            for cell, own in zip(cells.tolist(), wanted, strict=True)
+        )
+        columns = [design.only(own).columns() for own in wanted]
+        return before.merged(factor_of_patches(design.size, design.n_targets, columns, compressed))
 
-    def _stand_ins(self, interpolation: Interpolation, cell: int, design: Design) -> np.ndarray:
+    def _compressed(self, interpolation: Interpolation, cell: int, design: Design) -> np.ndarray:
         size, n_targets = len(self._exponents), design.n_targets
-        upper = with_targets(self._gram(self.sums[cell]), np.arange(size), size, np.inf)
-        assert upper is not None
+        factor = cholesky(self._gram(self.sums[cell]), size, np.inf)
+        if factor is None:
+            raise NotFiniteError
         points = interpolation.points(cell)
         values = design.matrix(Rows([points, np.zeros((len(points), n_targets))], False))
         series = interpolation.coefficients(cell, values)[tuple(self._exponents.T)]
+        upper = factor.augmented()
         rows = linalg.product(upper[:, :size], series)
-        moved = self.design.scaling.target_shift - design.scaling.target_shift
-        rows[:, -n_targets:] = upper[:, size:] + upper[:, :1] * moved
+        rows[:, -n_targets:] = upper[:, size:]
         return rows

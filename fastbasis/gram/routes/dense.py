@@ -1,4 +1,4 @@
-"""The plain route: AᵀA and Cholesky, kept only where that is as good as QR."""
+"""The dense route, and what all plain routes share: Cholesky, where it is as good as QR."""
 
 from __future__ import annotations
 
@@ -14,8 +14,7 @@ from fastbasis import linalg
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import Rows, require_finite
 from fastbasis.gram.factor import Triangle
-from fastbasis.kernels.runner import Blocks
-from fastbasis.kernels.sums.dense import prepare_gram
+from fastbasis.gram.routes.batch import CALL, Batch, Offer, gram_cost, qr_cost
 
 CONDITION_LIMIT = 4e6
 """Of an equilibrated Gram matrix. Fitted values then err by about eps/2 times that: 5e-10."""
@@ -26,53 +25,72 @@ _LEAST_RESIDUAL = 1e-8  # Below this share of the sums that it is the difference
 GramOf = Callable[[Design, Rows], np.ndarray]
 
 
-def limit_for(n_rows: int, n_seen: int) -> float:
-    """For a batch. Each one rounds the total again, so a long stream needs a margin."""
-    return CONDITION_LIMIT * min(1, 10 * math.sqrt(n_rows / (n_rows + n_seen)))
+def cost(design: Design, n_rows: int) -> float:
+    is_polynomial = len(design.form.blocks) == 1
+    return gram_cost(n_rows, design.size, 1.5 if is_polynomial else 4.0, design.n_targets)
 
 
-def dense_gram(design: Design, rows: Rows) -> np.ndarray:
-    return _prepared(design, rows.n_columns)(rows.blocks)
+def offer(batch: Batch, to_beat: float) -> Offer:
+    return Offer(cost(batch.design, len(batch.rows)), functools.partial(add, batch, Design.gram))
 
 
-@functools.lru_cache(maxsize=4)
-def _prepared(design: Design, n_columns: int) -> Callable[[Blocks], np.ndarray]:
-    return prepare_gram(*design.program(n_columns), design.n_targets)
-
-
-def looks_hopeless(before: Triangle, design: Design, sample: Rows) -> bool:
-    """Whether a few rows suggest that the plain route would be wasted work."""
+def is_promising(batch: Batch, plain: Offer, careful_cycles: float) -> bool:
+    """Whether to try a plain route first. A sample decides, where a wasted pass would cost much."""
+    design, n_rows = batch.design, len(batch.rows)
+    if careful_cycles < 2 * CALL:
+        return False
+    if plain.cycles < careful_cycles / 15:
+        return True
+    if n_rows + batch.n_before <= 2 * design.size:
+        return False
+    count = 3 * design.size + 64
+    probing = gram_cost(count, design.size) + qr_cost(design.size / 4, design.size) + 2 * CALL
+    has_long_tails = (~design.scaling.chebyshev & (design.form.degrees > 2)).any()
+    # A sample would miss most local functions.
+    if plain.is_local or plain.cycles < (2 if has_long_tails else 10) * probing:
+        return True
     # Once woken, BLAS's threads spin for a tenth of a second, into the pass that follows.
     with linalg.blas_threads(design.size, 1 if design.size < 1500 else None):
-        return factorize(_total(before, dense_gram(design, sample)), design, _HOPELESS) is None
+        gram = design.gram(batch.rows[batch.rows.spaced(count)])
+        return factorize(plus_earlier(gram, batch.before), design, _HOPELESS) is not None
 
 
-def add_plainly(
-    before: Triangle, design: Design, rows: Rows, gram: np.ndarray, gram_of: GramOf, limit: float
-) -> Triangle | None:
-    """The factor with these rows in it, or None if the total is too ill-conditioned.
+def limit_for(n_rows: int, n_before: int) -> float:
+    """The condition limit for a batch. Each rounds the total again, so a stream needs a margin."""
+    return CONDITION_LIMIT * min(1, 10 * math.sqrt(n_rows / (n_rows + n_before)))
 
-    `gram` is what `gram_of` gave for the rows.
+
+def add(batch: Batch, gram_of: GramOf, gram: np.ndarray | None = None) -> Triangle | None:
+    """The sums with a batch in them, or None if the total is too ill-conditioned.
+
+    `gram` is what `gram_of` gives for the batch, if that is known already.
     """
-    after = factorize(_total(before, gram), design, limit)
+    before, design, rows = batch.before, batch.design, batch.rows
+    gram = gram_of(design, rows) if gram is None else gram
+    after = factorize(plus_earlier(gram, before), design, limit_for(len(rows), batch.n_before))
     if after is None:
         return None
-    reference, margins = residual_margins(after, design.form.size)
+    reference, margins = residual_margins(after)
     if margins.min() >= 1:
         return after
     # The residual has cancelled away. Go again on what a first fit leaves of the targets.
     rest = gram_of(replace(design, reference=reference), rows)
-    after = factorize(_total(before.with_targets_plus(-reference), rest), design, np.inf)
+    after = factorize(plus_earlier(rest, before.with_targets_plus(-reference)), design, np.inf)
     return after and after.with_targets_plus(reference)
 
 
-def _total(before: Triangle, gram: np.ndarray) -> np.ndarray:
+def plus_earlier(gram: np.ndarray, before: Triangle) -> np.ndarray:
+    """AᵀA of some rows and of the earlier ones together."""
     if np.isnan(gram[0, 0]):
         require_finite(gram)
     if before.is_zero():
         return gram
-    total = linalg.cross(before.root()).T
-    total += gram
+    size, root = len(before.order), before.root()
+    total = gram.copy()
+    total[:size, :size] += linalg.cross(root).T
+    total[:size, size:] += linalg.product(root.T, before.rhs)
+    squares = linalg.column_norms(before.rhs) ** 2 + before.leftover
+    np.fill_diagonal(total[size:, size:], gram.diagonal()[size:] + squares)
     return total
 
 
@@ -85,29 +103,27 @@ def factorize(gram: np.ndarray, design: Design, limit: float) -> Triangle | None
     keep = diagonal[:size] > 0
     keep[dropped] = False
     kept, zero = np.flatnonzero(keep), np.flatnonzero(diagonal[:size] <= 0)
-    upper = with_targets(gram, kept, size, limit)
+    factor = cholesky(gram, size, limit, kept)
+    if factor is None or len(kept) == size:
+        return factor
+    rank, whole = len(kept), Triangle.zero(size, design.n_targets)
+    whole.upper[:rank, :rank], whole.rhs[:rank] = factor.upper, factor.rhs
+    whole.upper[:rank, rank : rank + len(dropped)] = linalg.product(factor.upper, relations[kept])
+    return whole._replace(order=np.concatenate([kept, dropped, zero]), leftover=factor.leftover)
+
+
+def cholesky(
+    gram: np.ndarray, size: int, limit: float, kept: np.ndarray | None = None
+) -> Triangle | None:
+    """The factor of the `kept` functions, from AᵀA for `size` functions and then the targets."""
+    kept = np.arange(size) if kept is None else kept
+    functions = gram[:size, :size] if len(kept) == size else gram[np.ix_(kept, kept)]
+    upper = linalg.cholesky(functions, limit)
     if upper is None:
         return None
-    rank = len(kept)
-    if len(dropped):
-        rebuilt = linalg.product(upper[:rank, :rank], relations[kept])
-        upper[:rank, rank : rank + len(dropped)] = rebuilt
-    return Triangle(upper, np.concatenate([kept, dropped, zero, np.arange(size, len(gram))]))
-
-
-def with_targets(gram: np.ndarray, kept: np.ndarray, size: int, limit: float) -> np.ndarray | None:
-    """The factor of the `kept` functions, zeros for the rest, then each target by itself."""
-    rank = len(kept)
-    functions = gram[:size, :size] if rank == size else gram[np.ix_(kept, kept)]
-    leading = linalg.cholesky(functions, limit)
-    if leading is None:
-        return None
-    explained = linalg.solve_upper(leading, gram[kept, size:], transposed=True)
-    upper = np.zeros(gram.shape, order="F")
-    upper[:rank, :rank], upper[:rank, size:] = leading, explained
-    residuals = gram.diagonal()[size:] - np.einsum("ij,ij->j", explained, explained)
-    np.fill_diagonal(upper[size:, size:], np.sqrt(np.maximum(residuals, 0.0)))
-    return upper
+    rhs = linalg.solve_upper(upper, gram[kept, size:], transposed=True)
+    leftover = gram.diagonal()[size:] - np.einsum("ij,ij->j", rhs, rhs)
+    return Triangle(upper, kept, rhs, np.maximum(leftover, 0.0))
 
 
 def _redundant(gram: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -129,12 +145,13 @@ def _redundant(gram: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np
     return pivots, -np.linalg.solve(relations[:, pivots], relations).T
 
 
-def residual_margins(factor: Triangle, size: int) -> tuple[np.ndarray, np.ndarray]:
+def residual_margins(factor: Triangle) -> tuple[np.ndarray, np.ndarray]:
     """The least-squares coefficients; and each target's rss over the least that can be measured."""
-    leading, targets = factor.leading(size), factor.upper[:, size:]
-    solved = linalg.solve_upper(leading, targets[: len(leading)])
-    coef = np.zeros((size, targets.shape[1]))
+    leading = factor.leading()
+    solved = linalg.solve_upper(leading, factor.rhs[: len(leading)])
+    coef = np.zeros(factor.rhs.shape)
     coef[factor.order[: len(leading)]] = solved
-    sums = linalg.column_norms(np.vstack([targets, solved * linalg.column_norms(leading)[:, None]]))
-    shares = np.divide(targets[size:].diagonal(), sums, np.ones(len(sums)), where=sums > 0)
-    return coef, shares**2 / _LEAST_RESIDUAL
+    parts = np.vstack([factor.rhs, solved * linalg.column_norms(leading)[:, None]])
+    sums = linalg.column_norms(parts) ** 2 + factor.leftover
+    shares = np.divide(factor.leftover, sums, np.ones(len(sums)), where=sums > 0)
+    return coef, shares / _LEAST_RESIDUAL

@@ -18,8 +18,7 @@ from fastbasis.kernels.steps.arithmetic import Recurrence, multiply, weigh
 from fastbasis.kernels.steps.polynomials import Monomials, list_indices
 from fastbasis.kernels.sums.dense import PRODUCTS_PER_CYCLE, add_products, padded
 from fastbasis.kernels.sums.moments import add_ladder_sums, assemble
-from fastbasis.kernels.sums.register_tile import LEFT
-from fastbasis.kernels.target import LANES
+from fastbasis.kernels.target import LANES, LEFT
 
 _LARGEST_LOOKUP = 1 << 23
 _THIN_TILE_ROWS = 512  # With so few slots, a longer tile still fits in L1 and spreads the calls.

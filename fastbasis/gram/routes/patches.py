@@ -1,57 +1,94 @@
-"""The shortcut for local functions: sort the rows into boxes, and use only what reaches each."""
+"""The routes for local functions: sort the rows into patches, and use only what reaches each."""
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from fastbasis.design.grids import NEGLIGIBLE, Neighbourhoods
+from fastbasis.design.grids import NEGLIGIBLE, Patches, local_axes
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import Rows, require_finite
 from fastbasis.gram.factor import Triangle, factor_of_patches
-from fastbasis.gram.routes.dense import dense_gram
-from fastbasis.gram.routes.whitened import add_whitened
-from fastbasis.kernels.runner import reporting_to
-from fastbasis.kernels.scans import ranges
+from fastbasis.gram.routes import dense, whitened
+from fastbasis.gram.routes.batch import CALL, DOUBT, Batch, Offer, gram_cost, merging_cost
+
+_WORTH_PLANNING = 200 * CALL
 
 
-def grids_for(design: Design, rows: Rows) -> Iterator[Neighbourhoods]:
-    with reporting_to(None):
-        low, high = require_finite(np.array(ranges(rows.blocks)))
-    negligible = NEGLIGIBLE * np.sqrt(low[-1] / high[-1]) if rows.weighted else NEGLIGIBLE
-    return Neighbourhoods.ever_finer(design.form, low, high, rows.sample, negligible)
+def offer(batch: Batch, to_beat: float) -> Offer | None:
+    def priced(patches: Patches, count: int, size: float) -> Offer:
+        cycles = _sorting_cost(batch, count, size) + gram_cost(len(batch.rows), size)
+        call = functools.partial(dense.add, batch, functools.partial(_gram, patches))
+        return Offer(DOUBT * cycles, call, is_local=True)
+
+    offers = [priced(*grid) for grid in _grids(batch, to_beat)]
+    return min(offers, key=lambda own: own.cycles, default=None)
 
 
-def _patches(
-    boxes: Neighbourhoods, design: Design, rows: Rows
-) -> Iterator[list[tuple[Design, Rows]]]:
-    """For each slice of rows that fits in memory: its boxes, each with its own functions."""
-    for start in range(0, len(rows), rows.capacity):
-        parts = boxes.split(rows[start : start + rows.capacity].blocks)
-        yield [(design.only(wanted), Rows([matrix], rows.weighted)) for wanted, matrix in parts]
+def offer_whitened(batch: Batch, to_beat: float) -> Offer | None:
+    def priced(patches: Patches, count: int, size: float) -> Offer:
+        n_rows = len(batch.rows)
+        cycles = _sorting_cost(batch, count, size) + count * whitened.cost(n_rows / count, size)
+        cycles += merging_cost(min(n_rows, count * size), size, batch.design.size)
+        return Offer(DOUBT * cycles, functools.partial(_add_whitened, patches, batch))
+
+    offers = [priced(*grid) for grid in _grids(batch, to_beat)]
+    return min(offers, key=lambda own: own.cycles, default=None)
 
 
-def patch_gram(boxes: Neighbourhoods, design: Design, rows: Rows) -> np.ndarray:
+def _sorting_cost(batch: Batch, count: int, size: float) -> float:
+    return 40 * len(batch.rows) + count * (CALL + 60 * size**2)
+
+
+def _grids(batch: Batch, to_beat: float) -> Iterator[tuple[Patches, int, float]]:
+    """A few grids, each with its count of patches to run and their typical number of functions."""
+    design, rows = batch.design, batch.rows
+    if to_beat < _WORTH_PLANNING or not len(local_axes(design.form)):
+        return
+    lows, highs = design.ranges(rows)
+    negligible = NEGLIGIBLE * (np.sqrt(lows[-1] / highs[-1]) if rows.weighted else 1.0)
+    # Codes of labels take their range from the sample. Rows outside the grid get every function.
+    low, high, n_inputs = rows.sample.min(axis=0), rows.sample.max(axis=0), len(design.form.degrees)
+    low[:n_inputs], high[:n_inputs] = require_finite(np.array([lows, highs]))[:, :n_inputs]
+    for patches in Patches.ever_finer(design.form, low, high, rows.sample, negligible):
+        n_occupied, sizes = patches.survey()
+        count = n_occupied * math.ceil(len(rows) / rows.capacity)
+        yield patches, count, float(np.sqrt(np.mean(sizes**2.0)))
+
+
+def _sorted(patches: Patches, design: Design, rows: Rows) -> Iterator[list[tuple[Design, Rows]]]:
+    """For each slice of rows that fits in memory: its patches, each with its own functions."""
+    for part in rows.pieces(rows.capacity):
+        yield [
+            (design.only(wanted), Rows([matrix], rows.weighted, rows.advance))
+            for wanted, matrix in patches.split(part.blocks)
+        ]
+
+
+def _gram(patches: Patches, design: Design, rows: Rows) -> np.ndarray:
     gram = np.zeros((design.size, design.size))
-    for patches in _patches(boxes, design, rows):
-        for part, own in patches:
-            gram[np.ix_(part.columns(), part.columns())] += dense_gram(part, own)
+    for parts in _sorted(patches, design, rows):
+        while parts:  # Each design holds its program, so it is let go at once.
+            part, own = parts.pop()
+            gram[np.ix_(part.columns(), part.columns())] += part.gram(own)
     return gram
 
 
-def add_whitened_patches(
-    boxes: Neighbourhoods, before: Triangle, design: Design, rows: Rows
-) -> Triangle:
-    """For any conditioning: each box's own factor stands in for its rows."""
-    for patches in _patches(boxes, design, rows):
-        columns = [part.columns() for part, _ in patches]
-        stand_ins = (_stand_ins(part, own) for part, own in patches)
-        before = before.merged(factor_of_patches(design.size, columns, stand_ins))
-    return before
+def _add_whitened(patches: Patches, batch: Batch) -> Triangle:
+    """For any conditioning: each patch is compressed to the few rows of its own factor."""
+    sums, design = batch.before, batch.design
+    for parts in _sorted(patches, design, batch.rows):
+        columns = [part.columns() for part, _ in parts]
+        compressed = (_compressed(*parts.pop(0)) for _ in columns)
+        sums = sums.merged(factor_of_patches(design.size, design.n_targets, columns, compressed))
+    return sums
 
 
-def _stand_ins(design: Design, rows: Rows) -> np.ndarray:
+def _compressed(design: Design, rows: Rows) -> np.ndarray:
     if len(rows) <= design.size:
         return design.matrix(rows)
-    return add_whitened(Triangle.zero(design.size), design, rows).upper
+    blank = Triangle.zero(design.size - design.n_targets, design.n_targets)
+    return whitened.add(blank, design, rows).augmented()

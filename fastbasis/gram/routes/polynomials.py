@@ -1,17 +1,18 @@
-"""The shortcut for a basis that is all polynomials: moments, in the cheaper of two layouts."""
+"""The moments route, for a basis that is all polynomials, in the cheaper of two layouts."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from fastbasis.design.matrix import Design
-from fastbasis.design.rows import Rows
+from fastbasis.gram.routes import dense
+from fastbasis.gram.routes.batch import CALL, DOUBT, Batch, Offer
 from fastbasis.gram.routes.factor_moments import FactorMoments, factor_moment_cycles
-from fastbasis.gram.routes.moments import Moments, moment_cycles, moments_for
-from fastbasis.kernels.program import Program
-from fastbasis.kernels.runner import total
+from fastbasis.gram.routes.moments import moment_cycles, moments_for
+from fastbasis.kernels.runner import Blocks, total
 
 _factor_moments_for = functools.lru_cache(maxsize=2)(FactorMoments)
 
@@ -21,28 +22,29 @@ def _sizes(design: Design) -> tuple[int, int, int]:
     return len(block.columns), block.degree, design.n_targets
 
 
-def polynomial_cycles(design: Design, n_rows: int) -> float:
-    """The cost of the rows, and of reading the Gram matrix off their moments."""
+def cost(design: Design, n_rows: int) -> float:
+    """Of the rows, and of reading AᵀA off their moments. Infinite for other bases."""
     if len(design.form.blocks) > 1:
         return np.inf
     sizes = _sizes(design)
     per_row = min(moment_cycles(*sizes), factor_moment_cycles(*sizes))
-    return n_rows * per_row + (60 + 6 * sizes[0]) * design.size**2
+    return DOUBT * (n_rows * per_row + (60 + 6 * sizes[0]) * design.size**2 + CALL)
 
 
-def polynomial_gram(design: Design, rows: Rows) -> np.ndarray:
-    program, moments = _prepared(design, rows.n_columns)
-    [block], sums = design.form.blocks, total(program, rows.blocks, moments.shape)
-    chebyshev = design.scaling.chebyshev[design.form.inputs_of(block)]
-    return moments.gram(sums, block.monomials.exponents, chebyshev)
+def offer(batch: Batch, to_beat: float) -> Offer | None:
+    cycles, gram_of = (
+        cost(batch.design, len(batch.rows)),
+        functools.partial(Design.gram, plan=_plan),
+    )
+    return Offer(cycles, functools.partial(dense.add, batch, gram_of)) if cycles < np.inf else None
 
 
-@functools.lru_cache(maxsize=2)
-def _prepared(design: Design, n_columns: int) -> tuple[Program, Moments | FactorMoments]:
-    [block], sizes, program = design.form.blocks, _sizes(design), Program(n_columns)
+def _plan(design: Design) -> Callable[[Blocks], np.ndarray]:
+    [block], sizes, program = design.form.blocks, _sizes(design), design.start()
     by_inputs = moment_cycles(*sizes) < factor_moment_cycles(*sizes)
     moments = moments_for(*sizes) if by_inputs else _factor_moments_for(*sizes)
     inputs = design.form.inputs_of(block)
     rule, weight = design.scaling.rule(inputs, 2 * block.degree), design.weight_slot(program)
     moments.add_steps(program, program.columns[inputs], rule, design.fill_targets, weight)
-    return program, moments
+    exponents, chebyshev = block.monomials.exponents, design.scaling.chebyshev[inputs]
+    return lambda blocks: moments.gram(total(program, blocks, moments.shape), exponents, chebyshev)

@@ -1,25 +1,35 @@
-"""The shortcut for splines and indicators: only a row's non-zeros are multiplied."""
+"""The sparse route, for splines and indicators: only a row's non-zeros are multiplied.
+
+On skewed data a few rows in a tail must tell several splines apart, and they alone make the whole
+matrix ill-conditioned. Those tail rows then go by a careful route, and all the others plainly.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from fastbasis.bases.terms import fill_product, is_sparse, product_stencil
+from fastbasis.bases.matrix import fill_product, is_sparse, product_stencil
 from fastbasis.design.matrix import Design
-from fastbasis.design.rows import Rows
-from fastbasis.kernels.program import Program
+from fastbasis.design.rows import BATCH_BYTES, Rows
+from fastbasis.gram.factor import Triangle
+from fastbasis.gram.routes import dense, whitened
+from fastbasis.gram.routes.batch import CALL, DOUBT, Batch, Offer
 from fastbasis.kernels.runner import Blocks
 from fastbasis.kernels.steps.arithmetic import weigh
 from fastbasis.kernels.steps.stencils import Stencil
 from fastbasis.kernels.sums.dense import gram_cycles
 from fastbasis.kernels.sums.sparse import CYCLES_PER_UPDATE, scatter_gram
 
+_FEW_ROWS = 10  # A function is rarely used if its values add up to less than this.
+_MOST_IN_TAILS = 0.2  # Of the rows.
 
-def sparse_cycles(design: Design) -> float:
-    """The cost of a row, or infinity if no block is sparse."""
+
+def cost(design: Design, n_rows: int) -> float:
+    """Infinite if no block is sparse."""
     n_values, n_runs, n_dense = 0, 0, design.n_targets
     for block in design.form.blocks:
         if is_sparse(block.carriers):
@@ -31,32 +41,71 @@ def sparse_cycles(design: Design) -> float:
     if not n_runs:
         return np.inf
     updates = n_runs * (n_values / 2 + 2 + n_dense)
-    dense = gram_cycles(n_dense, design.n_targets)
-    return CYCLES_PER_UPDATE * updates + 4 * (n_values + n_dense) + dense
+    per_row = CYCLES_PER_UPDATE * updates + 4 * (n_values + n_dense)
+    per_row += gram_cycles(n_dense, design.n_targets)
+    planning = CALL * (0.5 + len(design.form.blocks) ** 2 / 12)
+    return DOUBT * (n_rows * per_row + 10 * design.size**2 + planning)
 
 
-def sparse_gram(design: Design, rows: Rows) -> np.ndarray:
-    return _prepared(design, rows.n_columns)(rows.blocks)
+def offer(batch: Batch, to_beat: float) -> Offer | None:
+    cycles = cost(batch.design, len(batch.rows))
+    return Offer(cycles, functools.partial(_add, batch), is_local=True) if cycles < np.inf else None
 
 
-@functools.lru_cache(maxsize=2)
-def _prepared(design: Design, n_columns: int) -> Callable[[Blocks], np.ndarray]:
-    form, program = design.form, Program(n_columns)
-    dense_blocks = [block for block in form.blocks if not is_sparse(block.carriers)]
-    columns = [block.indices().ravel() for block in dense_blocks]
-    columns.append(np.arange(form.size, design.size))
-    dense = Stencil.dense(program.allocate(sum(map(len, columns))), np.concatenate(columns))
-    *parts, targets = np.split(dense.values, np.cumsum([len(part) for part in columns[:-1]]))
-    for block, slots in zip(dense_blocks, parts, strict=True):
-        fill_product(program, form.factors(block, design.scaling), slots)
+def _add(batch: Batch) -> Triangle | None:
+    gram = _gram(batch.design, batch.rows)
+    after = dense.add(batch, _gram, gram)
+    return _add_tails_apart(batch, gram) if after is None and np.isfinite(gram).all() else after
+
+
+def _gram(design: Design, rows: Rows) -> np.ndarray:
+    return design.gram(rows, _plan)
+
+
+def _plan(design: Design) -> Callable[[Blocks], np.ndarray]:
+    program, products = design.start(), design.functions.products
+    others = [(factors, columns) for factors, columns in products if not is_sparse(factors)]
+    columns = [own for _, own in others] + [np.arange(design.form.size, design.size)]
+    full = Stencil.dense(program.allocate(sum(map(len, columns))), np.concatenate(columns))
+    *parts, targets = np.split(full.values, np.cumsum([len(part) for part in columns[:-1]]))
+    for (factors, _), slots in zip(others, parts, strict=True):
+        fill_product(program, factors, slots)
     design.fill_targets(program, targets)
-    sparse = [
-        product_stencil(program, form.factors(block, design.scaling)).renumbered(
-            block.indices().ravel()
-        )
-        for block in form.blocks
-        if is_sparse(block.carriers)
+    local = [
+        product_stencil(program, factors).renumbered(own)
+        for factors, own in products
+        if is_sparse(factors)
     ]
-    values = np.concatenate([stencil.values for stencil in (dense, *sparse)])
+    values = np.concatenate([stencil.values for stencil in (full, *local)])
     weigh(program, values, design.weight_slot(program))
-    return scatter_gram(program, dense, sparse, design.size, design.n_targets)
+    return scatter_gram(program, full, local, design.size, design.n_targets)
+
+
+def _add_tails_apart(batch: Batch, gram: np.ndarray) -> Triangle | None:
+    """The sums with the batch in them, or None if the other rows are ill-conditioned too."""
+    sums, design, rows = batch.before, batch.design, batch.rows
+    n_parts = -(-8 * len(rows) // BATCH_BYTES)  # Each part needs a column of weights.
+    is_rare, step = _rarely_used(design, gram, len(rows) / n_parts), -(-len(rows) // n_parts)
+    if not is_rare.any() and sums.is_zero():
+        return None
+    blank, weighted = Triangle.zero(*sums.rhs.shape), replace(design, weighted=True)
+    for start in range(0, len(rows), step):
+        part = rows[start : start + step]
+        is_in_tail = design.matvec(part, is_rare[:, None].astype(float))[:, 0] != 0
+        if np.count_nonzero(is_in_tail) > _MOST_IN_TAILS * len(part):
+            return None
+        common = dense.add(Batch(blank, weighted, part.weighted_by(~is_in_tail), 0), _gram)
+        if common is None:
+            return None
+        sums = whitened.add(sums.merged(common), design, part[np.flatnonzero(is_in_tail)])
+    return sums
+
+
+def _rarely_used(design: Design, gram: np.ndarray, n_rows: float) -> np.ndarray:
+    """A mask of the sparse functions that only a few of so many rows reach."""
+    is_rare, totals = np.zeros(design.form.size, bool), abs(gram[0]) * (n_rows / gram[0, 0])
+    for block in design.form.blocks:
+        if is_sparse(block.carriers):
+            own = block.indices()[0].ravel()  # The rest are these times polynomials.
+            is_rare[own] = (totals[own] > 0) & (totals[own] < _FEW_ROWS)
+    return is_rare

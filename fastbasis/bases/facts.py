@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from fastbasis.kernels.gathering import gather
+from fastbasis.kernels.copying import gather
 from fastbasis.kernels.scans import ranges
 from fastbasis.sources import (
     Chunk,
@@ -27,6 +27,18 @@ class Needs(NamedTuple):
     ranges: bool = False
     levels: bool = False
     sample: int = 0
+
+
+class Leaf(NamedTuple):
+    """What one family of a basis reads, and must learn."""
+
+    columns: tuple[int, ...]
+    needs: Needs
+    reads_labels: bool
+
+
+Learn = Callable[[tuple[int, ...], Needs], "Facts"]
+"""Gives a family the facts that it needs about its columns."""
 
 
 def _sampled_rows(start: int, stop: int, level: int) -> np.ndarray:
@@ -50,7 +62,7 @@ def _level(n_rows: int, size: int) -> int:
 
 
 @dataclass
-class Summary:
+class InputSummary:
     """Facts about the usable rows of the requested columns. Dictionaries are by column position.
 
     To summarise a source in parts, start each at the count of usable rows before it (`end`), and
@@ -65,15 +77,15 @@ class Summary:
     levels: dict[int, set[object]] = field(default_factory=dict)
     _sampled: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)  # Numbers, rows.
 
-    def read(self, chunks: Iterable[Chunk], missing: Missing) -> Summary:
+    def read(self, chunks: Iterable[Chunk], missing: Missing) -> InputSummary:
         """Take in chunks of the requested columns."""
         for chunk in chunks:
             for piece, low, high in _usable_pieces(chunk, missing):
                 self.merge(self._summarise(piece, low, high))
         return self
 
-    def _summarise(self, piece: Chunk, low: np.ndarray, high: np.ndarray) -> Summary:
-        part = Summary(self.request, self.sample_size, self.end + piece.n_rows)
+    def _summarise(self, piece: Chunk, low: np.ndarray, high: np.ndarray) -> InputSummary:
+        part = InputSummary(self.request, self.sample_size, self.end + piece.n_rows)
         part.low = dict(zip(self.request.numbers, low.tolist(), strict=False))
         part.high = dict(zip(self.request.numbers, high.tolist(), strict=False))
         for position, labels in zip(self.request.labels, piece.labels, strict=True):
@@ -87,7 +99,7 @@ class Summary:
             part._sampled.append((numbers, rows))
         return part
 
-    def merge(self, later: Summary) -> Summary:
+    def merge(self, later: InputSummary) -> InputSummary:
         """Take in the summary of the rows that follow."""
         before = self.end
         self.end = later.end

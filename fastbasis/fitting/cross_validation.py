@@ -12,16 +12,18 @@ import numpy as np
 
 from fastbasis import linalg
 from fastbasis.bases import Basis
-from fastbasis.bases.arguments import count, is_count
 from fastbasis.bases.basis import check_basis
+from fastbasis.checks import count, is_count
+from fastbasis.dataset import Dataset, Partition
 from fastbasis.estimation import Solver, penalty_for
-from fastbasis.gram.groups import Folds
-from fastbasis.gram.tally import Tally
+from fastbasis.fitting.resolving import resolved_for_fit
+from fastbasis.gram.groups import Groups
+from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
-from fastbasis.progress import Progress, reporting
+from fastbasis.progress import Progress
 from fastbasis.solve.penalties import Penalty
-from fastbasis.sources import check_missing, open_source
+from fastbasis.sources import open_source
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +61,8 @@ def cross_validate(
 
     Args:
         alphas: Anything that `fit` takes as `alpha`, such as `np.logspace(-6, 2, 9)`.
-        folds: A count, so that row n is in fold `n % folds`; or a label for each row, or the name
-            of their column, for splits by time or group.
+        folds: A count, to deal the rows evenly by a fixed hash of their numbers; or a label for
+            each row, or the name of their column, for splits by time or group.
 
     The other arguments are `fit`'s.
     """
@@ -68,56 +70,61 @@ def cross_validate(
         raise ValueError("alphas must list one or more strengths, such as [0.01, 0.1, 1].")
     is_dealt = is_count(folds) or isinstance(folds, float | None)
     n_folds = count("folds", folds, least=2) if is_dealt else None
-    basis, policy = check_basis(basis), check_missing(missing)
     groups = None if is_dealt else folds
-    source = open_source(X, y, sample_weight, groups=groups, keep=basis.named_columns)
-    with limited_to(threads):
-        if source.rereadable:
-            basis = basis.resolved_on(source, policy)
-        empty = Tally.empty(basis.completed_for(source), source.targets)
-        penalties = [penalty_for(empty.basis, alpha, penalty) for alpha in alphas]
-        with reporting(progress, source.n_rows) as advance:
-            dealer = Folds(empty, n_folds, advance)
-            tallies = dealer.read(source, policy)
-        if len(tallies) < 2:
+    source = open_source(X, y, sample_weight, groups=groups, keep=check_basis(basis).named_columns)
+    with limited_to(threads), Dataset.opened(source, missing, progress) as data:
+        basis = resolved_for_fit(basis, data)
+        penalties = [penalty_for(basis, alpha, penalty) for alpha in alphas]
+        dealt = _states_of_folds(State.empty(basis, source.targets), n_folds, data)
+        states = list(dealt.states.values())
+        if len(states) < 2:
             raise ValueError(
-                f"Cross-validation needs usable rows in two or more folds, not {len(tallies)}."
+                f"Cross-validation needs usable rows in two or more folds, not {len(states)}."
             )
         squares, weight = np.zeros(len(alphas)), 0.0
-        for held_out, training in _each_against_the_rest(tallies):
-            own_squares, own_weight = _errors(held_out, training, penalties, intercept)
+        for held_out, rest in _each_against_the_rest(states):
+            own_squares, own_weight = _errors(held_out, rest, penalties, intercept)
             squares, weight = squares + own_squares, weight + own_weight
         best = int(np.argmin(squares))
-        whole = held_out.merged(training).with_dropped(dealer.n_dropped)
-        model = Model(whole, Solver(whole, intercept=intercept).solve(penalties[best]))
+        whole = held_out.merged(rest).with_dropped(dealt.n_dropped)
+        model = Model(whole.training, Solver(whole, intercept=intercept).solve(penalties[best]))
     listed = np.array(alphas, float if all(isinstance(a, Real) for a in alphas) else object)
     return CrossValidation(listed, squares / weight, listed.item(best), model)
 
 
+def _states_of_folds(empty: State, n_folds: int | None, data: Dataset) -> Groups:
+    Groups(empty, n_folds).check_count(min(n_folds or 0, data.source.n_rows or 0))
+    read = functools.partial(_read_groups, empty, n_folds)
+    numbered = data.numbered() if n_folds else data
+    return numbered.reduce(data.request_of(empty.training), read, Groups.merged)
+
+
+def _read_groups(empty: State, n_folds: int | None, partition: Partition) -> Groups:
+    return Groups(empty, n_folds).add(partition.usable(empty.training))
+
+
 def _errors(
-    held_out: Tally, training: Tally, penalties: list[Penalty], intercept: bool
+    held_out: State, rest: State, penalties: list[Penalty], intercept: bool
 ) -> tuple[np.ndarray, float]:
     """The held-out Σ w·error² for each penalty, averaged over the targets; and Σ w."""
-    scaling, spread = training.accumulation.scaling, training.accumulation.spread
-    assert scaling is not None and spread is not None
-    factor = held_out.accumulation.with_scaling(scaling, spread).factor
-    assert factor is not None
-    functions, targets = np.hsplit(factor.root(), [training.form.size])
-    estimator, squares = Solver(training, intercept=intercept), []
+    scaling = rest.training.scaling
+    sums = held_out.rescaled(scaling).sums
+    functions, solver, squares = sums.root(), Solver(rest, intercept=intercept), []
     for penalty in penalties:
-        coef = estimator.solve(penalty).working.copy()
+        coef = solver.solve(penalty).working.copy()
         coef[0] -= scaling.target_shift
-        squares.append(np.square(linalg.product(functions, coef) - targets).sum(axis=0).mean())
+        misfit = linalg.product(functions, coef) - sums.rhs
+        squares.append(np.mean(np.square(misfit).sum(axis=0) + sums.leftover))
     return np.array(squares), functions[:, 0] @ functions[:, 0]
 
 
 def _each_against_the_rest(
-    folds: list[Tally], rest: Sequence[Tally] = ()
-) -> Iterator[tuple[Tally, Tally]]:
+    folds: list[State], rest: Sequence[State] = ()
+) -> Iterator[tuple[State, State]]:
     """Each fold, and all the others merged. Halving keeps the merges to F·log F."""
     if len(folds) == 1:
         yield folds[0], rest[0]
         return
     first, second = folds[: len(folds) // 2], folds[len(folds) // 2 :]
     for own, others in ((first, second), (second, first)):
-        yield from _each_against_the_rest(own, [functools.reduce(Tally.merged, [*rest, *others])])
+        yield from _each_against_the_rest(own, [functools.reduce(State.merged, [*rest, *others])])

@@ -7,11 +7,15 @@ from typing import Any
 
 from fastbasis.bases import Basis
 from fastbasis.bases.basis import check_basis
+from fastbasis.dataset import Dataset
+from fastbasis.estimation import Solver, penalty_for
+from fastbasis.fitting.resolving import resolved_for_fit
+from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
 from fastbasis.progress import Progress
 from fastbasis.solve.penalties import check_alpha
-from fastbasis.sources import Partitioned, check_missing, open_source
+from fastbasis.sources import open_source
 from fastbasis.statistics import Statistics
 from fastbasis.storage import archive
 from fastbasis.storage.fields import check_fields
@@ -32,16 +36,10 @@ def accumulate(
     progress: Progress = None,
 ) -> Statistics:
     """The statistics of some data, after resolving the basis on it. The arguments are `fit`'s."""
-    basis, policy = check_basis(basis), check_missing(missing)
-    source = open_source(X, y, sample_weight, keep=basis.named_columns)
-    with limited_to(threads):
-        if isinstance(source, Partitioned) and source.is_lazy:
-            from fastbasis.distributed.resolving import resolve_partitions
-
-            basis = resolve_partitions(basis, source, policy)
-        elif source.rereadable:
-            basis = basis.resolved_on(source, policy)
-        return Statistics(basis)._take(source, policy, progress, final=True)
+    source = open_source(X, y, sample_weight, keep=check_basis(basis).named_columns)
+    with limited_to(threads), Dataset.opened(source, missing, progress) as data:
+        basis = resolved_for_fit(basis, data)
+        return Statistics._of(basis, data.add_to(State.empty(basis, source.targets)))
 
 
 def fit(
@@ -73,19 +71,15 @@ def fit(
         missing: "raise" names the first row with NaN, NaT, null or infinity; "drop" skips them.
         threads: The most threads to use. None is all.
         progress: None shows a bar once work runs long, and False never. A function is called with
-            `(rows_done, rows_total or None)`.
+            `(rows_done, rows_total or None)`, which counts from 0 in each pass over the rows.
     """
     check_alpha(alpha, penalty)
-    statistics = accumulate(
-        basis,
-        X,
-        y,
-        sample_weight=sample_weight,
-        missing=missing,
-        threads=threads,
-        progress=progress,
-    )
-    return statistics.solve(alpha, penalty=penalty, intercept=intercept, threads=threads)
+    source = open_source(X, y, sample_weight, keep=check_basis(basis).named_columns)
+    with limited_to(threads), Dataset.opened(source, missing, progress) as data:
+        basis = resolved_for_fit(basis, data)
+        terms = penalty_for(basis, alpha, penalty)
+        state = data.add_to(State.empty(basis, source.targets))
+        return Model(state.training, Solver(state, intercept=intercept).solve(terms))
 
 
 def load(path: str | os.PathLike[str]) -> Model | Statistics:

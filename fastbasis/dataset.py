@@ -1,0 +1,150 @@
+"""`Dataset`: the rows of a call, and every way to make a pass over them, here or on Dask."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+from fastbasis.design.training import Training
+from fastbasis.gram.state import State
+from fastbasis.progress import Metered, Progress, Reporter
+from fastbasis.sources import (
+    Chunk,
+    Missing,
+    Partitioned,
+    Request,
+    Source,
+    check_missing,
+    match_columns,
+    screen,
+)
+from fastbasis.sources.chunk import rows_per_chunk
+
+Result = TypeVar("Result")
+Advance = Callable[[int], None]
+"""Is told how many more rows are finished."""
+
+
+class Partition(NamedTuple):
+    """What one task reads: a Dask partition, or the whole of any other source."""
+
+    source: Source
+    number: int
+    missing: Missing
+    advance: Advance
+
+    def usable(self, training: Training) -> Iterator[tuple[Chunk, int]]:
+        """Chunks of usable rows, which may be empty, each with its count of dropped rows."""
+        for chunk in training.chunks_of(self.source):
+            n_values = training.form.reader.n_columns + training.targets.n_columns + 1
+            for piece in chunk.pieces(rows_per_chunk(n_values)):
+                yield from screen(piece, self.missing)
+                self.advance(piece.n_rows)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A source, what to do about its missing values, and where to report progress.
+
+    Functions that it is given may run on Dask's workers, so they must not change their arguments.
+    """
+
+    source: Source
+    missing: Missing
+    reporter: Reporter
+
+    @classmethod
+    @contextmanager
+    def opened(cls, source: Source, missing: str, progress: Progress) -> Iterator[Dataset]:
+        """A dataset whose progress bar closes at the end of the block."""
+        with Reporter(progress, source.n_rows) as reporter:
+            yield cls(source, check_missing(missing), reporter)
+
+    @property
+    def is_lazy(self) -> bool:
+        return isinstance(self.source, Partitioned) and self.source.is_lazy
+
+    def silent(self) -> Dataset:
+        """The same rows, for a pass that is too light to report."""
+        return replace(self, reporter=Reporter(False, None))
+
+    def numbered(self) -> Dataset:
+        """The same rows, such that `chunk.positions()` count from the start of the whole source."""
+        source = self.source
+        if not isinstance(source, Partitioned) or source.lengths is not None:
+            return self
+        source = copy.copy(source)
+        source.lengths = self.silent().reduce(Request((), ()), _length, list.__add__)
+        source.n_rows = sum(source.lengths)
+        return replace(self, source=source)
+
+    def reduce(
+        self,
+        request: Request,
+        read: Callable[[Partition], Result],
+        merge: Callable[[Result, Result], Result],
+    ) -> Result:
+        """One pass: `read` each partition's requested columns, and merge the results in order."""
+        advance = self.reporter.next_pass()
+        if not (isinstance(self.source, Partitioned) and self.source.is_lazy):
+            return read(Partition(self.source, 0, self.missing, advance))
+        from fastbasis.distributed import map_reduce
+
+        task = functools.partial(_read_partition, read, self.missing)
+        return map_reduce(self.source, request, task, merge, advance)
+
+    def request_of(self, training: Training) -> Request:
+        """The source's columns that a basis reads."""
+        reader = training.form.reader
+        return match_columns(reader.schema, self.source.schema, reader.request)
+
+    def total(self, training: Training, of_chunk: Callable[[Chunk, Advance], Result]) -> Result:
+        """One pass: the sum of a function over the chunks of usable rows. It starts at 0."""
+        read = functools.partial(_total, training, of_chunk)
+        return self.reduce(self.request_of(training), read, _plus)
+
+    def add_to(self, state: State, *, is_last: bool = True) -> State:
+        """One pass: a state with these rows too. `is_last` says that no others will follow."""
+        if not self.is_lazy:
+            partition = Partition(self.source, 0, self.missing, self.reporter.next_pass())
+            return _add_to(state, is_last, partition)
+        empty = State.empty(state.training.basis, state.training.targets)
+        read = functools.partial(_add_to, empty, True)
+        return state.merged(self.reduce(self.request_of(state.training), read, State.merged))
+
+
+def _read_partition(
+    read: Callable[[Partition], Result], missing: Missing, source: Source, number: int
+) -> Result:
+    return read(Partition(source, number, missing, lambda n_rows: None))
+
+
+def _length(partition: Partition) -> list[int]:
+    return [partition.source.n_rows or 0]
+
+
+def _plus(first: Any, second: Any) -> Any:
+    return first + second
+
+
+def _total(
+    training: Training, of_chunk: Callable[[Chunk, Advance], Any], partition: Partition
+) -> Any:
+    total = 0
+    for chunk in training.chunks_of(partition.source):
+        with Metered(partition.advance, chunk.n_rows) as advance:
+            for piece, _ in screen(chunk, partition.missing):
+                total = total + of_chunk(piece, advance) if piece.n_rows else total
+    return total
+
+
+def _add_to(state: State, is_last: bool, partition: Partition) -> State:
+    source, _, missing, advance = partition
+    for chunk in state.training.chunks_of(source):
+        ends_source = chunk.n_rows == source.n_rows
+        state = state.with_chunk(chunk, missing, advance, is_last=is_last and ends_source)
+    return state.flushed() if is_last else state

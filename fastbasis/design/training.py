@@ -1,0 +1,57 @@
+"""`Training`: what is known of the training rows apart from their sums. A model keeps this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from fastbasis.bases import Basis
+from fastbasis.bases.arguments import MAX_FITTED, check_size
+from fastbasis.design.matrix import Design
+from fastbasis.design.rows import Rows
+from fastbasis.design.scaling import ColumnSummary, Scaling
+from fastbasis.design.working import WorkingForm, working_form
+from fastbasis.sources import Chunk, Source, Targets
+
+
+class Training(NamedTuple):
+    basis: Basis  # Resolved.
+    targets: Targets
+    form: WorkingForm
+    scaling: Scaling
+    columns: ColumnSummary
+    n_rows: int = 0  # Of positive weight.
+    n_dropped: int = 0
+    log_weights: float = 0.0  # Σ log w
+    routes: tuple[str, ...] = ()
+
+    @classmethod
+    def empty(cls, basis: Basis, targets: Targets) -> Training:
+        check_size(basis, basis.n_functions, MAX_FITTED)
+        form = working_form(basis)
+        check_size("The basis, with its lower-order terms,", form.size, 2 * MAX_FITTED)
+        columns = ColumnSummary.empty(len(form.degrees) + targets.n_columns)
+        return cls(basis, targets, form, Scaling.fitting(columns, form.degrees), columns)
+
+    def design(self, weighted: bool = False) -> Design:
+        return Design(self.form, self.scaling, weighted)
+
+    def chunks_of(self, source: Source) -> Iterator[Chunk]:
+        """A source's chunks, with the columns and the targets in the order of training."""
+        order = self.targets.places_in(source.targets)
+        return (chunk.with_targets_in(order) for chunk in self.form.reader.chunks(source))
+
+    def rows_of(self, chunk: Chunk, advance: Callable[[int], None] | None = None) -> Rows:
+        """A chunk as the kernels read it, with its labels as codes."""
+        weights = [] if chunk.weights is None else [chunk.weights[:, None]]
+        blocks = [*self.form.reader.blocks(chunk), *chunk.targets, *weights]
+        return Rows(blocks, bool(weights), advance)
+
+    def counting(self, n_rows: int, n_dropped: int, log_weights: float, *routes: str) -> Training:
+        """With these added to its counts, and to its routes."""
+        return self._replace(
+            n_rows=self.n_rows + n_rows,
+            n_dropped=self.n_dropped + n_dropped,
+            log_weights=self.log_weights + log_weights,
+            routes=tuple(dict.fromkeys((*self.routes, *routes))),
+        )

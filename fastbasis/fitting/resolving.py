@@ -1,0 +1,92 @@
+"""Resolve a basis: learn its centres, widths, bounds and levels from a light pass over the rows."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any, TypeVar
+
+from fastbasis.bases import Basis
+from fastbasis.bases.arguments import MAX_FITTED, MAX_FUNCTIONS, check_size
+from fastbasis.bases.columns import Scope
+from fastbasis.bases.facts import InputSummary, Needs
+from fastbasis.dataset import Dataset, Partition
+from fastbasis.sources import Partitioned, Request, open_source
+
+AnyBasis = TypeVar("AnyBasis", bound=Basis)
+
+
+def resolve(basis: AnyBasis, X: Any, y: Any, sample_weight: Any) -> AnyBasis:
+    """`Basis.resolve`."""
+    source = open_source(X, y, sample_weight, targets=y is not None, keep=basis.named_columns)
+    with Dataset.opened(source, "drop", progress=False) as data:
+        return resolved_on(basis, data, MAX_FUNCTIONS)
+
+
+def resolved_for_fit(basis: AnyBasis, data: Dataset) -> AnyBasis:
+    """A stream can be read only once, so its basis must be complete already."""
+    return resolved_on(basis, data) if data.source.rereadable else basis.completed_for(data.source)
+
+
+def resolved_on(basis: AnyBasis, data: Dataset, limit: int = MAX_FITTED) -> AnyBasis:
+    """The resolved basis, with at most `limit` functions."""
+    if basis.is_complete:
+        return basis.completed_for(data.source)
+    scope = Scope.whole(data.source.schema)
+    # Too many functions are refused now, and not after the pass or after placing centres.
+    check_size(basis, basis.planned_size(scope, None, limit), limit)
+    summary = _summarise(_blank_summary(basis, scope, data), data.silent())
+    if summary.end == 0:
+        raise ValueError(
+            f"There are no rows to resolve {basis!r} on: none were given, or all have missing "
+            f"values or weight 0."
+        )
+    learn = functools.cache(functools.partial(summary.of, data.source.schema))
+    check_size(basis, basis.planned_size(scope, learn, limit), limit)
+    return basis.learned(scope, learn)
+
+
+def _blank_summary(basis: Basis, scope: Scope, data: Dataset) -> InputSummary:
+    leaves = list(basis.leaves(scope))
+    # Whether a row is dropped depends on every column in use.
+    read = [leaf for leaf in leaves if data.missing == "drop" or leaf.needs != Needs()]
+    numbers = {column for leaf in read if not leaf.reads_labels for column in leaf.columns}
+    labels = {column for leaf in read if leaf.reads_labels for column in leaf.columns}
+    request = Request(tuple(sorted(numbers)), tuple(sorted(labels)))
+    return InputSummary(request, max(leaf.needs.sample for leaf in leaves))
+
+
+def _summarise(blank: InputSummary, data: Dataset) -> InputSummary:
+    starts = [0, *accumulate(_usable_rows(blank, data))] if blank.sample_size else None
+    return data.reduce(blank.request, functools.partial(_read, blank, starts), _merge)
+
+
+def _usable_rows(blank: InputSummary, data: Dataset) -> Sequence[int]:
+    """The count in each Dask partition. The sample picks rows by their place among the usable."""
+    source = data.source
+    if not (isinstance(source, Partitioned) and source.is_lazy):
+        return []
+    if source.lengths is not None and data.missing == "raise" and not source.is_weighted:
+        return source.lengths
+    count = functools.partial(_count, replace(blank, sample_size=0))
+    return data.reduce(blank.request, count, list.__add__)
+
+
+def _read(blank: InputSummary, starts: list[int] | None, partition: Partition) -> InputSummary:
+    source, number, missing, _ = partition
+    summary = replace(copy.deepcopy(blank), end=starts[number] if starts else 0)
+    return summary.read(source.chunks(blank.request, targets=missing == "drop"), missing)
+
+
+def _count(blank: InputSummary, partition: Partition) -> list[int]:
+    return [_read(blank, None, partition).end]
+
+
+def _merge(first: InputSummary, later: InputSummary) -> InputSummary:
+    merged = copy.deepcopy(first).merge(later)  # A task may be run again.
+    if not merged.sample_size:  # Each one counted from 0.
+        merged.end = first.end + later.end
+    return merged

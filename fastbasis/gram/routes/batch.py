@@ -1,0 +1,71 @@
+"""What every route is given, and what it gives back. Costs are in cycles of one core."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, Self
+
+from fastbasis.design.matrix import Design
+from fastbasis.design.rows import Rows
+from fastbasis.design.scaling import ColumnSummary
+from fastbasis.gram.factor import Triangle
+from fastbasis.kernels.sums.dense import PRODUCTS_PER_CYCLE, gram_cycles
+
+CALL = 1.5e6
+"""To build and start one program from Python, while the other cores idle."""
+
+DOUBT = 1.3
+"""A shortcut must promise this much gain, since all these costs are rough."""
+
+_QR_SLOWDOWN = 4.0  # How much longer a product takes in LAPACK's QR than in our kernels.
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Rows to add to the sums of `n_before` earlier ones."""
+
+    before: Triangle
+    design: Design
+    rows: Rows
+    n_before: int
+
+
+class Offer(NamedTuple):
+    """What a route would cost, and the call that takes it. That gives None if inaccurate."""
+
+    cycles: float
+    add: Callable[[], Triangle | None]
+    is_local: bool = False  # Whether each row reaches few functions.
+
+
+class Pending(Protocol):
+    """Sums that a route keeps in its own form from batch to batch, in one scaling."""
+
+    @property
+    def route(self) -> str: ...
+
+    @property
+    def n_rows(self) -> int: ...
+
+    def add(self, rows: Rows) -> tuple[Self, Iterator[Rows]] | None:
+        """The sums with the rows that they take, and the others. None if the rows do not suit."""
+
+    def columns(self) -> ColumnSummary: ...
+
+    def added_to(self, before: Triangle) -> Triangle: ...
+
+
+def gram_cost(n_rows: float, size: float, fill: float = 4.0, n_targets: int = 0) -> float:
+    """To fill rows of so many columns, at `fill` cycles a value, and multiply them."""
+    return n_rows * (size * fill + gram_cycles(size, n_targets))
+
+
+def qr_cost(n_rows: float, size: float) -> float:
+    return n_rows * size * (25 + _QR_SLOWDOWN * size / PRODUCTS_PER_CYCLE)
+
+
+def merging_cost(n_rows: float, width: float, size: float) -> float:
+    """To merge patches of rows, each of `width` columns out of `size`, by frontal QR."""
+    return qr_cost(n_rows, math.sqrt(width * size))

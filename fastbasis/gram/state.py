@@ -1,0 +1,222 @@
+"""`State`: all that is kept of the rows, as an immutable value. Adding rows gives a new one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fastbasis import linalg
+from fastbasis.bases import Basis
+from fastbasis.design.matrix import summarise_sample
+from fastbasis.design.rounding import check_powers, safe_magnitude
+from fastbasis.design.rows import NotFiniteError, Rows
+from fastbasis.design.scaling import ColumnSummary, Scaling
+from fastbasis.design.training import Training
+from fastbasis.gram import routes
+from fastbasis.gram.alignment import aligned
+from fastbasis.gram.buffer import RowBuffer
+from fastbasis.gram.factor import Triangle
+from fastbasis.gram.routes.batch import Batch, Pending
+from fastbasis.kernels.scans import count_weights
+from fastbasis.kernels.threads import thread_limit
+from fastbasis.progress import Metered
+from fastbasis.sources import Chunk, Missing, Targets, screen
+
+Sums = Triangle
+"""The sums of the rows. Each kind has `merged`, `rescaled`, `reordered` and `nbytes`."""
+
+
+@dataclass(frozen=True)
+class State:
+    """The sums of the training rows, and rows that are still on their way there.
+
+    Small chunks wait in the `buffer`, and some routes keep `pending` sums of their own between
+    batches. Both only save time: `flushed` empties them into `sums`.
+    """
+
+    training: Training
+    sums: Sums
+    buffer: RowBuffer = field(default_factory=RowBuffer)
+    pending: Pending | None = None
+
+    @classmethod
+    def empty(cls, basis: Basis, targets: Targets) -> State:
+        """For a resolved basis."""
+        return cls.without_rows(Training.empty(basis, targets))
+
+    @classmethod
+    def without_rows(cls, training: Training) -> State:
+        return cls(training, Triangle.zero(training.form.size, training.targets.n_columns))
+
+    def with_chunk(
+        self,
+        chunk: Chunk,
+        missing: Missing = "raise",
+        advance: Callable[[int], None] = lambda n_rows: None,
+        *,
+        is_last: bool = False,
+    ) -> State:
+        """With a chunk's usable rows. An error about them is raised now, and never later."""
+        with Metered(advance, chunk.n_rows) as listener:
+            if missing == "raise":
+                try:  # The kernels notice a missing value for free. `screen` then names it.
+                    return self.with_rows(self.training.rows_of(chunk, listener), is_last=is_last)
+                except NotFiniteError:
+                    pass
+            state = self
+            for piece, n_dropped in screen(chunk, missing):
+                state = state.with_dropped(n_dropped)
+                if piece.n_rows:
+                    rows = self.training.rows_of(piece, listener)
+                    with self._explaining_overflow():
+                        state = state.with_rows(rows, is_last=is_last and piece is chunk)
+            return state
+
+    def with_dropped(self, n_rows: int) -> State:
+        return replace(self, training=self.training.counting(0, n_rows, 0.0))
+
+    def with_rows(self, rows: Rows, *, is_last: bool = False) -> State:
+        """With these rows. It raises `NotFiniteError` if one of positive weight is not finite."""
+        n_rows, logs = count_weights(rows.blocks[-1][:, -1]) if rows.weighted else (len(rows), 0.0)
+        if not np.isfinite(logs):
+            raise NotFiniteError
+        if not n_rows:
+            return self
+        state = replace(self, training=self.training.counting(n_rows, 0, logs))
+        if 4 * n_rows < len(
+            rows
+        ):  # It is quicker to copy the few that count than to skip the rest.
+            rows = rows[np.flatnonzero(rows.blocks[-1][:, -1])]
+        is_alone = is_last and not self.buffer.n_rows
+        if is_alone or routes.should_skip_buffer(rows, self.training, self.pending):
+            state = state._with_batch(rows)
+        else:
+            state = state._with_buffered(rows, State._with_batch)
+        if is_last or state.pending or state.buffer.n_rows:
+            return state
+        with state._computing():
+            return replace(state, pending=routes.for_next_chunks(state._batch(rows)))
+
+    def _with_buffered(self, rows: Rows, add: Callable[[State, Rows], State]) -> State:
+        """Rows wait until they make a batch. Those that might overflow must not wait."""
+        buffer, is_safe = self.buffer.extended(rows, safe_magnitude(self.training.form))
+        if is_safe and buffer.n_rows < rows.capacity:
+            return replace(self, buffer=buffer)
+        return add(replace(self, buffer=RowBuffer()), buffer.rows())
+
+    def _with_batch(self, rows: Rows) -> State:
+        if self.pending and (taken := self.pending.add(rows)):
+            return self._with_pending(*taken)
+        with self._computing(len(rows) * (self.training.form.size + rows.n_columns)):
+            state = self._without_pending()
+            form, columns = state.training.form, state.training.columns
+            sample = summarise_sample(form, rows, len(rows))
+            state = state.rescaled(Scaling.fitting(columns.pooled(sample), form.degrees))
+            check_powers(form, sample)
+            batch = state._batch(rows)
+            if (pending := routes.for_many_batches(batch)) and (taken := pending.add(rows)):
+                return state._with_pending(*taken)
+            sums, route = routes.add_batch(batch)
+            return state._with_sums(sums, batch.design.with_ranges(sample, len(rows)), route)
+
+    def _batch(self, rows: Rows) -> Batch:
+        n_before = max(0, self.training.n_rows - self.buffer.n_rows - len(rows))
+        return Batch(self.sums, self.training.design(rows.weighted), rows, n_before)
+
+    def _with_sums(self, sums: Sums, columns: ColumnSummary, *names: str) -> State:
+        """With sums that hold more rows, which have these columns and came by these routes."""
+        training = self.training._replace(columns=self.training.columns.pooled(columns))
+        return replace(self, training=training.counting(0, 0, 0.0, *names), sums=sums)
+
+    def _with_pending(self, pending: Pending, refused: Sequence[Rows] | Iterator[Rows]) -> State:
+        state = replace(self, pending=pending)
+        for rows in refused:
+            state = state._with_buffered(rows, State._with_refused)
+        return state
+
+    def _with_refused(self, rows: Rows) -> State:
+        """Rows go past the pending sums, and leave the scaling of those as it is."""
+        batch, sample = self._batch(rows), summarise_sample(self.training.form, rows, len(rows))
+        with self._computing():
+            sums, route = routes.add_batch(batch)
+        return self._with_sums(sums, batch.design.with_ranges(sample, len(rows)), route)
+
+    def _without_pending(self) -> State:
+        state, pending = replace(self, pending=None), self.pending
+        if pending is None or not pending.n_rows:
+            return state
+        return state._with_sums(pending.added_to(self.sums), pending.columns(), pending.route)
+
+    def flushed(self) -> State:
+        """The same rows, all in `sums`."""
+        if not (self.buffer.n_rows or self.pending):
+            return self
+        state = self
+        with self._explaining_overflow():
+            for add in (State._with_batch, State._with_refused):  # The first may hand rows back.
+                if state.buffer.n_rows:
+                    state = add(replace(state, buffer=RowBuffer()), state.buffer.rows())
+            with self._computing():
+                return state._without_pending()
+
+    def rescaled(self, scaling: Scaling) -> State:
+        """The same rows in another scaling. No sums may be pending."""
+        training, sums = self.training, self.sums
+        if training.columns.weight and not scaling.is_like(training.scaling):
+            sums = sums.rescaled(training.form, training.scaling, scaling)
+        return replace(self, training=training._replace(scaling=scaling), sums=sums)
+
+    def merged(self, other: State) -> State:
+        """The rows of both."""
+        if self.training.basis != other.training.basis:
+            raise ValueError(
+                f"These statistics have different bases: {self.training.basis!r} and "
+                f"{other.training.basis!r}. Resolve one basis first, and give it to both."
+            )
+        first, second = self.flushed(), other.flushed()
+        if second.training.basis.resolved_schema.names:
+            has_names = first.training.basis.resolved_schema.names
+            first, second = (first, second) if has_names else (second, first)
+        with self._explaining_overflow(), self._computing():
+            more, functions, targets = aligned(second.training, first.training)
+            is_same = (np.diff(functions) > 0).all() and (np.diff(targets) > 0).all()
+            sums = second.sums if is_same else second.sums.reordered(functions, targets)
+            scaling = Scaling.fitting(
+                first.training.columns.pooled(more.columns), more.form.degrees
+            )
+            first, second = first.rescaled(scaling), State(more, sums).rescaled(scaling)
+            training = first.training.counting(more.n_rows, more.n_dropped, more.log_weights)
+            sums = first.sums.merged(second.sums).require_finite()
+        return State(training, sums)._with_sums(sums, more.columns, *more.routes)
+
+    @contextmanager
+    def _computing(self, n_values: float = np.inf) -> Iterator[None]:
+        """Overflow is found in the results, so NumPy need not warn of it."""
+        threads = linalg.blas_threads(self.training.form.size, thread_limit(), n_values)
+        with threads, np.errstate(over="ignore", invalid="ignore"):
+            yield
+
+    @contextmanager
+    def _explaining_overflow(self) -> Iterator[None]:
+        try:
+            yield
+        except NotFiniteError:
+            raise ValueError(
+                f"The data is finite, but {self.training.basis!r} or the targets overflow float64 "
+                f"or give NaN on it. Rescale the inputs and targets, lower the degree, or correct "
+                f"the Custom function."
+            ) from None
+
+    def __sizeof__(self) -> int:
+        """Dask goes by this in placing tasks and in spilling results to disk."""
+        return object.__sizeof__(self) + self.sums.nbytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = self.flushed()
+        if state.training.n_rows:
+            return State, (state.training, state.sums)
+        return State.without_rows, (state.training,)  # Its sums are large, and all zero.

@@ -1,5 +1,0 @@
-"""Moved to `target`."""
-
-from fastbasis.kernels.target import LEFT
-
-__all__ = ["LEFT"]
