@@ -1,0 +1,105 @@
+"""The sparse Cholesky factor, with its solves, its log-determinant and its selected inverse."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fastbasis.kernels.sparse import elimination, fronts, inverse, substitution
+from fastbasis.kernels.sparse.native import routines
+from fastbasis.kernels.threads import blas_limited_to, run_workers, workers_for
+from fastbasis.sparse.plan import Plan
+
+_FLOPS_PER_CYCLE = 16
+_SMALLEST_THREADED = 1200  # The height of a front on which BLAS's threads pay.
+
+
+class Placed(NamedTuple):
+    """A half, and where its entries lie among a plan's panels."""
+
+    half: csr_array
+    places: np.ndarray
+
+    @classmethod
+    def on(cls, plan: Plan, half: csr_array) -> Placed:
+        return cls(half, plan.places(half))
+
+    def trace_with(self, panels: np.ndarray) -> float:
+        """tr(A⁻¹·matrix), from the panels of the selected inverse."""
+        return 2 * float(np.einsum("i,i", panels[self.places], self.half.data))
+
+
+def assembled(
+    plan: Plan, parts: Iterable[tuple[float, Placed]], memory: np.ndarray | None = None
+) -> np.ndarray:
+    """The panels of a weighted sum of matrices. They may take the memory of earlier ones."""
+    panels = np.zeros(plan.n_entries) if memory is None else memory
+    if memory is not None:
+        memory.fill(0.0)
+    for weight, (half, places) in parts:
+        elimination.scatter(places, half.data, float(weight), panels)
+    panels[plan.diagonal] *= 2
+    return panels
+
+
+class Factor:
+    """L, with L·Lᵀ = A + diag(`pins`), in the memory of the panels that held A.
+
+    A pivot at or below its floor shows that a variable depends on the earlier ones. It is then
+    pinned to 0 by a spring as stiff as its own diagonal, which gives a generalised inverse of A.
+    """
+
+    def __init__(self, plan: Plan, panels: np.ndarray, floors: np.ndarray) -> None:
+        self.plan, self.panels = plan, panels
+        diagonal = panels[plan.diagonal]
+        pins = np.where(diagonal > 0, diagonal, 1.0)[plan.order]
+        self._sweep(fronts.factorise, floors[plan.order], pins, upward=True)
+        self.pins = pins[plan.ranks]
+        self.pivots = panels[plan.diagonal] ** 2
+        """Their product is the determinant."""
+
+    def _sweep(self, body: Any, *arguments: np.ndarray, upward: bool) -> None:
+        """Threads share out the fronts. Near the top, where those are few, BLAS has the threads."""
+        plan = self.plan
+        n_workers, in_parent = workers_for(plan.flops / _FLOPS_PER_CYCLE), plan.borders[1]
+        squares = np.zeros(len(plan.fronts), np.intp)
+        shared = plan.fronts, in_parent, self.panels, squares, routines(), *arguments
+        heights = plan.fronts["width"] + plan.fronts["n_border"]
+        try:
+            for starts, sequence in plan.stages(n_workers)[:: 1 if upward else -1]:
+                count = min(n_workers, len(starts) - 1)
+                size = heights[sequence].max(initial=0) if 2 * count <= n_workers else 0
+                is_threaded = size >= _SMALLEST_THREADED
+                with blas_limited_to(n_workers if is_threaded else 1):
+                    tasks = np.zeros(1, np.intp), starts, sequence
+                    run_workers(body, 1 if is_threaded else max(count, 1), *tasks, *shared)
+        finally:
+            fronts.release_squares(squares)
+
+    def _substitute(self, values: np.ndarray, *, backward: bool) -> np.ndarray:
+        plan = self.plan
+        spare = np.empty((plan.fronts["n_border"].max() + 1, values.shape[1]))
+        if values.size:
+            with blas_limited_to(1):
+                tree = plan.fronts, plan.borders[0], self.panels
+                substitution.substitute(*tree, routines(), backward, values, spare)
+        return values
+
+    def whiten(self, right: np.ndarray) -> np.ndarray:
+        """`L⁻¹ @ right`, for a 2-D `right`. The result has its rows in the order of elimination."""
+        return self._substitute(np.ascontiguousarray(right[self.plan.order]), backward=False)
+
+    def colour(self, white: np.ndarray) -> np.ndarray:
+        """`L⁻ᵀ @ white`, which has the inverse as its covariance. It may overwrite `white`."""
+        return self._substitute(np.ascontiguousarray(white), backward=True)[self.plan.ranks]
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        return self.colour(self.whiten(right))
+
+    def invert(self) -> np.ndarray:
+        """The entries of the inverse at the factor's places. They take the factor's memory."""
+        self._sweep(inverse.invert, upward=False)
+        return vars(self).pop("panels")
