@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbasis.kernels.copying import gather
 from fastbasis.kernels.scans import ranges
 from fastbasis.sources import (
     Chunk,
@@ -19,6 +18,7 @@ from fastbasis.sources import (
     screen,
     weights_are_positive,
 )
+from fastbasis.sources.sample import Sample, copied_rows, stacked
 
 
 class Needs(NamedTuple):
@@ -27,6 +27,7 @@ class Needs(NamedTuple):
     ranges: bool = False
     levels: bool = False
     sample: int = 0
+    targets: bool = False  # Whether the sample should have the targets, and every column in use.
 
 
 class Leaf(NamedTuple):
@@ -71,11 +72,12 @@ class InputSummary:
 
     request: Request
     sample_size: int
+    has_targets: bool = False
     end: int = 0
     low: dict[int, float] = field(default_factory=dict)
     high: dict[int, float] = field(default_factory=dict)
     levels: dict[int, set[object]] = field(default_factory=dict)
-    _sampled: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)  # Numbers, rows.
+    _sampled: list[tuple[np.ndarray, Chunk]] = field(default_factory=list)  # Numbers, rows.
 
     def read(self, chunks: Iterable[Chunk], missing: Missing) -> InputSummary:
         """Take in chunks of the requested columns."""
@@ -85,7 +87,9 @@ class InputSummary:
         return self
 
     def _summarise(self, piece: Chunk, low: np.ndarray, high: np.ndarray) -> InputSummary:
-        part = InputSummary(self.request, self.sample_size, self.end + piece.n_rows)
+        part = InputSummary(
+            self.request, self.sample_size, self.has_targets, self.end + piece.n_rows
+        )
         part.low = dict(zip(self.request.numbers, low.tolist(), strict=False))
         part.high = dict(zip(self.request.numbers, high.tolist(), strict=False))
         for position, labels in zip(self.request.labels, piece.labels, strict=True):
@@ -94,8 +98,7 @@ class InputSummary:
             part.levels[position] = set(labels.values[used].tolist())
         if self.sample_size and piece.numbers:
             numbers = _sampled_rows(self.end, part.end, _level(part.end, self.sample_size))
-            rows = np.empty((len(numbers), len(self.request.numbers)))
-            gather(piece.numbers, rows, numbers - self.end)
+            rows = copied_rows(piece, numbers - self.end, targets=self.has_targets)
             part._sampled.append((numbers, rows))
         return part
 
@@ -113,27 +116,32 @@ class InputSummary:
             self._sampled = [self._thinned(self.sample_size)]
         return self
 
-    def _thinned(self, size: int) -> tuple[np.ndarray, np.ndarray]:
-        numbers, rows = map(np.concatenate, zip(*self._sampled, strict=True))
+    def _thinned(self, size: int) -> tuple[np.ndarray, Chunk]:
+        numbers = np.concatenate([numbers for numbers, _ in self._sampled])
+        rows = stacked([rows for _, rows in self._sampled])
         wanted = _sampled_rows(0, self.end, _level(self.end, size))
         if np.array_equal(numbers, wanted):
             return numbers, rows
-        kept = np.isin(numbers, wanted)
-        return numbers[kept], rows.compress(kept, axis=0)
+        kept = np.flatnonzero(np.isin(numbers, wanted))
+        return numbers[kept], copied_rows(rows, kept, targets=True)
+
+    def sample(self, schema: Schema, size: int) -> Sample:
+        """All the rows if there are no more than `size`, and otherwise over half as many."""
+        return Sample(schema, self.request, self._thinned(size)[1])
 
     def of(self, schema: Schema, columns: Sequence[int], needs: Needs) -> Facts:
         """What one family asked for."""
         low = np.array([self.low.get(column, np.nan) for column in columns])
         high = np.array([self.high.get(column, np.nan) for column in columns])
-        sample = np.empty((0, len(columns)))
+        sample, targets, weights = np.empty((0, len(columns))), None, None
         if needs.sample and self._sampled:
-            places = [self.request.numbers.index(column) for column in columns]
-            sample = self._thinned(needs.sample)[1][:, places]
+            rows = self.sample(schema, needs.sample)
+            sample, targets, weights = rows.numbers(columns), rows.y, rows.rows.weights
         levels = [list(self.levels.get(column, ())) for column in columns]
         for index, column in enumerate(columns):  # A CSV file gives even numeric labels as text.
             if schema.kinds[column] == "number" and all(isinstance(v, str) for v in levels[index]):
                 levels[index] = natural_labels(np.array(levels[index], object)).tolist()
-        return Facts(self.end, low, high, levels, sample)
+        return Facts(self.end, low, high, levels, sample, targets, weights)
 
 
 class Facts(NamedTuple):
@@ -144,6 +152,8 @@ class Facts(NamedTuple):
     high: np.ndarray
     levels: list[list[object]]
     sample: np.ndarray  # All the rows, in order, if there are no more than were asked for.
+    targets: np.ndarray | None = None  # The sample's, a column each, if asked for and given.
+    weights: np.ndarray | None = None  # The sample's.
 
     def varies(self) -> np.ndarray:
         """Which inputs differ by more than rounding."""

@@ -51,12 +51,14 @@ def resolved_on(basis: AnyBasis, data: Dataset, limit: int = MAX_FITTED) -> AnyB
 
 def _blank_summary(basis: Basis, scope: Scope, data: Dataset) -> InputSummary:
     leaves = list(basis.leaves(scope))
+    has_targets = data.source.targets.n_columns > 0 and any(leaf.needs.targets for leaf in leaves)
     # Whether a row is dropped depends on every column in use.
-    read = [leaf for leaf in leaves if data.missing == "drop" or leaf.needs != Needs()]
+    reads_all = has_targets or data.missing == "drop"
+    read = [leaf for leaf in leaves if reads_all or leaf.needs != Needs()]
     numbers = {column for leaf in read if not leaf.reads_labels for column in leaf.columns}
     labels = {column for leaf in read if leaf.reads_labels for column in leaf.columns}
     request = Request(tuple(sorted(numbers)), tuple(sorted(labels)))
-    return InputSummary(request, max(leaf.needs.sample for leaf in leaves))
+    return InputSummary(request, max(leaf.needs.sample for leaf in leaves), has_targets)
 
 
 def _summarise(blank: InputSummary, data: Dataset) -> InputSummary:
@@ -78,7 +80,8 @@ def _usable_rows(blank: InputSummary, data: Dataset) -> Sequence[int]:
 def _read(blank: InputSummary, starts: list[int] | None, partition: Partition) -> InputSummary:
     source, number, missing, _ = partition
     summary = replace(copy.deepcopy(blank), end=starts[number] if starts else 0)
-    return summary.read(source.chunks(blank.request, targets=missing == "drop"), missing)
+    targets = blank.has_targets or missing == "drop"
+    return summary.read(source.chunks(blank.request, targets=targets), missing)
 
 
 def _count(blank: InputSummary, partition: Partition) -> list[int]:
