@@ -85,7 +85,8 @@ class Solver:
         if not training.n_rows:
             raise no_rows(training.n_dropped)
         form, scaling = training.form, training.scaling
-        self._form, self._placement, self._n_rows = form, scaling.placement, training.n_rows
+        self._form, self._placement = form, scaling.placement
+        self._n_rows = training.effective_rows
         self._intercept = flag("intercept", intercept)
         if not (intercept or training.basis.n_functions):
             raise ValueError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import threading
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -38,6 +39,8 @@ class Statistics:
     array([2.])
     """
 
+    __array_ufunc__ = None  # So that NumPy leaves `factor * statistics` to `__rmul__`.
+
     def __init__(self, basis: Basis) -> None:
         check_basis(basis).require_complete()
         self._basis = basis
@@ -58,6 +61,11 @@ class Statistics:
     def n_rows(self) -> int:
         """The rows of positive weight."""
         return self._state.training.n_rows if self._state else 0
+
+    @property
+    def effective_rows(self) -> float:
+        """What the rows count as after forgetting: (Σf)² / Σf², for each one's factor f."""
+        return self._state.training.effective_rows if self._state else 0
 
     @property
     def n_dropped(self) -> int:
@@ -105,6 +113,25 @@ class Statistics:
     def __radd__(self, other: object) -> Statistics:
         """So that `sum(statistics)` works."""
         return copy.copy(self) if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __imul__(self, factor: float) -> Self:
+        """Forget: multiply every weight so far by a factor, such as 0.99."""
+        if not isinstance(factor, Real) or isinstance(factor, bool):
+            return NotImplemented
+        if not 0 <= factor < np.inf:
+            raise ValueError(
+                f"The factor multiplies the weights, so it must be finite and 0 or more, such as "
+                f"0.99; not {factor!r}."
+            )
+        with self._lock:
+            self._state = self._state and self._state.forgetting(float(factor))
+        return self
+
+    def __mul__(self, factor: float) -> Statistics:
+        """New statistics, with every weight times a factor. These are not changed."""
+        return self._of(self._basis, self._state).__imul__(factor)
+
+    __rmul__ = __mul__
 
     def solve(
         self,

@@ -14,6 +14,16 @@ from fastbasis.design.working import WorkingForm, working_form
 from fastbasis.sources import Chunk, Source, Targets
 
 
+class Memory(NamedTuple):
+    """Σf and Σf² over the rows, where forgetting has multiplied a row's weight by f."""
+
+    total: float
+    squares: float
+
+    def plus(self, total: float, squares: float) -> Memory:
+        return Memory(self.total + total, self.squares + squares)
+
+
 class Training(NamedTuple):
     basis: Basis  # Resolved.
     targets: Targets
@@ -22,8 +32,9 @@ class Training(NamedTuple):
     columns: ColumnSummary
     n_rows: int = 0  # Of positive weight.
     n_dropped: int = 0
-    log_weights: float = 0.0  # Σ log w
+    log_weights: float = 0.0  # Σ f·log w
     routes: tuple[str, ...] = ()
+    memory: Memory | None = None  # None if nothing was forgotten, so that each f is 1.
 
     @classmethod
     def empty(cls, basis: Basis, targets: Targets) -> Training:
@@ -54,4 +65,37 @@ class Training(NamedTuple):
             n_dropped=self.n_dropped + n_dropped,
             log_weights=self.log_weights + log_weights,
             routes=tuple(dict.fromkeys((*self.routes, *routes))),
+            memory=self.memory and self.memory.plus(n_rows, n_rows),
         )
+
+    def counting_also(self, other: Training) -> Training:
+        """With another's counts added to its own."""
+        both = self.counting(other.n_rows, other.n_dropped, other.log_weights)
+        if self.memory is None and other.memory is None:
+            return both
+        return both._replace(memory=self.remembered.plus(*other.remembered))
+
+    def forgetting(self, factor: float) -> Training:
+        """With the counts that follow from multiplying every weight by a factor."""
+        total, squares = self.remembered
+        memory = Memory(total * factor, squares * factor * factor)
+        return self._replace(log_weights=self.log_weights * factor, memory=memory)
+
+    @property
+    def remembered(self) -> Memory:
+        return self.memory or Memory(self.n_rows, self.n_rows)
+
+    @property
+    def weight_scale(self) -> float:
+        """Σf / Σf². Times this, forgotten weights are on the scale of precisions again."""
+        return self.memory.total / self.memory.squares if self.memory else 1.0
+
+    @property
+    def effective_rows(self) -> float:
+        """(Σf)² / Σf²: so many rows, with none forgotten, would give a mean of equal variance."""
+        return self.remembered.total * self.weight_scale
+
+    @property
+    def mean_log_weight(self) -> float:
+        """Of the weights as they were given."""
+        return self.log_weights / self.remembered.total

@@ -90,6 +90,11 @@ class Triangle(NamedTuple):
         stacked = self.with_rows(other.root(), other.rhs)
         return stacked._replace(leftover=stacked.leftover + other.leftover)
 
+    def weighted(self, factor: float) -> Triangle:
+        """The sums with every weight times a factor."""
+        root = factor**0.5
+        return Triangle(root * self.upper, self.order, root * self.rhs, factor * self.leftover)
+
     def with_targets_plus(self, coef: np.ndarray) -> Triangle:
         """As if `Φ @ coef` had been added to the targets."""
         return self._replace(rhs=self.rhs + linalg.product(self.upper, coef[self.order]))

@@ -27,7 +27,12 @@ from fastbasis.progress import Metered
 from fastbasis.sources import Chunk, Missing, Targets, screen
 
 Sums = Triangle
-"""The sums of the rows. Each kind has `merged`, `rescaled`, `reordered` and `nbytes`."""
+"""The sums of the rows. Each kind has `merged`, `rescaled`, `reordered`, `weighted`, `nbytes`."""
+
+_MOST_FADING = 1e6
+_MEMORY_RANGE = (
+    1e140  # Beyond this, or below its inverse, float64 cannot hold the squares of weights.
+)
 
 
 @dataclass(frozen=True)
@@ -35,13 +40,15 @@ class State:
     """The sums of the training rows, and rows that are still on their way there.
 
     Small chunks wait in the `buffer`, and some routes keep `pending` sums of their own between
-    batches. Both only save time: `flushed` empties them into `sums`.
+    batches. All the weights that it holds are still to be multiplied by `fading`. These three only
+    save time: `flushed` leaves everything in `sums`.
     """
 
     training: Training
     sums: Sums
     buffer: RowBuffer = field(default_factory=RowBuffer)
     pending: Pending | None = None
+    fading: float = 1.0
 
     @classmethod
     def empty(cls, basis: Basis, targets: Targets) -> State:
@@ -91,6 +98,8 @@ class State:
             rows
         ):  # It is quicker to copy the few that count than to skip the rest.
             rows = rows[np.flatnonzero(rows.blocks[-1][:, -1])]
+        if self.fading != 1:
+            rows = rows.weighted_by(np.full(len(rows), 1 / self.fading))
         is_alone = is_last and not self.buffer.n_rows
         if is_alone or routes.should_skip_buffer(rows, self.training, self.pending):
             state = state._with_batch(rows)
@@ -153,7 +162,7 @@ class State:
 
     def flushed(self) -> State:
         """The same rows, all in `sums`."""
-        if not (self.buffer.n_rows or self.pending):
+        if not (self.buffer.n_rows or self.pending or self.fading != 1):
             return self
         state = self
         with self._explaining_overflow():
@@ -161,7 +170,24 @@ class State:
                 if state.buffer.n_rows:
                     state = add(replace(state, buffer=RowBuffer()), state.buffer.rows())
             with self._computing():
-                return state._without_pending()
+                return state._without_pending()._without_fading()
+
+    def forgetting(self, factor: float) -> State:
+        """The same rows, with every weight times a factor. The sums are seldom touched."""
+        training = self.training.forgetting(factor)
+        if training.remembered.total < 1 / _MEMORY_RANGE:
+            return State.empty(training.basis, training.targets).with_dropped(training.n_dropped)
+        if training.remembered.total > _MEMORY_RANGE:
+            raise ValueError(f"Times {factor:g}, the weights would overflow. Use a smaller factor.")
+        state = replace(self, training=training, fading=self.fading * factor)
+        return state if 1 / _MOST_FADING < state.fading < _MOST_FADING else state.flushed()
+
+    def _without_fading(self) -> State:
+        if self.fading == 1:
+            return self
+        columns = self.training.columns._replace(weight=self.training.columns.weight * self.fading)
+        sums = self.sums.weighted(self.fading).require_finite()
+        return State(self.training._replace(columns=columns), sums)
 
     def rescaled(self, scaling: Scaling) -> State:
         """The same rows in another scaling. No sums may be pending."""
@@ -189,7 +215,7 @@ class State:
                 first.training.columns.pooled(more.columns), more.form.degrees
             )
             first, second = first.rescaled(scaling), State(more, sums).rescaled(scaling)
-            training = first.training.counting(more.n_rows, more.n_dropped, more.log_weights)
+            training = first.training.counting_also(more)
             sums = first.sums.merged(second.sums).require_finite()
         return State(training, sums)._with_sums(sums, more.columns, *more.routes)
 

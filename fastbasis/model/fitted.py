@@ -75,13 +75,18 @@ class Fitted:
         return self._training.n_rows
 
     @property
+    def effective_rows(self) -> float:
+        """The N of `sigma` and the error bars. Only forgetting makes it less than `n_rows`."""
+        return self._training.effective_rows
+
+    @property
     def n_dropped(self) -> int:
         return self._training.n_dropped
 
     @property
     def typical_weight(self) -> float:
         """The geometric mean of the training weights."""
-        return float(np.exp(self._training.log_weights / self.n_rows))
+        return float(np.exp(self._training.mean_log_weight))
 
     @property
     def rank(self) -> int:
@@ -142,8 +147,8 @@ class Fitted:
 
     @property
     def _spare_rows(self) -> float:
-        spare = self.n_rows - self.dof
-        return spare if spare > 1e-9 * self.n_rows else np.nan
+        spare = self.effective_rows - self.dof
+        return spare if spare > 1e-9 * self.effective_rows else np.nan
 
     @property
     def _sigmas(self) -> np.ndarray:
@@ -152,20 +157,19 @@ class Fitted:
     @property
     def sigma(self) -> Any:
         """The noise at weight 1: √(rss / (N − dof)). NaN at exact interpolation."""
-        return self._shaped(self._sigmas)
+        return self._shaped(self._sigmas * self._training.weight_scale**0.5)
 
     @property
     def beta(self) -> Any:
         """The maximum-likelihood noise precision, N / rss."""
         with np.errstate(divide="ignore"):
-            return self._shaped(self.n_rows / self._estimates.rss)
+            return self._shaped(self._training.remembered.total / self._estimates.rss)
 
     @property
     def log_likelihood(self) -> Any:
         """Of the training targets, at `beta`."""
-        return (
-            self.n_rows / 2 * (np.log(self.beta / (2 * np.pi)) - 1) + self._training.log_weights / 2
-        )
+        log_precision = np.log(self.beta / (2 * np.pi)) + self._training.mean_log_weight
+        return self.effective_rows / 2 * (log_precision - 1)
 
     @property
     def aic(self) -> Any:
@@ -173,12 +177,12 @@ class Fitted:
 
     @property
     def bic(self) -> Any:
-        return np.log(self.n_rows) * self.dof - 2 * self.log_likelihood
+        return np.log(self.effective_rows) * self.dof - 2 * self.log_likelihood
 
     @property
     def gcv(self) -> Any:
         """The generalised cross-validation score, N·rss / (N − dof)²."""
-        return self.n_rows * self.rss / self._spare_rows**2
+        return self.effective_rows * self.sigma**2 / self._spare_rows
 
     @property
     def covariance(self) -> np.ndarray:

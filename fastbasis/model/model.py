@@ -89,7 +89,7 @@ class Model(Fitted):
                 f"precisions: give 0 or more."
             )
         with np.errstate(divide="ignore"):
-            variance += 1 / noise if with_noise else 0.0
+            variance += self._training.weight_scale / noise if with_noise else 0.0
         deviation = np.sqrt(variance, variance)[:, None]
         std = np.multiply(deviation, self._sigmas, deviation if len(self._sigmas) == 1 else None)
         return self._shaped(both[:, :-1]), self._shaped(std)

@@ -118,7 +118,7 @@ def _coefficient_tables(
     stderr = np.append(model.intercept_stderr, model.stderr).reshape(len(names), -1)
     with np.errstate(divide="ignore", invalid="ignore"):
         t = coef / stderr
-    p = 2 * stdtr(model.n_rows - model.dof, -abs(t))
+    p = 2 * stdtr(model.effective_rows - model.dof, -abs(t))
 
     def row(target: int, place: int) -> Row:
         at = place, target
@@ -158,6 +158,8 @@ def _strengths(alpha: float | dict[str, float], label: str) -> str:
 def _notes(model: Fitted, n_hidden_targets: int) -> Iterator[str]:
     if isinstance(model.alpha, float) and model.alpha > 0:
         yield f"Penalised with alpha = {model.alpha:.3g}. Standard errors are the posterior's."
+    if model.effective_rows != model.n_rows:
+        yield f"After forgetting, the rows count as {model.effective_rows:,.1f}."
     short = model.basis.n_functions + model.has_intercept - model.rank
     if short > 0:
         yield (

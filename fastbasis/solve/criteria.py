@@ -21,7 +21,7 @@ _NUDGE = 0.01  # Of a log strength, for a Hessian by differences.
 class Criterion(ABC):
     """`spectrum @ strengths` are the non-zero eigenvalues of the penalty."""
 
-    def __init__(self, system: System, spectrum: np.ndarray, n_rows: int) -> None:
+    def __init__(self, system: System, spectrum: np.ndarray, n_rows: float) -> None:
         equations = system.equations
         self.system = system
         self.spectrum = spectrum
@@ -123,7 +123,7 @@ class RestrictedLikelihood(Criterion):
     """(N − unpenalised)·log(rss + penalty) + log det H − log det S."""
 
     @property
-    def _n_contrasts(self) -> int:
+    def _n_contrasts(self) -> float:
         return self.n_rows - self.n_unpenalised
 
     def along(self, ray: Ray, shifts: np.ndarray) -> np.ndarray:

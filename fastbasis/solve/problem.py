@@ -27,7 +27,7 @@ class Problem:
         order: np.ndarray,
         noise: np.ndarray,
         coordinates: Coordinates,
-        n_rows: int,
+        n_rows: float,
     ) -> None:
         size, to_working = len(noise), coordinates.to_working
         data, targets, order = upper[:, :size], upper[:, size:], order[:size]

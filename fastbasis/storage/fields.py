@@ -40,6 +40,10 @@ def _number(value: Any) -> bool:
     return type(value) in (int, float) and not math.isnan(value)
 
 
+def _positive(value: Any) -> bool:
+    return _number(value) and 0 < value < math.inf
+
+
 def _texts(value: Any) -> bool:
     return type(value) is list and all(type(item) is str for item in value)
 
@@ -75,6 +79,9 @@ _TALLY: Rule = {
     "n_dropped": _count,
     "log_weights": lambda value: _number(value) and math.isfinite(value),
     "routes": _texts,
+    "memory": lambda value: (
+        value is None or (_positive(value["total"]) and _positive(value["squares"]))
+    ),
 }
 
 
@@ -82,7 +89,7 @@ def _location(n_inputs: int, n_targets: int) -> Rule:
     finite = _array((n_inputs + n_targets,), np.isfinite)
     return {
         "spread": {
-            "weight": lambda value: _number(value) and 0 < value < math.inf,
+            "weight": _positive,
             "mean": finite,
             "deviation": _array((n_inputs + n_targets,), _lengths),
             "low": finite,

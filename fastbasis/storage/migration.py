@@ -15,6 +15,8 @@ def upgraded(document: dict[str, Any], version: int) -> dict[str, Any]:
 def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
     """Format 1 kept the functions and the targets in one square factor."""
     tally = document.get("tally")
+    if tally:
+        tally["memory"] = None
     if tally and (factor := tally["factor"]):
         upper, order = factor["upper"], factor["order"]
         if upper.shape != (len(order), len(order)) or not is_upper(upper):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastbasis.design.scaling import ColumnSummary, Scaling
-from fastbasis.design.training import Training
+from fastbasis.design.training import Memory, Training
 from fastbasis.gram.factor import Triangle
 from fastbasis.gram.state import State
 from fastbasis.sources import Targets
@@ -23,6 +23,7 @@ def training_to_document(training: Training, *, for_file: bool) -> dict[str, Any
         "targets": training.targets._asdict(),
         **{name: getattr(training, name) for name in _COUNTS},
         "routes": list(training.routes),
+        "memory": training.memory and training.memory._asdict(),
         "spread": training.columns._asdict() if training.n_rows else None,
         "frame": training.scaling._asdict() if training.n_rows else None,
         "factor": None,
@@ -37,7 +38,8 @@ def training_from_document(document: dict[str, Any]) -> Training:
     if not training.n_rows:
         return training
     columns, scaling = ColumnSummary(**document["spread"]), Scaling(**document["frame"])
-    return training._replace(columns=columns, scaling=scaling)
+    memory = document["memory"] and Memory(**document["memory"])
+    return training._replace(columns=columns, scaling=scaling, memory=memory)
 
 
 def state_to_document(state: State, *, for_file: bool) -> dict[str, Any]:
