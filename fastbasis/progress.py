@@ -33,7 +33,7 @@ class Reporter:
         if self._bar is not None:
             self._bar.set_description(f"pass {self._n_passes}", refresh=False)
             self._bar.reset()
-        elif self._progress is True:
+        elif self._progress is True and sys.stderr is not None:
             self._open_bar()
         return self._advance
 
@@ -67,7 +67,14 @@ class Reporter:
 
 def _someone_is_watching() -> bool:
     in_notebook = "ipykernel" in sys.modules
-    return in_notebook or (sys.stderr is not None and sys.stderr.isatty())
+    return _is_terminal(sys.stderr) or (in_notebook and sys.stderr is not None)
+
+
+def _is_terminal(stream: Any) -> bool:
+    try:
+        return stream.isatty()
+    except (AttributeError, ValueError, OSError):  # It is None, closed, or a program's own object.
+        return False
 
 
 class Metered:

@@ -44,6 +44,15 @@ def test_a_bar_appears_only_when_wanted(monkeypatch, progress, stream, patience,
     assert ("rows" in stderr.getvalue()) == shown
 
 
+@pytest.mark.parametrize("stderr", [None, object(), io.StringIO()])
+def test_no_bar_is_drawn_on_what_is_not_an_open_stream(monkeypatch, stderr):
+    getattr(stderr, "close", list)()
+    monkeypatch.setattr("sys.stderr", stderr)
+    monkeypatch.setattr("fastbasis.progress.PATIENCE", 0)
+    chunks = iter([([0, 1], [1, 3]), ([2, 3], [5, 7])])
+    assert fb.fit(fb.Linear(), chunks).coef == pytest.approx([2])
+
+
 def test_other_values_are_refused():
     with pytest.raises(TypeError, match="progress must be"):
         Reporter("yes", 1)
