@@ -80,6 +80,8 @@ def test_fit_is_the_librarys(table, run, flags, options):
     [
         ("out.csv", read_csv),
         ("out.csv.gz", read_csv),
+        ("out.csv.bz2", read_csv),
+        ("out.tsv.xz", lambda name: read_csv(name, "\t")),
         ("out.TSV", lambda name: read_csv(name, "\t")),
         ("out.parquet", pd.read_parquet),
         ("out.npy", np.load),
@@ -123,6 +125,28 @@ def test_arrays_and_files_without_a_header(table, run):
         assert_allclose(fb.load("out.fb").coef, [2, -1])
         run("predict out.fb X.npy -o out.npy")
         assert_allclose(np.load("out.npy"), np.load("y.npy"), atol=1e-12)
+
+
+@pytest.mark.parametrize("data", ["rows.csv --no-header", "rows.npy"])
+@pytest.mark.parametrize("target", [0, 1, 3])
+def test_a_column_without_a_name_goes_by_its_position(table, run, rng, data, target):
+    X = rng.random((20, 3))
+    y = X @ [1, 2, 3]
+    np.savetxt("inputs.csv", X, delimiter=",")
+    np.savetxt("rows.csv", rows := np.insert(X, target, y, axis=1), delimiter=",")
+    np.save("rows.npy", rows)
+    run(f"fit {data} --target {target} --basis 'Linear()' -o out.fb")
+    assert_allclose(fb.load("out.fb").coef, [1, 2, 3])
+    for new in (data, "inputs.csv --no-header"):
+        run(f"predict out.fb {new} -o out.npy")
+        assert_allclose(np.load("out.npy"), y)
+    assert "has '0', '1', '2', '3'" in run(f"fit {data} --target 4 --basis 'Linear()'", 1)
+
+
+def test_key_value_folders_are_columns(table, run):
+    table[table.site == "a"].to_parquet("parts", partition_cols=["site"])
+    run("predict model.fb parts -o out.npy")
+    assert_allclose(np.load("out.npy"), fb.load("model.fb").predict(table[table.site == "a"]))
 
 
 def test_csv_options_and_dates(table, run):

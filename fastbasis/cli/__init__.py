@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from fastbasis.cli import commands
 from fastbasis.cli.arguments import build_parser, in_flags
 
 
@@ -20,6 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _cleaning_up_if_terminated():
+            from fastbasis.cli import commands  # Only now, so that --help needs no NumPy.
+
             getattr(commands, options.command)(options)
         sys.stdout.flush()
     except KeyboardInterrupt:

@@ -101,7 +101,8 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         action="append",
         required=True,
-        help="the column to predict, or a file of its values; repeat it for several columns",
+        help="the column to predict (by position from 0, if columns have no names), or a file of "
+        "its values; repeat it for several columns",
     )
     add("--basis", metavar="EXPRESSION", required=True, help="as in Python, without fb.")
     add(
@@ -150,7 +151,7 @@ def in_flags(message: str) -> str:
     message = message.replace("fb.CSV(path, ...) takes", "there are")
     message = message.replace("fb.CSV(path)", "its --separator")
     message = re.sub(r"fb\.CSV\(path, ([^()]*)\)", r"\1", message)
-    message = message.replace("header=False", "--names A,B,...").replace("header=True", "--header")
+    message = message.replace("header=False", "--no-header").replace("header=True", "--header")
     names = "|".join([*CSV_OPTIONS, "missing", "alpha", "penalty"])
     message = re.sub(rf"(?<= )({names})=\.\.\.", r"\1=", message)
     return re.sub(

@@ -19,14 +19,14 @@ from fastbasis.cli.writing import write_table
 from fastbasis.model import Model
 from fastbasis.progress import Reporter
 from fastbasis.sources import CSV, Source, open_source
-from fastbasis.sources.paths import expand, format_of
+from fastbasis.sources.paths import expand
 from fastbasis.sources.source import OneChunk
 from fastbasis.storage.archive import replacing
 
 
 def fit(options: Namespace) -> None:
     basis, files = parse_basis(options.basis), _files(options)
-    _refuse_overwriting(options.output, [*options.target, *(path for path, _ in expand(files))])
+    _refuse_overwriting(options.output, [*options.target, *_paths(options)])
     with ExitStack() as stack:
         # Claimed first, so that a long fit does not end at a folder that cannot be written.
         output = options.output and stack.enter_context(replacing(options.output))
@@ -48,10 +48,8 @@ def fit(options: Namespace) -> None:
 
 def predict(options: Namespace) -> None:
     model, files = _load_model(options.model), _files(options)
-    _refuse_overwriting(options.output, [options.model, *(path for path, _ in expand(files))])
-    source = open_source(
-        files, None, options.weights, targets=False, keep=model.basis.named_columns
-    )
+    _refuse_overwriting(options.output, [options.model, *_paths(options)])
+    source = _open_inputs(model, files, options.weights)
     # The fixed word comes first, so that a spreadsheet takes no target's name for a formula.
     suffixes = [""]
     if np.ndim(model.intercept):
@@ -59,6 +57,17 @@ def predict(options: Namespace) -> None:
     kinds = ["prediction", "std"] if options.std else ["prediction"]
     names = [kind + suffix for kind in kinds for suffix in suffixes]
     write_table(options.output, names, _predictions(model, source, options.std, options.threads))
+
+
+def _open_inputs(model: Model, files: CSV | list[Path], weights: str | None) -> Source:
+    """A file without names may still hold the targets, where they stood in the fit."""
+    keep, targets = model.basis.named_columns, model.target_names or ()
+    source, fitted = open_source(files, None, weights, targets=False, keep=keep), model.basis.schema
+    assert fitted is not None
+    are_positions = targets and not source.schema.names and all(map(str.isdigit, targets))
+    if are_positions and len(source.schema) == len(fitted) + len(targets):
+        return open_source(files, targets, weights)
+    return source
 
 
 def _predictions(
@@ -94,13 +103,13 @@ def _load_model(path: str) -> Model:
     return model
 
 
-def _files(options: Namespace) -> list[Path | CSV]:
+def _files(options: Namespace) -> CSV | list[Path]:
     given = {name: value for name in CSV_OPTIONS if (value := getattr(options, name)) is not None}
-    found = expand([CSV(options.data, **given)] if given else options.data)
-    return [
-        CSV(path, **given) if given and format_of(path) in (None, "csv") else path
-        for path, _ in found
-    ]
+    return CSV(options.data, **given) if given else list(map(Path, options.data))
+
+
+def _paths(options: Namespace) -> list[Path]:
+    return [file.path for file in expand(CSV(options.data))]
 
 
 def _refuse_overwriting(output: str | None, inputs: Sequence[str | Path]) -> None:

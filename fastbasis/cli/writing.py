@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import gzip
 import io
 import shutil
 import sys
@@ -15,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from fastbasis.checks import require
-from fastbasis.sources.paths import format_of
+from fastbasis.sources.paths import COMPRESSORS, format_of
 from fastbasis.storage.archive import replacing
 
 Blocks = Iterable[np.ndarray]
@@ -32,19 +31,21 @@ def write_table(path: str | None, names: list[str], blocks: Blocks) -> None:
     file_format = format_of(path)
     if file_format is None and Path(path).suffix:
         raise ValueError(f"Cannot write {path!r}. End it in .csv, .tsv, .parquet or .npy.")
-    name = Path(path).name.lower()
-    opener: Any = _open_gzip if name.endswith(".gz") else open
-    with replacing(path) as temporary, opener(temporary, "wb") as file:
+    suffixes = Path(path.lower()).suffixes
+    with replacing(path) as temporary, _created(temporary, Path(path).suffix.lower()) as file:
         if file_format == "npy":
             _write_npy(file, names, blocks)
         elif file_format == "parquet":
             _write_parquet(file, names, blocks)
         else:
-            _write_csv(file, names, blocks, "\t" if name.endswith((".tsv", ".tsv.gz")) else ",")
+            _write_csv(file, names, blocks, "\t" if {".tsv", ".tab"} & {*suffixes[-2:]} else ",")
 
 
-def _open_gzip(path: Path, mode: str) -> Any:
-    return gzip.open(path, mode, compresslevel=1)  # Digits gain little from a slower level.
+def _created(path: Path, suffix: str) -> Any:
+    if suffix not in COMPRESSORS:
+        return open(path, "wb")
+    level = {"preset" if suffix == ".xz" else "compresslevel": 1}  # Digits gain little from more.
+    return COMPRESSORS[suffix].open(path, "wb", **level)
 
 
 def _arrow_table(names: list[str], block: np.ndarray) -> Any:

@@ -1,10 +1,10 @@
-"""Whatever users bring (arrays, tables, files, streams) as chunks of floats and label codes."""
+"""Reads arrays, tables, files and streams as chunks of floats and label codes."""
 
 from fastbasis.sources.chunk import Chunk, Kind, Labels, Missing, Request, Schema, Targets
 from fastbasis.sources.columns import find_columns, match_columns
 from fastbasis.sources.csv.options import CSV
 from fastbasis.sources.from_dask import Partitioned, is_dask
-from fastbasis.sources.labels import find_labels, natural_labels
+from fastbasis.sources.labels import find_labels, label_array, natural_labels
 from fastbasis.sources.missing import check_missing, screen, weights_are_positive
 from fastbasis.sources.opening import open_source
 from fastbasis.sources.source import Source
@@ -25,6 +25,7 @@ __all__ = [
     "find_columns",
     "find_labels",
     "is_dask",
+    "label_array",
     "match_columns",
     "natural_labels",
     "open_source",

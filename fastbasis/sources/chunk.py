@@ -1,9 +1,9 @@
-"""What every source hands over: a schema, then chunks of the columns that were asked for."""
+"""A source has a schema, and gives chunks of the columns that a request asks for."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -22,11 +22,23 @@ def rows_per_chunk(n_columns: int) -> int:
 
 @dataclass(frozen=True)
 class Schema:
-    """The input columns of a source: all but its targets, weights, offsets and groups."""
+    """The input columns of a source: all but its targets, weights, offsets and groups.
+
+    `zones` has the time zone of each column, or "" for none. It is empty if no column has one.
+    `any_case` says that people typed the names, so that their letter case may differ.
+    `with_index` is set if the table has a saved pandas index, which is read only when it is asked
+    for by name. It lists the same columns, and then those of the index.
+    """
 
     names: tuple[str, ...] | None
     kinds: tuple[Kind, ...]
-    any_case: bool = field(default=False, compare=False)  # names were typed by hand, as in CSV
+    any_case: bool = field(default=False, compare=False)
+    zones: tuple[str, ...] = ()
+    with_index: Schema | None = field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.zones and not any(self.zones):
+            object.__setattr__(self, "zones", ())
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -34,9 +46,13 @@ class Schema:
     def name(self, position: int) -> str:
         return self.names[position] if self.names else f"x{position}"
 
+    def zone(self, position: int) -> str:
+        return self.zones[position] if self.zones else ""
+
     def select(self, positions: Sequence[int]) -> Schema:
         names = None if self.names is None else tuple(self.names[p] for p in positions)
-        return replace(self, names=names, kinds=tuple(self.kinds[p] for p in positions))
+        kinds = tuple(self.kinds[p] for p in positions)
+        return Schema(names, kinds, self.any_case, tuple(map(self.zone, positions)))
 
     def describe(self, position: int) -> str:
         return f"column {position if self.names is None else repr(self.names[position])}"
@@ -53,14 +69,18 @@ class Labels(NamedTuple):
     """A column of labels: row n holds `values[codes[n]]`, or nothing where the code is -1.
 
     `codes` is int64. `values` holds numbers, booleans or str objects, perhaps some that no row
-    uses, and differs from chunk to chunk.
+    uses, and differs from chunk to chunk. Integers that fit no NumPy type are int objects.
     """
 
     codes: np.ndarray
     values: np.ndarray
 
     def take(self, index: slice | np.ndarray) -> Labels:
-        return Labels(self.codes[index], self.values)
+        return self._replace(codes=self.codes[index])
+
+
+class OrderedLabels(Labels):
+    """The labels of an ordered categorical, whose `values` are in its order."""
 
 
 class Origin(NamedTuple):
@@ -131,7 +151,7 @@ class Chunk(NamedTuple):
         )
 
     def with_targets_in(self, order: list[int] | None) -> Chunk:
-        """In the order that `Targets.places_in` gave."""
+        """This chunk with its targets rearranged, in an order that `Targets.places_in` gave."""
         names = self.origin.target_names
         if order is None or names is None:
             return self
@@ -145,7 +165,7 @@ class Chunk(NamedTuple):
             yield self if self.n_rows <= size else self.take(slice(start, start + size))
 
     def describe_row(self, row: int) -> str:
-        """Row `row` of this chunk as its owner knows it, such as "row 17 of 'a.csv'"."""
+        """The words for a row of this chunk in a message, such as "row 17 of 'a.csv'"."""
         position = self.first_row + row if self.selected is None else int(self.selected[row])
         if self.origin.part is None:
             return f"row {position}"
@@ -165,6 +185,8 @@ class Chunk(NamedTuple):
 
 
 class Targets(NamedTuple):
+    """The number, names and shape of the columns of y."""
+
     n_columns: int
     names: tuple[str, ...] | None
     is_single: bool  # Whether y was 1-D.
@@ -176,7 +198,7 @@ class Targets(NamedTuple):
         return float(values[0]) if values.ndim == 1 else values[..., 0]
 
     def places_in(self, given: Targets, title: str = "the data") -> list[int] | None:
-        """Where each stands among those given, or None if they are in order."""
+        """The position of each of these targets in `given`, or None if the order is the same."""
         if given.n_columns != self.n_columns:
             raise ValueError(
                 f"The number of targets in {title} is {given.n_columns}, but it was "

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from fastbasis.sources.chunk import Request, Schema
 from fastbasis.sources.values import CONTENTS
 
+_SAME_AS_NO_ZONE = ("", "UTC", "ETC/UTC", "GMT", "TZUTC()", "+00:00")
+
 
 def find_columns(schema: Schema, names: Sequence[str], title: str = "the data") -> tuple[int, ...]:
     """The positions of columns by name, or an error that lists those there are."""
@@ -20,6 +22,11 @@ def find_columns(schema: Schema, names: Sequence[str], title: str = "the data") 
         if name in positions:
             continue
         alike = [n for n in schema.names if n.casefold() == name.casefold() and n not in names]
+        if schema.with_index and name in (schema.with_index.names or ()):
+            raise ValueError(
+                f"In {title}, {name!r} is an index, which is an input only if every "
+                f"part of the basis names its columns. Give each part an .on(...) with names."
+            )
         if not (schema.any_case and len(alike) == 1):
             raise ValueError(_not_found(name, schema.names, title))
         positions[name] = positions[alike[0]]
@@ -39,15 +46,16 @@ def _not_found(name: str, names: tuple[str, ...], title: str) -> str:
 def match_columns(
     wanted: Schema, given: Schema, request: Request, title: str = "the data"
 ) -> Request:
-    """`request`, whose positions are in `wanted`, as positions in `given`.
+    """Translates a request from positions in `wanted` to positions in `given`.
 
     Columns go by name if both sides have names, and otherwise by position.
     """
-    if wanted.names == given.names and wanted.kinds == given.kinds:
+    if wanted == given and wanted.with_index == given.with_index:
         return request
     positions = request.numbers + request.labels
     if wanted.names is not None and given.names is not None:
-        found = find_columns(given, [wanted.names[p] for p in positions], title)
+        wanted, given = wanted.with_index or wanted, given.with_index or given
+        found = find_columns(given, [wanted.name(p) for p in positions], title)
     elif len(wanted) == len(given):
         found = positions
     elif wanted.names is not None and len(given) == len(set(positions)) == 1:
@@ -56,11 +64,20 @@ def match_columns(
         raise ValueError(_wrong_count(wanted, given, title))
     for before, now in zip(positions, found, strict=True):
         expected, kind = wanted.kinds[before], given.kinds[now]
-        # Plain numbers pass for seconds. Text is refused when it is read as numbers.
-        if kind != expected and kind in ("time", "duration"):
+        # Plain numbers pass for seconds, and text is refused only when it is read as numbers.
+        # A CSV file gives a label such as 18:00 as text.
+        is_text = kind == "duration" and expected == "label" and given.any_case
+        if kind != expected and kind in ("time", "duration") and not is_text:
             raise ValueError(
                 f"In {title}, {given.describe(now)} holds {CONTENTS[kind]}, but it held "
                 f"{CONTENTS[expected]} before. Convert it to the same type."
+            )
+        zone = wanted.zone(before)
+        if kind == "time" and not given.zone(now) and zone.upper() not in _SAME_AS_NO_ZONE:
+            raise ValueError(
+                f"In {title}, {given.describe(now)} holds times with no time zone, but its zone "
+                f"was {zone} before. Give them their zone, as with pandas' "
+                f".dt.tz_localize({zone!r}), or write them with an offset from UTC."
             )
     return Request(found[: len(request.numbers)], found[len(request.numbers) :])
 

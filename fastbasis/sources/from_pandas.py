@@ -1,4 +1,4 @@
-"""pandas frames, series, indexes and arrays. Rows go by position; the index is not looked at."""
+"""pandas frames, series, indexes and arrays. The index is never an input."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ import pandas as pd
 from fastbasis.sources.chunk import Kind, Labels, Schema
 from fastbasis.sources.labels import as_labels, from_dictionary
 from fastbasis.sources.table import Column, ColumnTable, array_column, named_schema
-from fastbasis.sources.values import kind_of_array, kind_of_dtype
+from fastbasis.sources.values import kind_of_array, kind_of_dtype, zone_of
 
 _SMALL = 1 << 15
 
 
 def open_table(data: Any, title: str) -> ColumnTable:
+    row_labels = data.index if isinstance(data, pd.DataFrame | pd.Series) else None
     flat = not isinstance(data, pd.DataFrame)
     if flat:
         data = data if isinstance(data, pd.Series) else pd.Series(data, copy=False)
@@ -26,20 +27,32 @@ def open_table(data: Any, title: str) -> ColumnTable:
     def series(position: int) -> Any:
         return data if flat else data.iloc[:, position]
 
+    # Making a Series is slow, so a column is looked at only if its dtype leaves a doubt.
     kinds = tuple(
         kind_of_dtype(dtype)
         if isinstance(dtype, np.dtype) and dtype.kind != "O"
         else _kind(series(p))
         for p, dtype in enumerate(dtypes)
     )
+    zones = tuple(_zone(series(p)) if kind == "time" else "" for p, kind in enumerate(kinds))
     if all(name is None or isinstance(name, int | np.integer) for name in names):
-        schema = Schema(None, kinds)
+        schema = Schema(None, kinds, zones=zones)
     else:
-        schema = named_schema(map(str, names), kinds, title)
+        schema = named_schema(map(str, names), kinds, zones, title)
     if not flat and data.size <= _SMALL and all(dtype == np.float64 for dtype in dtypes):
-        values = data.to_numpy()  # perhaps a copy, but cheaper than a Series for each column
-        return ColumnTable(schema, len(data), lambda p: array_column(values[:, p]), title)
-    return ColumnTable(schema, len(data), lambda p: _column(series(p)), title, flat)
+        values = data.to_numpy()  # This may copy, but is cheaper than a Series for each column.
+        table = ColumnTable(schema, len(data), lambda p: array_column(values[:, p]), title)
+    else:
+        table = ColumnTable(schema, len(data), lambda p: _column(series(p)), title, flat)
+    table.row_labels = row_labels
+    return table
+
+
+def _zone(series: Any) -> str:
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _zone(dtype.categories)
+    return str(getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None) or zone_of(series))
 
 
 def _kind(series: Any) -> Kind:
@@ -65,8 +78,8 @@ def _column(series: Any) -> Column:
 
         return from_arrow.column_of(array.__arrow_array__())
     if isinstance(dtype, pd.CategoricalDtype):
-        values = _to_numpy(dtype.categories.array)
-        return Column(lambda start, stop: from_dictionary(array.codes[start:stop], values))
+        values, ordered = _to_numpy(dtype.categories.array), bool(dtype.ordered)
+        return Column(lambda start, stop: from_dictionary(array.codes[start:stop], values, ordered))
     if dtype.kind == "O" and _kind(series) != "number" and not isinstance(dtype, pd.PeriodDtype):
         return Column(lambda start, stop: _factorized(np.asarray(array[start:stop])))
     if isinstance(dtype, np.dtype):

@@ -1,13 +1,17 @@
-"""Columns of any type as codes into a short array of values."""
+"""Encodes a column of any type as labels: codes into a short array of values."""
 
 from __future__ import annotations
 
+import datetime as dt
+import math
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
-from fastbasis.sources.chunk import Labels
-from fastbasis.sources.values import as_floats, is_masked, is_missing, kind_of_type
+from fastbasis.sources.chunk import Labels, OrderedLabels
+from fastbasis.sources.values import as_floats, is_masked, is_missing, kind_of_type, scalar_seconds
 
 _SMALL_RANGE = 1 << 12
 
@@ -25,15 +29,36 @@ def as_labels(column: np.ndarray) -> Labels:
     return _of_numbers(column)
 
 
-def from_dictionary(codes: np.ndarray, values: np.ndarray) -> Labels:
+def from_dictionary(codes: np.ndarray, values: np.ndarray, is_ordered: bool = False) -> Labels:
     """Labels from a library's own encoding, whose values may be of any type, or missing."""
     codes = codes.astype(np.int64, copy=False)
-    if values.dtype.kind in "iub" and not is_masked(values):
-        return Labels(codes, values)
-    if values.dtype == object and set(map(type, values)) == {str}:
-        return Labels(codes, values)
+    encoding = OrderedLabels if is_ordered else Labels
+    are_text = values.dtype == object and set(map(type, values)) == {str}
+    if are_text or (values.dtype.kind in "iub" and not is_masked(values)):
+        return encoding(codes, values)
     inner = as_labels(values)
-    return Labels(np.append(inner.codes, -1)[codes], inner.values)
+    present = inner.codes >= 0
+    renumbered = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)
+    return encoding(renumbered[codes], inner.values[inner.codes[present]])
+
+
+def label_array(labels: Sequence[Any]) -> np.ndarray:
+    """An array of text, or of numbers, in a type that keeps different labels apart."""
+    if len(labels) and isinstance(labels[0], str):
+        return np.array(labels, object)
+    values = np.array(labels)
+    if values.dtype.kind in "iub" or _fit_floats(floats := as_floats(values)):
+        return values if values.dtype != object else floats
+    return np.array([int(label) if _is_whole(label) else float(label) for label in labels], object)
+
+
+def _fit_floats(numbers: np.ndarray) -> bool:
+    """True if the numbers are small enough for float64 to tell any two integers apart."""
+    return not (np.abs(numbers[np.isfinite(numbers)]) >= 2**53).any()
+
+
+def _is_whole(number: Any) -> bool:
+    return not isinstance(number, float) and number == int(number)
 
 
 def decoded(labels: Labels) -> np.ndarray:
@@ -42,7 +67,7 @@ def decoded(labels: Labels) -> np.ndarray:
 
 
 def natural_labels(values: np.ndarray) -> np.ndarray:
-    """Text as numbers if each is the plain spelling of one, so that 2 sorts before 10.
+    """Turns text into numbers if each is the plain spelling of one, so that 2 sorts before 10.
 
     A CSV file's labels are all read as text, since 007 is not 7. Once every label of a column
     has been seen, this gives the values that a table of the same data would have had.
@@ -50,31 +75,41 @@ def natural_labels(values: np.ndarray) -> np.ndarray:
     if values.dtype == object and len(values):
         for parse in (int, float):
             with suppress(ValueError, OverflowError):
-                numbers = np.array([parse(text) for text in values], parse)
+                numbers = label_array([parse(text) for text in values])
                 if list(map(str, numbers.tolist())) == list(values):
                     return numbers
     return values
 
 
 def find_labels(levels: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The position of each value among `levels`, or -1. Text matches the number that it spells."""
-    if levels.dtype.kind not in "OU" and values.dtype != object and len(levels):
+    """The position of each value among `levels`, or -1. Text matches the value that it spells."""
+    if (
+        len(levels)
+        and all(a.dtype.kind in "biuf" for a in (levels, values))
+        and (levels.dtype == values.dtype or _fit_floats(levels))
+    ):
         order = levels.argsort()
         nearest = order.take(levels.searchsorted(values, sorter=order), mode="clip")
         return np.where(levels[nearest] == values, nearest, -1)
     position = {level: n for n, level in enumerate(levels.tolist())}
-    if levels.dtype.kind not in "OU":
-        keys = map(_spelled_number, values)
-    else:
-        keys = map(_spelling, values.tolist())
+    are_text = isinstance(next(iter(position), None), str)
+    keys = map(_spelling if are_text else _spelled_number, values.tolist())
     return np.fromiter((position.get(key, -1) for key in keys), np.int64, len(values))
 
 
-def _spelled_number(text: str) -> object:
-    for parse in (int, float):
+def spelled_value(text: Any) -> Any:
+    """The number, truth value or ISO date that some text spells, or else the text itself."""
+    if not isinstance(text, str) or "_" in text:  # Python would read 2024_01 as a number.
+        return text
+    for parse in (int, float, dt.datetime.fromisoformat):
         with suppress(ValueError):
             return parse(text)
-    return {"true": True, "false": False}.get(text.lower())
+    return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def _spelled_number(text: object) -> object:
+    value = spelled_value(text)
+    return scalar_seconds(value) if isinstance(value, dt.datetime) else value
 
 
 def _spelling(value: object) -> str:
@@ -107,7 +142,7 @@ def _of_numbers(column: np.ndarray) -> Labels:
 
 
 def _without_gaps(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Codes below `count` and the offsets that they stand for, renumbered if there are many."""
+    """Returns codes and the offsets that they stand for. A large range loses its unused codes."""
     if count <= _SMALL_RANGE:
         return codes, np.arange(count)
     seen = np.zeros(count, bool)
@@ -118,15 +153,15 @@ def _without_gaps(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray
     return renumbered[codes], offsets
 
 
-def _of_objects(items: list[object]) -> Labels:
+def _of_objects(items: list[Any]) -> Labels:
     try:
         distinct = [value for value in dict.fromkeys(items) if not is_missing(value)]
     except TypeError as error:
         raise ValueError(f"Labels must be single values ({error}).") from None
     kinds = {kind_of_type(cls) for cls in set(map(type, distinct))}
     if kinds <= {"number"}:
-        values = np.array(distinct)
-        values = as_floats(values) if values.dtype == object else values
+        distinct = [value for value in distinct if abs(value) != math.inf]
+        values = label_array(distinct)
     elif kinds in ({"time"}, {"duration"}):
         values = as_floats(np.array(distinct, dtype=object))
     else:

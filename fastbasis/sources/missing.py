@@ -1,4 +1,4 @@
-"""Rows that cannot be fitted: those with missing values, and those of weight 0."""
+"""Finds the rows that cannot be fitted: those with missing values, and those of weight 0."""
 
 from __future__ import annotations
 
@@ -26,9 +26,10 @@ def weights_are_positive(chunk: Chunk) -> bool:
 
 
 def screen(chunk: Chunk, missing: Missing) -> Iterator[tuple[Chunk, int]]:
-    """The usable rows, in pieces that may be empty, each with its count of dropped rows.
+    """Yields the usable rows in pieces, perhaps empty ones, each with its count of dropped rows.
 
-    Rows of weight 0 go uncounted, whatever they hold. Errors come before the first piece.
+    A row of weight 0 is left out but not counted, whatever it holds. Any error is raised before
+    the first piece is yielded.
     """
     complete = _is_complete(chunk)
     if complete and weights_are_positive(chunk):

@@ -1,26 +1,22 @@
-"""Whatever users bring, as a source."""
+"""Opens the arguments of a fit or a prediction as a source."""
 
 from __future__ import annotations
 
 import functools
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from fastbasis.checks import require
-from fastbasis.sources.chunk import Request, Schema
+from fastbasis.sources.chunk import Request
 from fastbasis.sources.csv.options import CSV
 from fastbasis.sources.from_dask import Partitioned, is_dask
+from fastbasis.sources.in_memory import open_in_memory
 from fastbasis.sources.paths import format_of, names_files
 from fastbasis.sources.source import Role, Source, Stream, TableSource, role_beside, role_in
-from fastbasis.sources.table import ColumnTable, Table, array_column, array_table, named_schema
-from fastbasis.sources.values import is_masked, kind_of_array
-
-_ADAPTERS = {"pandas": ".from_pandas", "polars": ".from_polars", "pyarrow": ".from_arrow"}
-
+from fastbasis.sources.table import Table
 
 Roles = dict[str, Any]
 """The targets, weights, offsets and groups as they were given, by their titles in messages."""
@@ -60,7 +56,7 @@ def _open(X: Any, roles: Roles, targets: bool, keep: Collection[str]) -> Source:
     if any(map(is_dask, (X, *roles.values()))):
         return _open_partitioned(X, roles, targets, keep)
     table = _open_table(X, "X")
-    opened = [None if v is None else _open_role(table, v, title) for title, v in roles.items()]
+    opened = [None if v is None else _open_role(X, table, v, title) for title, v in roles.items()]
     return TableSource(table, opened, keep)
 
 
@@ -70,7 +66,7 @@ def _open_partitioned(X: Any, roles: Roles, targets: bool, keep: Collection[str]
         for title, value in roles.items()
         if not (np.isscalar(value) or _is_name_or_none(value, title))
     }
-    shared = roles | dict.fromkeys(data)
+    shared: Roles = roles | dict.fromkeys(data)
     names = [name for value in shared.values() for name in np.ravel(value) if isinstance(name, str)]
     open_piece = functools.partial(_open_partition, shared, targets, keep)
     return Partitioned({"X": X} | data, open_piece, names, roles["sample_weight"] is not None)
@@ -85,10 +81,11 @@ def _is_name_or_none(value: Any, title: str) -> bool:
     return value is None or isinstance(value, str) or (title == "y" and _are_names(value))
 
 
-def _open_role(table: Table, value: Any, title: str) -> Role:
+def _open_role(X: Any, table: Table, value: Any, title: str) -> Role:
     if isinstance(value, str) and (not format_of(value) or value in (table.schema.names or ())):
         return role_in(table, value, title)
-    if title == "y" and table.schema.names and _are_names(value) and not names_files(value):
+    takes_names = table.schema.names or names_files(X)
+    if title == "y" and takes_names and _are_names(value) and not names_files(value):
         return role_in(table, tuple(value), title)
     if title in ("sample_weight", "offset") and isinstance(value, int | float | np.number):
         n_rows = table.n_rows
@@ -112,61 +109,11 @@ def _are_names(value: Any) -> bool:
 
 
 def _open_table(data: Any, title: str) -> Table:
-    if type(data) is np.ndarray:
-        return array_table(data, title)
     if names_files(data):
         from fastbasis.sources.files import Files
 
         return Files(data)
-    if isinstance(data, Mapping):
-        return _dict_table(data, title)
-    if adapter := _adapter(data):
-        return import_module(adapter, __package__).open_table(data, title)
-    return array_table(_as_array(data, title), title)
-
-
-def _adapter(data: Any) -> str | None:
-    """The module that reads this library's objects, found without importing any library."""
-    for cls in type(data).__mro__:
-        if adapter := _ADAPTERS.get(cls.__module__.partition(".")[0]):
-            return adapter
-    return None
-
-
-def _as_array(data: Any, title: str) -> np.ndarray:
-    if isinstance(data, np.ndarray):
-        return data if is_masked(data) else np.asarray(data)
-    if hasattr(data, "toarray"):
-        raise TypeError(f"{title} is a sparse matrix. Pass {title}.toarray() instead.")
-    try:
-        array = np.asarray(data)
-    except ValueError as error:
-        raise ValueError(f"The rows of {title} differ in length. Make them equal.") from error
-    if array.dtype.kind in "US" and isinstance(data, list | tuple):
-        return np.array(data, dtype=object)  # so that numbers beside text stay numbers
-    if array.ndim == 0 and (data is None or kind_of_array(array.ravel()) == "other"):
-        raise TypeError(f"{title} must be an array, a table or a path, not {type(data).__name__}.")
-    return array
-
-
-def _dict_table(data: Mapping[Any, Any], title: str) -> ColumnTable:
-    tables = [_single_column(value, f"{title}[{name!r}]") for name, value in data.items()]
-    lengths = {name: table.n_rows or 0 for name, table in zip(data, tables, strict=True)}
-    if len(set(lengths.values())) > 1:
-        raise ValueError(f"The columns of {title} differ in length: {lengths}. Make them equal.")
-    schema = named_schema(map(str, data), [table.schema.kinds[0] for table in tables], title)
-    n_rows = max(lengths.values(), default=0)
-    return ColumnTable(schema, n_rows, lambda p: tables[p].column(0), title)
-
-
-def _single_column(value: Any, title: str) -> ColumnTable:
-    if adapter := _adapter(value) if np.iterable(value) else None:
-        table = import_module(adapter, __package__).open_table(value, title)
-        if table.flat:
-            return table
-    array = np.atleast_1d(_as_array([value] if value is None else value, title))
-    schema = Schema(None, (kind_of_array(array) if array.ndim == 1 else "other",))
-    return ColumnTable(schema, len(array), lambda _: array_column(array), title, flat=True)
+    return open_in_memory(data, title)
 
 
 def _is_stream(X: Any) -> bool:
@@ -180,7 +127,7 @@ def _is_stream(X: Any) -> bool:
 
 
 def _is_pair(item: Any) -> bool:
-    """Whether it is an (X, y) or (X, y, weight) chunk, and not a row of values."""
+    """True if the item is an (X, y) or (X, y, weight) chunk, and not a row of values."""
     if not (isinstance(item, list | tuple) and len(item) in (2, 3)):
         return False
     X = item[0]

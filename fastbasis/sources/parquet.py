@@ -2,48 +2,52 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastbasis.sources import from_arrow
-from fastbasis.sources.chunk import Request, rows_per_chunk
-from fastbasis.sources.table import Batch, check_request
-
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+from fastbasis.sources.from_arrow import Scanned, interval_lengths
 
 
-class ParquetFile:
-    flat = False
-
+class ParquetFile(Scanned):
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._title = repr(str(path))
+        self._path, self.title = path, repr(str(path))
         with self._opened() as file:
-            fields = [f for f in file.schema_arrow if not _PANDAS_INDEX.fullmatch(f.name)]
-            self.n_rows: int | None = file.metadata.num_rows
-        self.schema = from_arrow.schema_of(fields, self._title)
+            fields, n_rows = file.schema_arrow, file.metadata.num_rows
+            self._intervals = {c.path for c in file.schema if c.converted_type == "INTERVAL"}
+        for name in self._intervals.intersection(fields.names):
+            fields = fields.set(fields.get_field_index(name), pa.field(name, pa.duration("us")))
+        super().__init__(fields, n_rows, self.title)
 
-    def read(self, request: Request) -> Iterator[Batch]:
-        check_request(self.schema, request, self._title)
-        assert self.schema.names is not None
-        used = list(dict.fromkeys(request.numbers + request.labels))
-        names = [self.schema.names[p] for p in used]
-        text = [self.schema.names[p] for p in used if self.schema.kinds[p] == "label"]
-        among_used = Request(*(tuple(map(used.index, part)) for part in request))
+    def scan(self, names: list[str], n_rows: int) -> Iterator[Any]:
         with self._opened(
-            read_dictionary=text,
-            pre_buffer=False,  # or whole row groups are held
-            buffer_size=max(1 << 16, (1 << 23) // max(8, len(used))),
+            read_dictionary=self._dictionary_columns(names),
+            pre_buffer=False,  # Otherwise whole row groups are held in memory.
+            buffer_size=max(1 << 16, (1 << 23) // max(8, len(names))),
             page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # Nanoseconds overflow after the year 2262.
         ) as file:
-            for batch in file.iter_batches(rows_per_chunk(2 * len(used)), columns=names):
-                yield from from_arrow.open_table(batch.select(names), self._title).read(among_used)
+            for batch in file.iter_batches(n_rows, columns=names):
+                batch = batch.select(names)
+                for name in self._intervals.intersection(names):
+                    batch = batch.set_column(names.index(name), name, _durations(batch[name]))
+                yield batch
+
+    def _dictionary_columns(self, names: list[str]) -> list[str]:
+        """The text columns that Arrow can read as codes, which it cannot under a delta encoding."""
+        kinds = dict(zip(self.schema.names or (), self.schema.kinds, strict=True))
+        if not (text := {name for name in names if kinds[name] == "label"}):
+            return []
+        with self._opened() as file:
+            places = [place for place, column in enumerate(file.schema) if column.path in text]
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            stored = [group.column(place) for group in groups for place in places]
+            return list(text - {c.path_in_schema for c in stored if "DELTA" in str(c.encodings)})
 
     @contextmanager
     def _opened(self, **options: Any) -> Iterator[Any]:
@@ -52,6 +56,14 @@ class ParquetFile:
                 yield pq.ParquetFile(source, **options)
             except (pa.ArrowInvalid, OSError) as error:
                 raise ValueError(
-                    f"{self._title} is damaged, or is not a Parquet file ({str(error).strip()}). "
+                    f"{self.title} is damaged, or is not a Parquet file ({str(error).strip()}). "
                     f"Write it again, or leave it out."
                 ) from error
+
+
+def _durations(array: Any) -> Any:
+    """Arrow leaves a Parquet interval as 12 bytes: months, days and milliseconds."""
+    parts = np.frombuffer(array.buffers()[1], "<i4", 3 * len(array), 12 * array.offset)
+    months, days, milliseconds = parts.reshape(-1, 3).T
+    lengths = interval_lengths(array, months, days, milliseconds * np.int64(1000))
+    return pa.array(lengths, mask=np.asarray(array.is_null()))

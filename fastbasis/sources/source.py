@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbasis.sources.chunk import Chunk, Origin, Request, Schema, Targets
 from fastbasis.sources.columns import find_columns, match_columns
-from fastbasis.sources.table import Batch, Table
+from fastbasis.sources.table import Batch, Table, check_row_order
 
 
 class Source(ABC):
@@ -42,14 +43,17 @@ class Role(NamedTuple):
 
 
 def role_in(table: Table, names: str | tuple[str, ...], title: str) -> Role:
-    listed = (names,) if isinstance(names, str) else names
-    return Role(
-        title, None, find_columns(table.schema, listed, "X"), listed, isinstance(names, str)
-    )
+    """Where the columns have no names, "0", "1" and so on stand for their positions."""
+    schema, listed = table.schema, (names,) if isinstance(names, str) else names
+    if schema.names is None and all(map(str.isdigit, listed)):
+        schema = replace(schema, names=tuple(map(str, range(len(schema)))))
+    return Role(title, None, find_columns(schema, listed, "X"), listed, isinstance(names, str))
 
 
 def role_beside(table: Table, title: str) -> Role:
-    return Role(title, table, tuple(range(len(table.schema))), table.schema.names, table.flat)
+    schema = table.schema
+    positions = tuple(p for p in range(len(schema)) if schema.name(p) not in table.index_names)
+    return Role(title, table, positions, schema.select(positions).names, table.flat)
 
 
 class TableSource(Source):
@@ -70,8 +74,17 @@ class TableSource(Source):
                 self.n_rows = role.table.n_rows
             elif role.table.n_rows not in (None, self.n_rows):
                 raise lengths_differ(role.title, f"{role.table.n_rows}", f"{self.n_rows}")
-        self._inputs = [p for p in range(len(table.schema)) if p not in taken]
-        self.schema = table.schema.select(self._inputs) if taken else table.schema
+        whole = table.schema
+        left = [p for p in range(len(whole)) if p not in taken]
+        unasked = set(table.index_names).difference(keep)
+        index = [p for p in left if whole.name(p) in unasked] if unasked else []
+        inputs = [p for p in left if p not in index]
+        self._inputs = inputs + index
+        self.schema = whole.select(inputs) if taken or index else whole
+        if index:
+            self.schema = replace(self.schema, with_index=whole.select(self._inputs))
+        beside = {role.title: role.table for role in roles if role and role.table}
+        check_row_order({"X": table} | beside)
 
     def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
         roles = [self._roles[0] if targets else None, *self._roles[1:]]
@@ -85,9 +98,12 @@ class TableSource(Source):
                 numbers, labels = numbers + extra.numbers, labels + extra.labels
             else:
                 beside.append((role.title, role.table.read(extra)))
-        titles = [role.describe() if role else "" for role in roles[1:]]
-        origin, first_row = Origin(self.schema, request, self.targets.names, *titles), 0
-        for own, others in _aligned(self._table.read(Request(numbers, labels)), beside):
+        weight, offset, group = (role.describe() if role else "" for role in roles[1:])
+        origin = Origin(self.schema, request, self.targets.names, weight, offset, group)
+        batches, first_row = self._table.read(Request(numbers, labels)), 0
+        if self.schema.names is None and len(numbers) > len(request.numbers):
+            batches = map(Batch.by_column, batches)
+        for own, others in _aligned(batches, beside):
             chunk = _split(own, others, roles)
             place = origin._replace(part=own.part, part_start=own.part_start)
             yield chunk._replace(first_row=first_row, origin=place)
@@ -164,7 +180,10 @@ class Header(NamedTuple):
 
 
 class Part(Source):
-    """One piece, with the columns of the whole. `start` is the position of its first row there."""
+    """One piece of a larger source, whose columns are matched to that source's `header`.
+
+    `start` is the position of the piece's first row in the larger source.
+    """
 
     def __init__(self, header: Header, piece: Source, title: str, start: int) -> None:
         self.schema, self.targets = header
@@ -186,7 +205,7 @@ class Part(Source):
 
 
 class OneChunk(Source):
-    """A chunk that was read from a source, for whoever makes the same request again."""
+    """A source that gives a chunk which was read already. The request must be the same."""
 
     rereadable = True
 
@@ -211,7 +230,7 @@ def chained(
 
 
 class Stream(Source):
-    """Sources one after another, each matched to the first that has rows. It is read once."""
+    """An iterable of sources, which can be read once. The first with rows gives the columns."""
 
     rereadable = False
     n_rows = None

@@ -1,12 +1,12 @@
-"""Tables: sets of columns that can be read again and again, and those that are in memory."""
+"""A table is a set of columns that can be read many times. Those in memory are here."""
 
 from __future__ import annotations
 
-import functools
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from fastbasis.sources.values import (
     is_plain,
     kind_of_array,
     kind_of_dtype,
+    zone_of,
 )
 
 _SHORTEST_VIEW = 1024  # record batches that average fewer rows are cheaper joined than viewed
@@ -40,34 +41,66 @@ class Batch(NamedTuple):
         labels = tuple(column.take(rows) for column in self.labels)
         return Batch(stop - start, numbers, labels, self.part, self.part_start)
 
+    def by_column(self) -> Batch:
+        """The same batch with a block for each column."""
+        return self._replace(numbers=tuple(c[:, None] for block in self.numbers for c in block.T))
 
-class Table(Protocol):
+
+class Table(ABC):
+    """Columns of equal length, in memory or in files."""
+
     schema: Schema
-    n_rows: int | None  # if it is cheaply known
-    flat: bool  # one column that was given as 1-D
+    n_rows: int | None  # None if counting them would take a pass
+    flat = False  # True for one column that was given as 1-D
+    index_names: Collection[str] = ()  # the columns that hold a saved pandas index
+    row_labels: Any = None  # the index of pandas data
 
-    def read(self, request: Request) -> Iterator[Batch]: ...
+    @abstractmethod
+    def read(self, request: Request) -> Iterator[Batch]:
+        """The requested columns, from the first row to the last."""
 
 
 class Column(NamedTuple):
     """One column in memory. `fetch(start, stop)` gives an array of any type, or labels."""
 
     fetch: Callable[[int, int], np.ndarray | Labels]
-    plain: bool = False  # fetching gives views of floats, so long as it crosses no break
-    breaks: Sequence[int] = ()
+    plain: bool = False  # True if a fetch that crosses no break gives a view of floats
+    breaks: Sequence[int] = ()  # the rows at which a new buffer starts
 
 
 def array_column(array: np.ndarray) -> Column:
     return Column(lambda start, stop: array[start:stop], is_plain(array))
 
 
-def named_schema(names: Iterable[str], kinds: Iterable[Kind], title: str) -> Schema:
-    schema = Schema(tuple(names), tuple(kinds))
-    assert schema.names is not None
-    if len(set(schema.names)) < len(schema):
-        repeated = Counter(schema.names).most_common(1)[0][0]
+def named_schema(
+    names: Iterable[str], kinds: Iterable[Kind], zones: Iterable[str], title: str
+) -> Schema:
+    names = tuple(names)
+    if len(set(names)) < len(names):
+        repeated = Counter(names).most_common(1)[0][0]
         raise ValueError(f"{title} has more than one column named {repeated!r}. Rename them.")
-    return schema
+    return Schema(names, tuple(kinds), zones=tuple(zones))
+
+
+def check_row_order(tables: Mapping[str, Table]) -> Any:
+    """Refuses pandas data whose indexes show that one was sorted or shuffled without the other.
+
+    Returns the first index, or None if no table has one.
+    """
+    labelled = [(title, t.row_labels) for title, t in tables.items() if t.row_labels is not None]
+    for (title, index), (other_title, other) in pairwise(labelled):
+        differ = index.nlevels == other.nlevels and not index.equals(other)
+        if differ and index.isin(other).all() and other.isin(index).all():
+            raise rows_out_of_step(title, other_title)
+    return labelled[0][1] if labelled else None
+
+
+def rows_out_of_step(title: str, other_title: str) -> ValueError:
+    return ValueError(
+        f"The indexes of {title} and {other_title} hold the same labels in another order, but rows "
+        f"are paired by position. Take both from one frame, or call .sort_index() on both. If the "
+        f"positions are right as they are, pass the .values of {other_title}."
+    )
 
 
 def check_request(schema: Schema, request: Request, title: str) -> None:
@@ -90,8 +123,8 @@ def check_request(schema: Schema, request: Request, title: str) -> None:
             )
 
 
-class ColumnTable:
-    """Columns of their own types. `column(position)` is called only for those requested."""
+class ColumnTable(Table):
+    """Columns in memory, each of its own type. `column(position)` opens one on request."""
 
     def __init__(
         self,
@@ -102,7 +135,7 @@ class ColumnTable:
         flat: bool = False,
     ) -> None:
         self.schema = schema
-        self.n_rows: int | None = n_rows
+        self.n_rows = n_rows
         self.flat = flat
         self.column = column
         self._title = title
@@ -145,12 +178,12 @@ def _labels(raw: np.ndarray | Labels) -> Labels:
     return raw if isinstance(raw, Labels) else as_labels(raw)
 
 
-class Matrix:
+class Matrix(Table):
     """A 2-D array of one type, whose adjacent columns are read as one block."""
 
     def __init__(self, array: np.ndarray, title: str, flat: bool) -> None:
         self.schema = Schema(None, (kind_of_dtype(array.dtype),) * array.shape[1])
-        self.n_rows: int | None = len(array)
+        self.n_rows = len(array)
         self.flat = flat
         self._array = array
         self._title = title
@@ -159,7 +192,7 @@ class Matrix:
         array = self._array
         if not len(array):
             return
-        runs = runs_of(request.numbers)
+        runs = _runs_of(request.numbers)
         if is_plain(array) and not request.labels:
             yield Batch(len(array), tuple([array[:, run] for run in runs]), ())
             return
@@ -171,8 +204,7 @@ class Matrix:
             yield Batch(len(rows), numbers, tuple(as_labels(rows[:, p]) for p in request.labels))
 
 
-@functools.lru_cache(maxsize=32)
-def runs_of(positions: tuple[int, ...]) -> list[slice]:
+def _runs_of(positions: tuple[int, ...]) -> list[slice]:
     """Column positions as slices, with neighbours joined."""
     if not positions:
         return []
@@ -184,6 +216,11 @@ def runs_of(positions: tuple[int, ...]) -> list[slice]:
         stop = position + 1
     runs.append(slice(start, stop))
     return runs
+
+
+def array_schema(names: tuple[str, ...] | None, columns: Sequence[np.ndarray]) -> Schema:
+    kinds = tuple(kind_of_array(column) if column.ndim == 1 else "other" for column in columns)
+    return Schema(names, kinds, zones=tuple(map(zone_of, columns)))
 
 
 def array_table(array: np.ndarray, title: str) -> Matrix | ColumnTable:
@@ -202,5 +239,5 @@ def array_table(array: np.ndarray, title: str) -> Matrix | ColumnTable:
     if not fields and array.dtype.kind != "O":
         return Matrix(array, title, flat)
     columns = [array[name] for name in fields] if fields else list(array.T)
-    schema = Schema(fields, tuple(kind_of_array(c) if c.ndim == 1 else "other" for c in columns))
+    schema = array_schema(fields, columns)
     return ColumnTable(schema, len(array), lambda p: array_column(columns[p]), title, flat)

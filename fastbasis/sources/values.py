@@ -1,4 +1,4 @@
-"""NumPy arrays of any type as floats. Dates are seconds since 1970 UTC; missing is NaN."""
+"""Converts NumPy arrays of any type to floats. Dates are seconds since 1970 UTC; missing is NaN."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _CACHED_ROWS = 1 << 15
 
 
 class BadValueError(ValueError):
-    """An element that cannot be converted. Whoever knows its column and row says where."""
+    """An element cannot be converted. The caller adds its row and column to the message."""
 
     def __init__(self, offset: int, value: object, expected: str) -> None:
         super().__init__(f"{value!r} stands where {expected} were expected")
@@ -48,10 +48,17 @@ def kind_of_dtype(dtype: np.dtype) -> Kind:
 
 
 def kind_of_array(column: np.ndarray) -> Kind:
-    """The kind of a 1-D array. Objects go by the first that is not missing."""
+    """The kind of a 1-D array. Among objects, the first that is not missing decides."""
     if column.dtype != object:
         return kind_of_dtype(column.dtype)
     return next((kind_of_type(type(v)) for v in column if not is_missing(v)), "number")
+
+
+def zone_of(column: Any) -> str:
+    """The name of the time zone of the first object that is not missing, or "" if it has none."""
+    objects = column if column.dtype == object else ()
+    first = next((value for value in objects if not is_missing(value)), None)
+    return str(first.tzinfo or "") if isinstance(first, dt.datetime) else ""
 
 
 def kind_of_type(cls: type) -> Kind:
@@ -76,7 +83,7 @@ def is_masked(array: np.ndarray) -> bool:
 
 
 def is_plain(array: np.ndarray) -> bool:
-    """Whether the kernels can read it where it lies."""
+    """True if the kernels can read the array without a copy."""
     return array.dtype in FLOATS and array.flags.aligned and not is_masked(array)
 
 
@@ -98,7 +105,7 @@ def as_floats(array: np.ndarray) -> np.ndarray:
 
 
 def to_seconds(value: object) -> tuple[np.ndarray, Kind]:
-    """Numbers, dates or durations, alone or in sequences, as float64 of that shape and a kind."""
+    """Converts numbers, dates or durations, alone or nested, to float64, and gives their kind."""
     if isinstance(value, list | tuple) and any(map(np.iterable, value)):
         return _stacked([to_seconds(item) for item in value])
     # As objects, so that NumPy does not take a number beside a duration for a duration.
@@ -126,13 +133,15 @@ def _seconds(array: np.ndarray) -> np.ndarray:
     array = array.astype(f"{array.dtype.kind}8[{unit if per_second > 1 else 's'}]", copy=False)
     ticks = np.atleast_1d(array).view(np.int64)
     seconds = np.empty(ticks.shape)
+    # Databases write an infinite date as the largest 32-bit count of days, or 64-bit of ticks.
+    infinity = min((2**31 - 1) * 86400 * per_second, 2**63 - 1)
     for start in range(0, len(ticks), _CACHED_ROWS):
         some, out = ticks[start : start + _CACHED_ROWS], seconds[start : start + _CACHED_ROWS]
         # Whole seconds and the fraction are each the same in every unit, so their sum is too.
         size = np.abs(some)
         whole = size // per_second
         np.copysign(whole + (size - whole * per_second) / per_second, some, out=out)
-        out[size < 0] = np.nan  # NaT is the one int64 with no absolute value
+        out[size.view(np.uint64) >= infinity] = np.nan  # Viewed so, NaT is the largest of all.
     return seconds.reshape(array.shape)
 
 
@@ -143,19 +152,21 @@ def _objects_as_floats(column: np.ndarray) -> np.ndarray:
             return column.astype(np.float64)
         except OverflowError:
             raise ValueError("An integer is too large for a float. Rescale it.") from None
-    kind = kind_of_array(column)
+    kind, is_zoned = kind_of_array(column), bool(zone_of(column))
     floats = np.full(len(column), np.nan)
     for offset, value in enumerate(column):
         if is_missing(value):
             continue
         if kind_of_type(type(value)) != kind or kind in ("label", "other"):
             raise BadValueError(offset, value, CONTENTS[kind if offset else "number"])
+        if kind == "time" and bool(getattr(value, "tzinfo", None)) != is_zoned:
+            raise BadValueError(offset, value, f"times {'with' if is_zoned else 'without'} a zone")
         floats[offset] = float(value) if kind == "number" else scalar_seconds(value)
     return floats
 
 
 def scalar_seconds(value: Any) -> float:
-    """One date or duration, by the same arithmetic as a column of them."""
+    """Converts one date or duration, to the very float that it would give in a column."""
     if hasattr(value, "to_numpy"):  # pandas keeps nanoseconds that datetime does not
         value = value.to_numpy()
     if isinstance(value, np.generic):

@@ -33,10 +33,10 @@ def test_files_join_in_order_and_by_name(read, small_chunks, tmp_path, rng, suff
 
 
 def test_a_folder_is_read_without_its_logs_and_unfinished_parts(read, tmp_path):
-    for number, name in enumerate(["_day=1", "_temporary/0", "_delta_log", ".trash", "day=2"]):
+    for number, name in enumerate(["_day=1", "_temporary/0", "_logs", ".trash", "_day=2"]):
         (folder := tmp_path / "_table" / name).mkdir(parents=True)
         (folder / "part.csv").write_text(f"x,y\n{number},1\n")
-    assert_array_equal(read(tmp_path / "_table", "y").X, [[0], [4]])
+    assert_array_equal(read(tmp_path / "_table", "y").X, [[0, 1], [4, 2]])
 
 
 @pytest.mark.parametrize("order", "CF")

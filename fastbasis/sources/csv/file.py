@@ -23,14 +23,14 @@ from fastbasis.sources.chunk import Request
 from fastbasis.sources.csv.options import CSV
 from fastbasis.sources.csv.parsing import BlockParser, IrregularError, count_lines
 from fastbasis.sources.csv.sniffing import Record, find_layout, records
-from fastbasis.sources.table import Batch, named_schema
+from fastbasis.sources.table import Batch, Table, named_schema
 from fastbasis.sources.values import BadValueError
 
 BLOCK_BYTES = 8 << 20
 _CELLS_AS_OBJECTS = 1 << 18
 
 
-class CsvFile:
+class CsvFile(Table):
     def __init__(self, path: Path, options: CSV) -> None:
         self._path, self._options = path, options
         self._is_utf8 = codecs.lookup(options.encoding).name == "utf-8"
@@ -47,7 +47,7 @@ class CsvFile:
                 f"Name them all."
             )
         kinds = [f.kind for f in fields]
-        schema = named_schema(given or [f.name for f in fields], kinds, repr(str(path)))
+        schema = named_schema(given or [f.name for f in fields], kinds, (), repr(str(path)))
         names = None if options.header is False and not given else schema.names
         self.schema = replace(schema, names=names, any_case=True)
         self.n_rows = 0 if self._layout.empty else None
