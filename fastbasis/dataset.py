@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from fastbasis.design.training import Training
+from fastbasis.gram.groups import Groups
 from fastbasis.gram.state import State
 from fastbasis.progress import Metered, Progress, Reporter
 from fastbasis.sources import (
@@ -115,6 +116,17 @@ class Dataset:
         empty = State.empty(state.training.basis, state.training.targets)
         read = functools.partial(_add_to, empty, True)
         return state.merged(self.reduce(self.request_of(state.training), read, State.merged))
+
+    def grouped(self, empty: State, n_folds: int | None = None) -> Groups:
+        """One pass: the sums of each of `n_folds` folds, or else of each of the source's groups."""
+        Groups(empty).check_count(min(n_folds or 0, self.source.n_rows or 0))
+        data = self.numbered() if n_folds else self
+        read = functools.partial(_read_groups, empty, n_folds)
+        return data.reduce(self.request_of(empty.training), read, Groups.merged)
+
+
+def _read_groups(empty: State, n_folds: int | None, partition: Partition) -> Groups:
+    return Groups(empty, n_folds).read(partition.source, partition.missing, partition.advance)
 
 
 def _read_partition(

@@ -41,7 +41,8 @@ class ColumnSummary(NamedTuple):
         return self._replace(deviation=np.hypot(self.deviation, beyond), low=lows, high=highs)
 
     def pooled(self, other: ColumnSummary) -> ColumnSummary:
-        if not (self.weight and other.weight):
+        """Of the rows of both. Every field may have a first axis of groups, if all have rows."""
+        if np.isscalar(self.weight) and not (self.weight and other.weight):
             return self if self.weight else other
         share, gap = other.weight / (self.weight + other.weight), other.mean - self.mean
         within = np.hypot(np.sqrt(1 - share) * self.deviation, np.sqrt(share) * other.deviation)

@@ -14,10 +14,9 @@ from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.bases.basis import check_basis
 from fastbasis.checks import count, is_count
-from fastbasis.dataset import Dataset, Partition
+from fastbasis.dataset import Dataset
 from fastbasis.estimation import Solver, penalty_for
 from fastbasis.fitting.resolving import resolved_for_fit
-from fastbasis.gram.groups import Groups
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
@@ -75,8 +74,8 @@ def cross_validate(
     with limited_to(threads), Dataset.opened(source, missing, progress) as data:
         basis = resolved_for_fit(basis, data)
         penalties = [penalty_for(basis, alpha, penalty) for alpha in alphas]
-        dealt = _states_of_folds(State.empty(basis, source.targets), n_folds, data)
-        states = list(dealt.states.values())
+        dealt = data.grouped(State.empty(basis, source.targets), n_folds)
+        states = [dealt.state(label) for label in dealt.numbers]
         if len(states) < 2:
             raise ValueError(
                 f"Cross-validation needs usable rows in two or more folds, not {len(states)}."
@@ -86,21 +85,11 @@ def cross_validate(
             own_squares, own_weight = _errors(held_out, rest, penalties, intercept)
             squares, weight = squares + own_squares, weight + own_weight
         best = int(np.argmin(squares))
-        whole = held_out.merged(rest).with_dropped(dealt.n_dropped)
+        whole = held_out.merged(rest)
+        whole = whole.with_dropped(dealt.dropped.total() - whole.training.n_dropped)
         model = Model(whole.training, Solver(whole, intercept=intercept).solve(penalties[best]))
     listed = np.array(alphas, float if all(isinstance(a, Real) for a in alphas) else object)
     return CrossValidation(listed, squares / weight, listed.item(best), model)
-
-
-def _states_of_folds(empty: State, n_folds: int | None, data: Dataset) -> Groups:
-    Groups(empty, n_folds).check_count(min(n_folds or 0, data.source.n_rows or 0))
-    read = functools.partial(_read_groups, empty, n_folds)
-    numbered = data.numbered() if n_folds else data
-    return numbered.reduce(data.request_of(empty.training), read, Groups.merged)
-
-
-def _read_groups(empty: State, n_folds: int | None, partition: Partition) -> Groups:
-    return Groups(empty, n_folds).add(partition.usable(empty.training))
 
 
 def _errors(

@@ -79,9 +79,13 @@ class State:
                 state = state.with_dropped(n_dropped)
                 if piece.n_rows:
                     rows = self.training.rows_of(piece, listener)
-                    with self._explaining_overflow():
-                        state = state.with_rows(rows, is_last=is_last and piece is chunk)
+                    state = state.with_finite_rows(rows, is_last=is_last and piece is chunk)
             return state
+
+    def with_finite_rows(self, rows: Rows, *, is_last: bool = False) -> State:
+        """With rows that were screened, so that only an overflow can spoil the sums."""
+        with self._explaining_overflow():
+            return self.with_rows(rows, is_last=is_last)
 
     def with_dropped(self, n_rows: int) -> State:
         return replace(self, training=self.training.counting(0, n_rows, 0.0))
