@@ -24,6 +24,7 @@ from fastbasis.bases import (
 from fastbasis.fitting import accumulate, fit, load
 from fastbasis.fitting.cross_validation import CrossValidation, cross_validate
 from fastbasis.model import Model
+from fastbasis.model.grouped import GroupedModel
 from fastbasis.sources import CSV
 from fastbasis.statistics import Statistics
 
@@ -42,6 +43,7 @@ __all__ = [
     "Custom",
     "Fourier",
     "Gaussian",
+    "GroupedModel",
     "Linear",
     "Model",
     "Polynomial",

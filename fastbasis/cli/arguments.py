@@ -113,6 +113,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         help="the penalty's strength: auto (the default), gcv, or a number; 0 is least squares",
     )
     add("--penalty", choices=["ridge", "smooth"], help="override the kind that --alpha implies")
+    add("--by", metavar="COLUMN", help="fit a model for each label in this column")
     add("--no-intercept", dest="intercept", action="store_false", help="add no constant")
     add(
         "--missing",
@@ -127,6 +128,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
 def _add_predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a saved model")
+    add("--by", metavar="COLUMN", help="the labels for a model of groups, if not as in training")
     add("--std", action="store_true", help="add the standard deviation of a new observation")
     add("--output", "-o", metavar="FILE", help=".csv, .tsv, .parquet or .npy; else CSV is printed")
     _add_data(parser)
@@ -152,7 +154,7 @@ def in_flags(message: str) -> str:
     message = message.replace("fb.CSV(path)", "its --separator")
     message = re.sub(r"fb\.CSV\(path, ([^()]*)\)", r"\1", message)
     message = message.replace("header=False", "--no-header").replace("header=True", "--header")
-    names = "|".join([*CSV_OPTIONS, "missing", "alpha", "penalty"])
+    names = "|".join([*CSV_OPTIONS, "missing", "alpha", "penalty", "by"])
     message = re.sub(rf"(?<= )({names})=\.\.\.", r"\1=", message)
     return re.sub(
         rf"(?<= )({names})=(?=(\S?))",

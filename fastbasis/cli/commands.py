@@ -17,6 +17,7 @@ from fastbasis.cli.arguments import CSV_OPTIONS
 from fastbasis.cli.basis_text import parse_basis
 from fastbasis.cli.writing import write_table
 from fastbasis.model import Model
+from fastbasis.model.grouped import GroupedModel
 from fastbasis.progress import Reporter
 from fastbasis.sources import CSV, Source, open_source
 from fastbasis.sources.paths import expand
@@ -37,6 +38,7 @@ def fit(options: Namespace) -> None:
             alpha=options.alpha,
             penalty=options.penalty,
             intercept=options.intercept,
+            by=options.by,
             sample_weight=options.weights,
             missing=options.missing,
             threads=options.threads,
@@ -49,35 +51,46 @@ def fit(options: Namespace) -> None:
 def predict(options: Namespace) -> None:
     model, files = _load_model(options.model), _files(options)
     _refuse_overwriting(options.output, [options.model, *_paths(options)])
-    source = _open_inputs(model, files, options.weights)
+    if isinstance(model, GroupedModel):
+        by, first = model._labels_from(options.by), next(iter(model.values()))
+    elif options.by is None:
+        by, first = None, model
+    else:
+        raise ValueError(f"{options.model!r} holds one model for all rows. Leave out --by.")
+    source = _open_inputs(first, files, options.weights, by)
     # The fixed word comes first, so that a spreadsheet takes no target's name for a formula.
     suffixes = [""]
-    if np.ndim(model.intercept):
-        suffixes = [f"_{name}" for name in model.target_names or range(len(model.intercept))]
+    if np.ndim(first.intercept):
+        suffixes = [f"_{name}" for name in first.target_names or range(len(first.intercept))]
     kinds = ["prediction", "std"] if options.std else ["prediction"]
     names = [kind + suffix for kind in kinds for suffix in suffixes]
     write_table(options.output, names, _predictions(model, source, options.std, options.threads))
 
 
-def _open_inputs(model: Model, files: CSV | list[Path], weights: str | None) -> Source:
+def _open_inputs(
+    model: Model, files: CSV | list[Path], weights: str | None, by: str | None
+) -> Source:
     """A file without names may still hold the targets, where they stood in the fit."""
     keep, targets = model.basis.named_columns, model.target_names or ()
-    source, fitted = open_source(files, None, weights, targets=False, keep=keep), model.basis.schema
+    source = open_source(
+        files, None, weights, groups=by, groups_title="by", targets=False, keep=keep
+    )
+    fitted = model.basis.schema
     assert fitted is not None
     are_positions = targets and not source.schema.names and all(map(str.isdigit, targets))
     if are_positions and len(source.schema) == len(fitted) + len(targets):
-        return open_source(files, targets, weights)
+        return open_source(files, targets, weights, groups=by, groups_title="by")
     return source
 
 
 def _predictions(
-    model: Model, source: Source, with_std: bool, threads: int | None
+    model: Model | GroupedModel, source: Source, with_std: bool, threads: int | None
 ) -> Iterator[np.ndarray]:
     assert model.basis.schema is not None
     with Reporter(None, source.n_rows) as reporter:
         advance = reporter.next_pass()
         for chunk in Reader(model.basis.terms, model.basis.schema).chunks(source):
-            values = model.predict(OneChunk(source, chunk), with_std, threads=threads)
+            values = model.predict(OneChunk(source, chunk), return_std=with_std, threads=threads)
             yield np.column_stack(values if with_std else [values])
             advance(chunk.n_rows)
 
@@ -85,9 +98,13 @@ def _predictions(
 def show(options: Namespace) -> None:
     if options.plot is None:
         saved = fitting.load(options.model)
-        print(saved.summary() if isinstance(saved, Model) else saved)
+        print(saved.summary() if isinstance(saved, Model | GroupedModel) else saved)
         return
     model = _load_model(options.model)
+    if isinstance(model, GroupedModel):
+        raise ValueError(
+            "A plot shows one model. In Python, fb.load(path)[label].plot() draws one."
+        )
     _refuse_overwriting(options.plot, [options.model])
     require("matplotlib", "plot").use("agg")
     with replacing(options.plot) as output:
@@ -96,9 +113,9 @@ def show(options: Namespace) -> None:
     print(model.summary())
 
 
-def _load_model(path: str) -> Model:
+def _load_model(path: str) -> Model | GroupedModel:
     model = fitting.load(path)
-    if not isinstance(model, Model):
+    if not isinstance(model, Model | GroupedModel):
         raise ValueError(f"{path!r} holds statistics, not a model. Save their .solve() in Python.")
     return model
 

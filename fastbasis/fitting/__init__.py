@@ -9,10 +9,12 @@ from fastbasis.bases import Basis
 from fastbasis.bases.basis import check_basis
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import Solver, penalty_for
+from fastbasis.fitting.grouping import fit_groups
 from fastbasis.fitting.resolving import resolved_for_fit
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
+from fastbasis.model.grouped import GroupedModel
 from fastbasis.progress import Progress
 from fastbasis.solve.penalties import check_alpha
 from fastbasis.sources import open_source
@@ -20,7 +22,11 @@ from fastbasis.statistics import Statistics
 from fastbasis.storage import archive
 from fastbasis.storage.fields import check_fields
 
-_KINDS: dict[str, type[Model | Statistics]] = {"model": Model, "statistics": Statistics}
+_KINDS: dict[str, type[Model | GroupedModel | Statistics]] = {
+    "model": Model,
+    "groups": GroupedModel,
+    "statistics": Statistics,
+}
 # What rebuilding an object raises on a document with the wrong structure.
 _NONSENSE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
@@ -50,11 +56,12 @@ def fit(
     alpha: Any = "auto",
     penalty: Any = None,
     intercept: bool = True,
+    by: Any = None,
     sample_weight: Any = None,
     missing: str = "raise",
     threads: int | None = None,
     progress: Progress = None,
-) -> Model:
+) -> Model | Any:
     """Minimise Σ wₙ (yₙ − intercept − basis(xₙ)·coef)² + penalty.
 
     Args:
@@ -67,6 +74,8 @@ def fit(
             ridge, λ‖coef‖², and 0 is least squares. A mapping is an earlier `model.alpha`.
         penalty: "ridge", "smooth" or an (M, M) matrix, to override the kind that `alpha` implies.
         intercept: Whether to add a constant, which is never penalised.
+        by: A label for each row, or their column's name. Each label then gets a model of its own,
+            on one shared basis, and the result is a `GroupedModel`.
         sample_weight: Relative precisions, or their column's name. Weight 0 leaves a row out.
         missing: "raise" names the first row with NaN, NaT, null or infinity; "drop" skips them.
         threads: The most threads to use. None is all.
@@ -74,16 +83,19 @@ def fit(
             `(rows_done, rows_total or None)`, which counts from 0 in each pass over the rows.
     """
     check_alpha(alpha, penalty)
-    source = open_source(X, y, sample_weight, keep=check_basis(basis).named_columns)
+    keep = check_basis(basis).named_columns
+    source = open_source(X, y, sample_weight, groups=by, groups_title="by", keep=keep)
     with limited_to(threads), Dataset.opened(source, missing, progress) as data:
         basis = resolved_for_fit(basis, data)
         terms = penalty_for(basis, alpha, penalty)
+        if by is not None:
+            return fit_groups(State.empty(basis, source.targets), data, by, terms, intercept)
         state = data.add_to(State.empty(basis, source.targets))
         return Model(state.training, Solver(state, intercept=intercept).solve(terms))
 
 
-def load(path: str | os.PathLike[str]) -> Model | Statistics:
-    """What `Model.save` or `Statistics.save` wrote. Loading runs no code from the file."""
+def load(path: str | os.PathLike[str]) -> Model | GroupedModel | Statistics:
+    """What the `save` of one of these wrote. Loading runs no code from the file."""
     document = archive.read(path)
     try:
         loaded = object.__new__(_KINDS[document["kind"]])

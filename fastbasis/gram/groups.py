@@ -24,7 +24,7 @@ from fastbasis.gram.routes.batch import CALL
 from fastbasis.gram.stack import MOST_COLUMNS, Stack
 from fastbasis.gram.state import State
 from fastbasis.kernels.sums.grouped import qr_cycles
-from fastbasis.sources import Chunk, Missing, Source, screen
+from fastbasis.sources import Chunk, Kind, Missing, Source, screen
 from fastbasis.sources.chunk import Labels, rows_per_chunk
 
 _MOST_BYTES = 8 << 30  # For the sums of all the groups together.
@@ -63,6 +63,7 @@ class Groups:
     def __init__(self, empty: State, n_folds: int | None = None) -> None:
         self._empty, self._n_folds = empty, n_folds
         self.numbers: dict[Hashable, int] = {}  # Of each label that has usable rows.
+        self.kind: Kind = "number"  # Of the labels.
         self.dropped: Counter[Hashable] = Counter()  # By label, or None for rows without one.
         self.states: dict[int, State] = {}
         self.shared = empty.training  # It has no rows, but the scaling of the stack.
@@ -85,6 +86,7 @@ class Groups:
         step = rows_per_chunk(training.form.reader.n_columns + training.targets.n_columns + 1)
         buffer, waiting = RowBuffer(), []
         for whole in training.chunks_of(source):
+            self.kind = whole.origin.group_kind
             for chunk in whole.pieces(step):
                 for usable in self._screened(chunk, missing):
                     rows, numbers = training.rows_of(usable), self._numbers_of(usable)
@@ -119,7 +121,7 @@ class Groups:
             for piece in usable:
                 is_dropped[piece.positions() - chunk.first_row] = False
             codes, values = self._labels_of(chunk)
-            self.dropped.update(np.append(values.astype(object), None)[codes[is_dropped]])
+            self.dropped.update(np.array([*values.tolist(), None], object)[codes[is_dropped]])
         return usable
 
     def _numbers_of(self, chunk: Chunk) -> np.ndarray:
@@ -164,7 +166,7 @@ class Groups:
         return self
 
     def _unstack(self, is_moved: np.ndarray) -> None:
-        for place in np.flatnonzero(is_moved):
+        for place in np.flatnonzero(is_moved).tolist():
             self._merge_state(int(self.stack.groups[place]), self.stack.state(place, self.shared))
         self.stack = self.stack.only(~is_moved)
 
@@ -179,6 +181,7 @@ class Groups:
     def merged(self, other: Groups) -> Groups:
         """The rows of both. Neither is changed."""
         both, other = self._copy(), other._copy()
+        both.kind = self.kind if self.numbers else other.kind
         both.dropped = self.dropped + other.dropped
         if not len(both.stack.groups):
             both.shared = other.shared

@@ -66,7 +66,7 @@ class Stack(NamedTuple):
 
     def suits(self, form: WorkingForm, scaling: Scaling) -> np.ndarray:
         """Whether each group's sums are about as accurate in this scaling as in its own."""
-        _, mean, deviation, low, high = (own[:, : len(form.degrees)] for own in self.columns)
+        mean, deviation, low, high = (own[:, : len(form.degrees)] for own in self.columns[1:])
         with np.errstate(all="ignore"):
             middle = np.where(scaling.chebyshev, (low + high) / 2, mean)
             width = np.where(scaling.chebyshev, (high - low) / 2, deviation)

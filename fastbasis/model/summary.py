@@ -102,7 +102,7 @@ def _fit_table(model: Fitted, targets: list[str], limit: int | None) -> Table:
     def row(target: int) -> Row:
         return targets[target], *map(format, values[target], formats)
 
-    return _abridged(("target", *columns), range(len(targets)), row, limit)
+    return abridged(("target", *columns), range(len(targets)), row, limit)
 
 
 def _coefficient_tables(
@@ -128,7 +128,7 @@ def _coefficient_tables(
     for target, name in enumerate(targets):
         title = f"coefficient of {name}" if titled else "coefficient"
         header = (title, "estimate", "stderr", "t", "p")
-        yield _abridged(header, places, functools.partial(row, target), limit)
+        yield abridged(header, places, functools.partial(row, target), limit)
 
 
 def _p_value(p: float) -> str:
@@ -144,7 +144,7 @@ def _flexible_table(model: Fitted, limit: int | None) -> Table:
         return label, f"{len(places):,}", f"{dof[label]:.2f}", _strengths(model.alpha, label)
 
     header = ("flexible term", "functions", "effective dof", "alpha")
-    return _abridged(header, range(len(terms)), row, limit)
+    return abridged(header, range(len(terms)), row, limit)
 
 
 def _strengths(alpha: float | dict[str, float], label: str) -> str:
@@ -170,7 +170,7 @@ def _notes(model: Fitted, n_hidden_targets: int) -> Iterator[str]:
         yield f"summary(max_rows=None) shows the coefficients of {n_hidden_targets} more targets."
 
 
-def _abridged(
+def abridged(
     header: Row, keys: Sequence[int], row: Callable[[int], Row], limit: int | None
 ) -> Table:
     """A row for each key. Only those that are shown are formatted."""

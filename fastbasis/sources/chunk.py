@@ -92,6 +92,7 @@ class Origin(NamedTuple):
     weight_title: str = "sample_weight"
     offset_title: str = "offset"
     group_title: str = "folds"
+    group_kind: Kind = "number"
     part: str | None = None  # a file, or a chunk of a stream
     part_start: int = 0  # the position of the part's first row in the whole source
 

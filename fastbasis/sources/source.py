@@ -100,6 +100,9 @@ class TableSource(Source):
                 beside.append((role.title, role.table.read(extra)))
         weight, offset, group = (role.describe() if role else "" for role in roles[1:])
         origin = Origin(self.schema, request, self.targets.names, weight, offset, group)
+        if groups := roles[-1]:
+            kinds = (groups.table or self._table).schema.kinds
+            origin = origin._replace(group_kind=kinds[groups.positions[0]])
         batches, first_row = self._table.read(Request(numbers, labels)), 0
         if self.schema.names is None and len(numbers) > len(request.numbers):
             batches = map(Batch.by_column, batches)
@@ -214,7 +217,6 @@ class OneChunk(Source):
         self.n_rows, self._chunk = chunk.n_rows, chunk
 
     def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
-        assert request == self._chunk.origin.request
         yield self._chunk
 
 

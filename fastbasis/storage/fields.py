@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from fastbasis.design.training import Training
 from fastbasis.linalg import is_upper
-from fastbasis.sources import Targets
+from fastbasis.sources import Kind, Targets
 from fastbasis.storage.documents import basis_from_document
 
 Rule = Callable[[Any], Any] | dict[str, "Rule"]
@@ -133,8 +133,23 @@ def _estimates(n_working: int, n_user: int, n_targets: int, width: int) -> Rule:
     }
 
 
+def _check_groups(document: dict[str, Any]) -> None:
+    basis, models = basis_from_document(document["basis"]), document["models"]
+    grouping: Rule = {
+        "labels": lambda labels: 0 < len(models) == len(labels) == len(set(labels)),
+        "kind": lambda kind: kind in get_args(Kind),
+        "column": lambda column: column is None or type(column) is str,
+        "n_dropped": _count,
+    }
+    _check(document["grouping"], grouping, "grouping")
+    for model in models:
+        check_fields(model | {"kind": "model", "tally": model["tally"] | {"basis": basis}})
+
+
 def check_fields(document: dict[str, Any]) -> None:
     """Raises an error unless each field is there, with a value that a fit could have left."""
+    if document["kind"] == "groups":
+        return _check_groups(document)
     is_model = document["kind"] == "model"
     if not is_model and "tally" not in document:
         return
