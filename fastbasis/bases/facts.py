@@ -181,7 +181,8 @@ def _usable_pieces(
 
     if weights_are_positive(chunk) and all(labels.codes.min() >= 0 for labels in chunk.labels):
         whole = measured(chunk)
-        if np.isfinite(whole[1:]).all():
+        offsets = 0.0 if chunk.offsets is None else chunk.offsets
+        if np.isfinite(whole[1:]).all() and np.isfinite(offsets).all():
             yield whole
             return
     yield from (measured(piece) for piece, _ in screen(chunk, missing) if piece.n_rows)

@@ -78,12 +78,12 @@ class Design:
         with reporting_to(rows.advance):
             return self.planned(plan or _dense_plan)(rows.blocks)
 
-    def matvec(self, rows: Rows, coef: np.ndarray) -> np.ndarray:
+    def matvec(self, rows: Rows, coef: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """`Φ @ coef`."""
         program = Program(rows.n_columns)
         outputs = allocate_zeros(program, coef.shape[1])
         self.functions.add_matvec(program, coef, outputs)
-        out = np.empty((len(rows), len(outputs)), order="F")
+        out = np.empty((len(rows), len(outputs)), order="F") if out is None else out
         return evaluate(program, rows.blocks, Output(outputs[0], out))
 
     def rmatvec(self, rows: Rows) -> np.ndarray:

@@ -95,6 +95,11 @@ class Triangle(NamedTuple):
         root = factor**0.5
         return Triangle(root * self.upper, self.order, root * self.rhs, factor * self.leftover)
 
+    def times(self, coef: np.ndarray) -> np.ndarray:
+        """`ΦᵀWΦ @ coef`."""
+        fitted = linalg.product(self.upper, coef[self.order])
+        return linalg.product(self.upper.T, fitted)[np.argsort(self.order)]
+
     def with_targets_plus(self, coef: np.ndarray) -> Triangle:
         """As if `Φ @ coef` had been added to the targets."""
         return self._replace(rhs=self.rhs + linalg.product(self.upper, coef[self.order]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -69,6 +70,11 @@ class Partitioned(Source):
                 yield f"partition {number}", self._open(dict(zip(data, values, strict=True)))
 
         return chained(Header.of(self), pieces(), request, targets)
+
+    def mapped(self, function: Callable[[Chunk], Chunk]) -> Partitioned:
+        other, open_piece = copy.copy(self), self._open
+        other._open = lambda data: open_piece(data).mapped(function)
+        return other
 
     def map(self, function: Callable[[Source, int], Any], request: Request) -> list[Any]:
         """A delayed `function(source, number)` for each partition, which may read `request`."""

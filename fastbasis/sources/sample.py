@@ -41,6 +41,7 @@ class Sample(Source):
             rows.targets if targets else (),
             rows.weights,
             origin=Origin(self.schema, request),
+            offsets=rows.offsets,
         )
 
 
@@ -64,7 +65,9 @@ def copied_rows(chunk: Chunk, positions: np.ndarray, *, targets: bool) -> Chunk:
         kept = [each[index * len(each) // MOST_TARGETS] for index in range(MOST_TARGETS)]
     labels = tuple(map(only_used, chunk.labels))
     weights = None if chunk.weights is None else chunk.weights[positions]
-    return Chunk(len(positions), block(chunk.numbers), labels, block(kept), weights)
+    offsets = None if chunk.offsets is None else chunk.offsets[positions]
+    numbers = block(chunk.numbers)
+    return Chunk(len(positions), numbers, labels, block(kept), weights, offsets=offsets)
 
 
 def stacked(chunks: Sequence[Chunk]) -> Chunk:
@@ -83,10 +86,12 @@ def stacked(chunks: Sequence[Chunk]) -> Chunk:
         return Labels(np.concatenate(codes), values)
 
     weights = [chunk.weights for chunk in chunks if chunk.weights is not None]
+    offsets = [chunk.offsets for chunk in chunks if chunk.offsets is not None]
     return Chunk(
         sum(chunk.n_rows for chunk in chunks),
         tuple(map(np.concatenate, zip(*(chunk.numbers for chunk in chunks), strict=True))),
         tuple(map(joined, zip(*(chunk.labels for chunk in chunks), strict=True))),
         tuple(map(np.concatenate, zip(*(chunk.targets for chunk in chunks), strict=True))),
         np.concatenate(weights) if weights else None,
+        offsets=np.concatenate(offsets) if offsets else None,
     )

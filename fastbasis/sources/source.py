@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,6 +25,21 @@ class Source(ABC):
     @abstractmethod
     def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
         """The requested columns, in chunks that are never empty and not yet screened."""
+
+    def mapped(self, function: Callable[[Chunk], Chunk]) -> Source:
+        """The same rows, with a function applied to each chunk that has targets."""
+        return Mapped(self, function)
+
+
+class Mapped(Source):
+    def __init__(self, source: Source, function: Callable[[Chunk], Chunk]) -> None:
+        self.schema, self.targets = source.schema, source.targets
+        self.n_rows, self.rereadable = source.n_rows, source.rereadable
+        self._source, self._function = source, function
+
+    def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:
+        chunks = self._source.chunks(request, targets=targets)
+        return map(self._function, chunks) if targets else chunks
 
 
 class Role(NamedTuple):
