@@ -46,6 +46,8 @@ CSV_OPTIONS: dict[str, dict[str, Any]] = {
     "decimal": {"metavar": "CHAR", "help": "'.' or ','"},
     "thousands": {"metavar": "CHAR", "help": "the character that groups digits"},
     "skip_rows": {"metavar": "N", "type": int, "help": "the lines above the header"},
+    "skip_footer": {"metavar": "N", "type": int, "help": "the lines below the data"},
+    "units": {"action": "store_const", "const": True, "help": "a row of units follows the header"},
     "header": {"action": argparse.BooleanOptionalAction, "help": "whether a row holds names"},
     "names": {
         "metavar": "A,B,...",
@@ -56,7 +58,7 @@ CSV_OPTIONS: dict[str, dict[str, Any]] = {
     "missing_values": {
         "metavar": "TEXT",
         "action": "append",
-        "help": "another spelling of a missing value; may be repeated",
+        "help": "another missing value; may be repeated",
     },
     "encoding": {"metavar": "NAME", "help": "utf-8 unless given"},
 }
@@ -153,7 +155,8 @@ def in_flags(message: str) -> str:
     message = message.replace("fb.CSV(path, ...) takes", "there are")
     message = message.replace("fb.CSV(path)", "its --separator")
     message = re.sub(r"fb\.CSV\(path, ([^()]*)\)", r"\1", message)
-    message = message.replace("header=False", "--no-header").replace("header=True", "--header")
+    message = message.replace("header=False", "--no-header")
+    message = re.sub(r"\b(header|units)=True", r"--\1", message)
     names = "|".join([*CSV_OPTIONS, "missing", "alpha", "penalty", "by"])
     message = re.sub(rf"(?<= )({names})=\.\.\.", r"\1=", message)
     return re.sub(

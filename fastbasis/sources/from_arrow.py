@@ -125,7 +125,7 @@ def _period_starts(array: Any, frequency: str) -> np.ndarray:
     return periods.to_timestamp().to_numpy()
 
 
-def convert(array: Any) -> np.ndarray | Labels:
+def convert(array: Any) -> Any:
     """An Arrow array as a NumPy one, or as labels if it is text or a dictionary."""
     if isinstance(array, pa.ChunkedArray):
         pieces = [piece for piece in array.chunks if len(piece)]

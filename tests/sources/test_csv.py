@@ -30,6 +30,19 @@ SAME = {
     "empty rows of separators": "x,y\r\n1.5,2\r\n,\r\n-3,0.25\r\n",
     "trailing separators": "x,y\n1.5,2,\n-3,0.25,\n",
     "row index": ",x,y\n0,1.5,2\n1,-3,0.25\n",
+    "tabs and spaces": "x \t y\n1.5\t2\n -3 \t0.25\n",
+    "spaces above tabs": "x y\n1.5\t2\n-3\t0.25\n",
+    "a tab and then a space": "x\tz y\n1.5\t0 2\n-3\t0 0.25\n",
+    "tabs that align": "x\ty\n1.5\t\t2\n-3\t\t0.25\n",
+    "tabs and words": "Report 2024 for May\nx\ty\tsite name\n1.5\t2\ta b\n-3\t0.25\tc d\n",
+    "percent comments": "% about, this\n%\n" + CLEAN,
+    "percent header": "% about\n% x y\n%\n1.5 2\n-3 0.25\n",
+    "a percent sign in a name": "% fat,y\n1.5,2\n-3,0.25\n",
+    "R": '"x" "y"\n"1" 1.5 2\n"2" -3 0.25\n',
+    "R with names": '"x","y"\n"Fiat 128",1.5,2\n"Valiant",-3,0.25\n',
+    "R without quotes": "x\ty\n1\t1.5\t2\n2\t-3\t0.25\n",
+    "quotes and trailing separators": '"x","y"\n"1.5","2",\n"-3","0.25",\n',
+    "Total as a label": ",x,y\nTotal,1.5,2\nTotal,-3,0.25\n",
     "notes": 'x,y,note\n1.5,2,"a;b,\n1,2,c"\n-3,0.25,5" wide\n',
 }
 
@@ -65,8 +78,15 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, saved, form):
         ("Readings\nx\n1\n2\n", {"skip_rows": 1}, [1]),
         ("t,y\n02/01/1970,2\n", {"date_format": "%d/%m/%Y"}, [86400, 2]),
         ("t,y\n02/01/1970 0:01,2\n", {"date_format": "%d/%m/%Y"}, [86460, 2]),
-        ("t,y\n02.01.70,2\n", {"date_format": "%d.%m.%y"}, [86400, 2]),
+        ("t,y\n02.01.24,2\n", {"date_format": "%d.%m.%y"}, [1_704_153_600, 2]),
         ("x,y\n?,2\n1,2\n", {"missing_values": ["?"]}, [np.nan, 2]),
+        ("x,y\nm,m/s\n1,2\n3,4\n", {"units": True}, [1, 2]),
+        ("x,y\n,m/s\n1,2\n3,4\n", {"units": True}, [1, 2]),
+        ("x,y\n1,2\n3,4\n5,6\n\nSource: a survey\n", {"skip_footer": 1}, [1, 2]),
+        ("x;y\n1\xa0234,5;-2\u202f000\n", {"thousands": " "}, [1234.5, -2000]),
+        ("t,y\n1/13/55,2\n", {"date_format": "%m/%d/%y"}, [2_683_411_200, 2]),
+        ("t,y\n24/01/15,2\n24/01/16,2\n", {"date_format": "%y/%m/%d"}, [1_705_276_800, 2]),
+        ("t,y\n1970 002 0.5,2\n", {"date_format": "%Y %j %S.%f"}, [86400.5, 2]),
         ("x,°C\n1,2\n", {"encoding": "cp1252"}, [1, 2]),
         ("x,y\n1,2\n", {"encoding": "utf-16"}, [1, 2]),
     ],
@@ -90,6 +110,10 @@ def test_a_doubtful_file_names_the_option_that_reads_it(read, saved, text, optio
         "14/01/1970 13:00",
         "1/14/1970 1:00 PM",
         "14-JAN-1970 13:00",
+        "14-Jan-70 13:00",
+        "1/14/70 1:00:00 pm",
+        "14.01.70 13:00",
+        "1/14/1970 08:00 -0500",
         '"January 14, 1970 13:00"',
     ],
 )
@@ -97,6 +121,78 @@ def test_dates_in_any_clear_spelling(read, saved, cell):
     got = read(saved(f"t,y\n{cell},1\nNA,2\n"), "y")
     assert got.source.schema.kinds == ("time",)
     assert_array_equal(got.X[:, 0], [13 * 86400 + 13 * 3600, np.nan])
+
+
+@pytest.mark.parametrize(
+    "form", ["%d/%m/%Y %H:%M:%S.%f", "%m/%d/%Y %I:%M:%S.%f %p", "%d %B %Y, %H:%M:%S.%f"]
+)
+def test_a_date_is_the_same_float_in_text_and_in_memory(read, saved, rng, form):
+    times = pd.Series(rng.integers(-5e15, 5e15, 200).astype("M8[us]"), name="t")
+    assert_array_equal(read(saved(times.dt.strftime(form).to_csv())).X, read(times).X)
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        ("31/01/2024", "30/02/2024"),
+        ("31/01/2024", "31/01/24"),
+        ("31/01/2024", "31/01/2024 25:00"),
+        ("2024-01-31 10:00-05:00", "2024-01-31 10:00"),
+        ("18:00", "45:10"),
+    ],
+)
+def test_a_time_unlike_the_others_is_named(read, saved, usual, odd):
+    with pytest.raises(ValueError, match=f"line 4, column 't', '{odd}'"):
+        read(saved(f"t,y\n{usual},1\n{usual},2\n{odd},3\n"))
+
+
+def test_clock_times_are_durations_since_midnight(read, saved):
+    cells = ["18:00:00", "6:30 PM", "12:01 am", "36:00:00", "-0:00:01.25", "NA"]
+    got = read(saved("t\n" + "\n".join(cells)), numbers=[0], labels=[0])
+    assert got.source.schema.kinds == ("duration",) and got.labels == [[*cells[:-1], None]]
+    assert_array_equal(got.X[:, 0], [64800, 66600, 60, 129600, -1.25, np.nan])
+
+
+def test_versions_are_not_dates(read, saved):
+    assert read(saved("v\n1.2.10\n1.3.11\n"), labels=[0]).labels == [["1.2.10", "1.3.11"]]
+
+
+@pytest.mark.parametrize("code", [-999, -999.0, "-999", np.int64(-999), ["?", "-999.00"]])
+@pytest.mark.parametrize("cell", ["-999", "-999.0", " -9.99e2", "-999,00"])
+def test_a_missing_number_matches_by_value(read, saved, code, cell):
+    path = saved(f"x;s\n{cell};{cell}\n2;a\n3;b\n", missing_values=code)
+    got = read(path, labels=[1])
+    assert_array_equal(got.X[:, 0], [np.nan, 2, 3])
+    assert got.labels == [[None, "a", "b"]]
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#VALUE!", "#REF!"])
+def test_a_spreadsheets_errors_are_missing(read, saved, error):
+    got = read(saved(f"{error},{error}\n1,a\n", header=False), labels=[1])
+    assert_array_equal(got.X[:, 0], [np.nan, 1])
+    assert got.labels == [[None, "a"]]
+
+
+@pytest.mark.parametrize("block_bytes", [2000, 1 << 20])
+@pytest.mark.parametrize(
+    "footer",
+    ["Total,9,9", '"TOTAL:",9,9\n,,\n', "Grand Total,,9\nSource: us,,", "Average,1,2", "Sum,9,9"],
+)
+def test_a_row_of_totals_is_never_fitted(read, saved, monkeypatch, footer, block_bytes):
+    monkeypatch.setattr("fastbasis.sources.csv.file.BLOCK_BYTES", block_bytes)
+    text, n_lines = "site,x,y\n" + "a,1,2\n" * 1001 + footer, 1 + ("Source" in footer)
+    with pytest.raises(ValueError, match=f"{footer[:7]}.*skip_footer=1"):
+        read(saved(text), numbers=[1, 2])
+    assert read(saved(text, skip_footer=n_lines), numbers=[1, 2]).X.tolist() == [[1, 2]] * 1001
+    assert read(saved(text, skip_footer=0), numbers=[2]).X.shape == (1001 + n_lines, 1)
+
+
+@pytest.mark.parametrize(
+    "text", ["x,y\n1,5,2\n2,5,3\n", "t y\n2024-01-01 9:00 2\n2024-01-02 9:00 3\n"]
+)
+def test_a_cell_too_many_is_not_taken_for_a_row_name(read, saved, text):
+    with pytest.raises(ValueError, match="header"):
+        read(saved(text))
 
 
 def test_late_rows_are_not_forced_into_the_type_of_early_ones(read, saved):

@@ -11,6 +11,10 @@ WRITERS = {
     ".parquet": lambda frame, path: frame.to_parquet(path, index=True),
     ".CSV": lambda frame, path: frame.to_csv(path),
     ".tsv.gz": lambda frame, path: frame.to_csv(path, sep="\t", index=False),
+    ".csv.bz2": lambda frame, path: frame.to_csv(path),
+    ".xyz.xz": lambda frame, path: frame.to_csv(path, sep=" ", index=False),
+    ".dat": lambda frame, path: frame.to_csv(path, sep=" ", index=False),
+    ".data": lambda frame, path: frame.to_csv(path),
     ".npy": lambda frame, path: np.save(
         path, frame.to_records(index=False, column_dtypes={"s": "U1"})
     ),
@@ -73,7 +77,9 @@ def test_one_weight_serves_every_row(read, tmp_path):
     assert read(tmp_path / "a.csv", None, 3).weights == read([1, 2], None, 3).weights == [3, 3]
 
 
-@pytest.mark.parametrize("name", ["a.npy", "a.parquet", "a.csv.gz", "a.xlsx", "nothing/*.csv"])
+@pytest.mark.parametrize(
+    "name", ["a.npy", "a.parquet", "a.csv.gz", "a.csv.bz2", "a.csv.xz", "a.xlsx", "no/*.csv"]
+)
 def test_unreadable_files_are_named(read, tmp_path, name):
     if "*" not in name:
         (tmp_path / name).write_bytes(b"not what it claims to be")

@@ -7,8 +7,9 @@ which is slower, but passes over empty rows and knows the line of each fault.
 from __future__ import annotations
 
 import codecs
-import gzip
 import io
+import lzma
+import re
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -22,12 +23,18 @@ import pyarrow as pa
 from fastbasis.sources.chunk import Request
 from fastbasis.sources.csv.options import CSV
 from fastbasis.sources.csv.parsing import BlockParser, IrregularError, count_lines
-from fastbasis.sources.csv.sniffing import Record, find_layout, records
+from fastbasis.sources.csv.records import Record, records, without_footer
+from fastbasis.sources.csv.sniffing import find_layout
+from fastbasis.sources.csv.spellings import looks_like_number
+from fastbasis.sources.paths import COMPRESSORS
 from fastbasis.sources.table import Batch, Table, named_schema
 from fastbasis.sources.values import BadValueError
 
 BLOCK_BYTES = 8 << 20
 _CELLS_AS_OBJECTS = 1 << 18
+_TOTAL = re.compile(
+    r"(grand |sub-?)?(total[est]?|totaal|gesamt\w*|summe)\b.*|(sum|mean|average|all):?", re.I
+)
 
 
 class CsvFile(Table):
@@ -46,8 +53,8 @@ class CsvFile(Table):
                 f"{str(path)!r} has {len(fields)} columns, but {len(given)} names were given. "
                 f"Name them all."
             )
-        kinds = [f.kind for f in fields]
-        schema = named_schema(given or [f.name for f in fields], kinds, (), repr(str(path)))
+        kinds, zones = [f.kind for f in fields], [f.zone for f in fields]
+        schema = named_schema(given or [f.name for f in fields], kinds, zones, repr(str(path)))
         names = None if options.header is False and not given else schema.names
         self.schema = replace(schema, names=names, any_case=True)
         self.n_rows = 0 if self._layout.empty else None
@@ -58,28 +65,48 @@ class CsvFile(Table):
             parser = BlockParser(self._layout, self._options, request)
             file = text.buffer if self._is_raw else text
             done = sum(1 for _ in islice(file, self._layout.lines_above))
-            while block := _next_block(file):
+            blocks = self._blocks(file)
+            for block in blocks:
                 block = block if done else block.removeprefix(codecs.BOM_UTF8)
                 batch, n_lines = None, count_lines(block)
                 with suppress(pa.ArrowInvalid, BadValueError, IrregularError):
                     batch = parser.parse_block(block, n_lines)
                 if batch is None:
-                    done = yield from self._row_by_row(parser, block, file, done)
+                    done = yield from self._row_by_row(parser, block, blocks, done)
                 else:
                     done += n_lines
                     yield batch
 
+    def _blocks(self, file: Any) -> Iterator[bytes]:
+        """Blocks of whole lines. The last is long enough to hold the whole footer."""
+        block = _next_block(file)
+        while len(following := _next_block(file)) > BLOCK_BYTES // 8:
+            yield block
+            block = following
+        block += following
+        if self._options.skip_footer is None:
+            _refuse_totals(block, self._layout.separator)
+        if block := without_footer(block, self._options.skip_footer or 0):
+            yield block
+
     def _row_by_row(
-        self, parser: BlockParser, block: bytes, file: Any, done: int
+        self, parser: BlockParser, block: bytes, later: Iterator[bytes], done: int
     ) -> Generator[Batch, None, int]:
-        """Reads on into the file if the block ends within quotes. Returns the lines now done."""
-        layout, lines = self._layout, io.StringIO(block.decode(), newline=None).readlines()
-        beyond = (_as_bytes(line).decode().replace("\r\n", "\n") for line in file)
+        """Reads later blocks too if this one ends within quotes. Returns the lines now done."""
+        layout, end = self._layout, done
+
+        def lines() -> Iterator[str]:
+            nonlocal end
+            for each in chain([block], later):
+                own = io.StringIO(each.decode(), newline=None).readlines()
+                end += len(own)
+                yield from own
+
         rows: list[Record] = []
-        for row in records(chain(lines, beyond), layout.separator, done, strict=True):
+        for row in records(lines(), layout.separator, done, strict=True):
             if not row.is_filler(layout.width):
                 rows.append(row)
-            last = row.last_line >= done + len(lines)
+            last = row.last_line >= end
             if rows and (last or len(rows) * layout.width > _CELLS_AS_OBJECTS):
                 yield parser.parse_rows(rows)
                 rows = []
@@ -90,7 +117,7 @@ class CsvFile(Table):
     @contextmanager
     def _opened(self) -> Iterator[Any]:
         title, encoding = repr(str(self._path)), self._options.encoding
-        opener: Any = gzip.open if self._path.suffix.lower() == ".gz" else open
+        opener = COMPRESSORS.get(self._path.suffix.lower(), io).open
         try:
             with opener(self._path, "rt", encoding="utf-8-sig" if self._is_utf8 else encoding) as f:
                 yield f
@@ -99,10 +126,28 @@ class CsvFile(Table):
                 f"{title} is not {encoding} text. Name its encoding, as in "
                 f'fb.CSV(path, encoding="cp1252") or "utf-16".'
             ) from None
-        except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        except (OSError, zlib.error, lzma.LZMAError, EOFError) as error:
+            if getattr(error, "errno", None):  # The system refused, and not a decompressor.
+                raise
             raise ValueError(f"{title} is damaged ({error}). Compress it again.") from None
         except ValueError as error:
             raise ValueError(f"Cannot read {title}. {error}") from None
+
+
+def _refuse_totals(block: bytes, separator: str) -> None:
+    """Refuses a last row of numbers that starts with a word like Total, as no other row does."""
+    for line in reversed(block[-(1 << 14) :].decode(errors="ignore").splitlines()[-10:]):
+        cells = list(filter(None, next(records([line], separator, 0, False)).cells))
+        if cells and _TOTAL.fullmatch(cells[0]) and any(cell[-1].isdigit() for cell in cells):
+            start = line[: line.find(cells[0]) + len(cells[0]) + 1]
+            if (b"\n" + block).count(b"\n" + start.encode()) == 1:
+                raise ValueError(
+                    f"Its last row, {line[:60]!r}, looks like a summary of the others. Pass "
+                    f"fb.CSV(path, skip_footer=1) to leave out the last line, or skip_footer=0 "
+                    f"if it is data."
+                )
+        if any(map(looks_like_number, cells)):
+            return
 
 
 def _next_block(file: Any) -> bytes:

@@ -14,14 +14,17 @@ from pyarrow import csv
 
 from fastbasis.sources import from_arrow
 from fastbasis.sources.chunk import Labels, Request
+from fastbasis.sources.csv.dates import ISO, read_dates, read_durations
 from fastbasis.sources.csv.options import CSV
-from fastbasis.sources.csv.sniffing import Field, Layout, Record
-from fastbasis.sources.csv.spellings import ISO, MISSING, TRUTH, parse_date
+from fastbasis.sources.csv.records import Record
+from fastbasis.sources.csv.sniffing import Field, Layout
+from fastbasis.sources.csv.spellings import TRUTH, missing_texts, spelled_numbers, thousands_marks
 from fastbasis.sources.labels import as_labels, from_dictionary
 from fastbasis.sources.table import Batch
 from fastbasis.sources.values import BadValueError, as_floats
 
 _DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"[ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
+_YEAR_2040 = 2_208_988_800
 _TIMESTAMPS = {
     rf"{_DAY}({_CLOCK})?": pa.timestamp("us"),
     rf"{_DAY}{_CLOCK}(Z|[+-]\d\d(:?\d\d)?)": pa.timestamp("us", "UTC"),
@@ -45,10 +48,10 @@ class BlockParser:
         self._numbers, self._labels = ([layout.fields[p] for p in part] for part in request)
         for field in self._numbers + self._labels:
             if len(field.date_formats) > 1:
-                either, other = (form.rstrip("*") for form in field.date_formats)
+                either, other = field.date_formats[:2]
                 raise ValueError(
-                    f"The first dates in column {field.name!r} do not show whether the day or the "
-                    f"month comes first. Pass fb.CSV(path, date_format={either!r}) or {other!r}."
+                    f"The first dates in column {field.name!r} do not show the order of day, month "
+                    f"and year. Pass fb.CSV(path, date_format={either!r}) or {other!r}."
                 )
         self._types = {
             str(field.place): self._arrow_type(field) for field in self._numbers + self._labels
@@ -67,6 +70,8 @@ class BlockParser:
     def parse_block(self, block: bytes, n_lines: int) -> Batch:
         """Quickly, if each line is a row."""
         layout = self._layout
+        if layout.separator == " " and b'"' not in block:
+            block = _single_spaced(block)
         table = csv.read_csv(
             pa.BufferReader(block),
             csv.ReadOptions(column_names=[str(n) for n in range(layout.width)], block_size=1 << 19),
@@ -74,7 +79,7 @@ class BlockParser:
             csv.ConvertOptions(
                 column_types=self._types,
                 include_columns=list(self._types),
-                null_values=[*MISSING, *self._options.missing_values],
+                null_values=list(missing_texts(self._options)),
                 decimal_point=layout.decimal,
             ),
         )
@@ -94,7 +99,7 @@ class BlockParser:
                 raise ValueError(
                     f"Line {row.first_line} has {len(row.cells)} cells where {layout.width} were "
                     f"expected, with the separator {layout.separator!r}. Correct that line, or "
-                    f"pass fb.CSV(path, separator=..., skip_rows=...)."
+                    f"pass fb.CSV(path, separator=..., skip_rows=..., skip_footer=...)."
                 )
         columns = {n: pa.array([row.cells[n] for row in rows]) for n in map(int, self._types)}
         return self._batch(len(rows), columns, rows)
@@ -121,9 +126,16 @@ class BlockParser:
             raise ValueError(
                 f"In line {rows[error.offset].first_line}, column {field.name!r}, {error}. "
                 f"{remedy}: fb.CSV(path, ...) takes decimal=, thousands=, date_format=, "
-                f"missing_values= and skip_rows=."
+                f"missing_values=, units=, skip_rows= and skip_footer=."
             ) from None
         return Batch(n_rows, tuple(blocks), tuple(codes))
+
+
+def _single_spaced(block: bytes) -> bytes:
+    """Leaves one space between aligned cells, and none at the ends of lines."""
+    if b"\t" in block or b"  " in block or block[:1] == b" ":
+        return b"\n".join([b" ".join(line.split()) for line in block.splitlines()]) + b"\n"
+    return block
 
 
 def _quote_spans_lines(block: bytes, n_lines: int, n_rows: int) -> bool:
@@ -151,16 +163,24 @@ _FLOAT = pa.float64()
 
 def _numbers(cells: Any, field: Field, decimal: str, options: CSV) -> np.ndarray:
     if cells.type != pa.string():
-        return _floats(cells, cells.type)
-    missing = MISSING + tuple(options.missing_values)
-    if field.kind == "time":
-        return _dates(cells, field.date_formats[0], missing)
-    cells = _without(cells, missing)
+        values = _floats(cells, cells.type)
+    elif field.kind in ("time", "duration"):
+        values = _times(_without(cells, missing_texts(options)), field, options)
+    else:
+        values = _spelled(_without(cells, missing_texts(options)), decimal, options)
+    if field.kind == "number" and (codes := spelled_numbers(options.missing_values)):
+        return np.where(np.isin(values, list(codes)), np.nan, values)
+    return values
+
+
+def _spelled(cells: Any, decimal: str, options: CSV) -> np.ndarray:
+    """Reads the numbers that Arrow's CSV parser could not."""
     plain = cells
-    if options.thousands:
-        mark = re.escape(options.thousands)
-        grouped = pc.match_substring_regex(plain, rf"^[+-]?\d{{1,3}}({mark}\d{{3}})+([.,]\d*)?$")
-        plain = pc.if_else(grouped, pc.replace_substring(plain, options.thousands, ""), plain)
+    for mark in thousands_marks(options):
+        if pc.any(pc.match_substring(plain, mark)).as_py():
+            pattern = rf"^[+−-]?\d{{1,3}}(\Q{mark}\E\d{{3}})+([.,]\d*)?$"
+            is_grouped = pc.match_substring_regex(plain, pattern)
+            plain = pc.if_else(is_grouped, pc.replace_substring(plain, mark, ""), plain)
     if decimal == ",":  # a point then means something else, and must fail
         plain = pc.replace_substring(pc.replace_substring(plain, ".", "?"), ",", ".")
     with suppress(pa.ArrowInvalid):
@@ -175,23 +195,22 @@ def _numbers(cells: Any, field: Field, decimal: str, options: CSV) -> np.ndarray
 
 
 def _labels(cells: Any, field: Field, options: CSV) -> Labels:
-    """Labels stay text, so 007 is not 7. Among words, NA is a label like any other."""
+    """Labels stay text, so 007 is not 7."""
     if field.kind == "time":
         return as_labels(_numbers(cells, field, ".", options))
-    missing = {*(("",) if field.kind == "label" else MISSING), *options.missing_values}
-    codes, texts = _encoded(cells)
-    # An accent is one character or two, depending on the program that saved the file.
-    values = [None if text in missing else unicodedata.normalize("NFC", text) for text in texts]
-    return from_dictionary(codes, np.array(values, object))
+    missing = missing_texts(options, among_words=field.kind == "label")
+    numbers = spelled_numbers(options.missing_values)
+
+    def label(text: str) -> str | None:
+        if text in missing or (numbers and numbers & spelled_numbers([text])):
+            return None
+        return unicodedata.normalize("NFC", text)  # An accent may be one character or two.
+
+    codes, texts = from_arrow.convert(cells)
+    return from_dictionary(codes, np.array([label(text.strip()) for text in texts], object))
 
 
-def _encoded(cells: Any) -> tuple[np.ndarray, list[str]]:
-    encoded = from_arrow.convert(cells)
-    assert isinstance(encoded, Labels)
-    return encoded.codes, [text.strip() for text in encoded.values]
-
-
-def _without(cells: Any, missing: tuple[str, ...]) -> Any:
+def _without(cells: Any, missing: set[str]) -> Any:
     cells = pc.utf8_trim_whitespace(cells)
     return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
 
@@ -214,19 +233,27 @@ def _first_failure(cells: Any) -> int:
     return low
 
 
-def _dates(cells: Any, form: str, missing: tuple[str, ...]) -> np.ndarray:
-    if form == ISO:
-        dates = _without(cells, missing)
-        for dtype in [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]:
+def _times(cells: Any, field: Field, options: CSV) -> np.ndarray:
+    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    if field.kind == "duration":
+        seconds, expected = read_durations(cells), "times such as 18:30 or 36:00:00"
+    else:
+        (form,) = field.date_formats
+        for unit in ("us", "ns") if form == ISO else ():
             with suppress(pa.ArrowInvalid):
-                dates[:16].cast(dtype)  # a cast that fails is slow, so try a few cells first
-                return _floats(dates, dtype)
-    codes, texts = _encoded(cells)
-    seconds = np.empty(len(texts))
-    for code, text in enumerate(texts):
-        try:
-            seconds[code] = np.nan if text in missing else parse_date(text, form)
-        except ValueError:
-            offset = int(np.argmax(codes == code))
-            raise BadValueError(offset, text, f"dates written as {form.rstrip('*')}") from None
-    return seconds[codes]
+                dtype = pa.timestamp(unit, "UTC" if field.zone else None)
+                cells[:16].cast(dtype)  # A cast that fails is slow, so try a few cells first.
+                return _floats(cells, dtype)
+        seconds = read_dates(cells, form, field.zone)
+        expected = f"dates written as {form} ({'with' if field.zone else 'without'} a time zone)"
+        if "%y" in form and form != options.date_format and (seconds >= _YEAR_2040).any():
+            raise ValueError(
+                f"In column {field.name!r}, {cells[int(np.nanargmax(seconds))].as_py()!r} does not "
+                f"show its century. Save the years with four digits, or pass "
+                f"fb.CSV(path, date_format={form!r}) to read them as 1969 to 2068."
+            )
+    unread = np.isnan(seconds) & cells.is_valid().to_numpy(zero_copy_only=False)
+    if unread.any():
+        offset = int(unread.argmax())
+        raise BadValueError(offset, cells[offset].as_py(), expected)
+    return seconds

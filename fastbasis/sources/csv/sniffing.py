@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import csv
+import io
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import chain, dropwhile, islice, repeat, zip_longest
+from itertools import chain, islice, repeat, takewhile, zip_longest
 from typing import NamedTuple
 
 from fastbasis.sources.chunk import Kind
+from fastbasis.sources.csv.dates import date_formats, looks_like_duration, zone_in
 from fastbasis.sources.csv.options import CSV
+from fastbasis.sources.csv.records import Record, records, without_footer
 from fastbasis.sources.csv.spellings import (
-    MISSING,
-    date_formats,
+    SPREADSHEET_ERRORS,
     decimal_mark,
     half_are,
     looks_like_number,
     looks_like_value,
+    missing_texts,
+    thousands_marks,
 )
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 1 << 16  # the sample reaches both
@@ -27,8 +30,9 @@ class Field(NamedTuple):
     place: int  # among the cells of a row
     name: str
     kind: Kind
-    date_formats: list[str]
-    sample: list[str]
+    date_formats: Sequence[str] = ()
+    zone: str = ""
+    sample: Sequence[str] = ()
 
 
 class Layout(NamedTuple):
@@ -47,47 +51,6 @@ class _Sample(NamedTuple):
     is_whole: bool
 
 
-class Record(NamedTuple):
-    first_line: int  # counted from 1
-    last_line: int
-    cells: list[str]
-
-    def extent(self) -> int:
-        """The number of cells, without the empty ones at the end."""
-        count = len(self.cells)
-        while count and not self.cells[count - 1]:
-            count -= 1
-        return count
-
-    def is_comment(self, width: int) -> bool:
-        return len(self.cells) != width and self.cells[0].partition(" ")[0] == "#"
-
-    def is_empty(self) -> bool:
-        return not any(self.cells)
-
-    def is_filler(self, width: int) -> bool:
-        """An empty row or a comment. In a single column, though, "" is a missing value."""
-        return (width > 1 or not self.cells) if self.is_empty() else self.is_comment(width)
-
-
-def records(lines: Iterable[str], separator: str, above: int, strict: bool) -> Iterator[Record]:
-    if separator == " ":
-        lines = (line.strip() + "\n" for line in lines)
-    else:  # so that a line of spaces has no cells
-        lines = (line if line.strip(" \n") else "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    done = above
-    try:
-        for cells in reader:
-            yield Record(done + 1, above + reader.line_num, list(map(str.strip, cells)))
-            done = above + reader.line_num
-    except csv.Error as error:
-        raise ValueError(
-            f"The row at line {done + 1} has a quote that is not closed properly, or an enormous "
-            f"cell ({error}). Correct that line."
-        ) from None
-
-
 def find_layout(file: Iterable[str], options: CSV, separators: str) -> Layout:
     above, comment, lines, whole = _sample(file, options)
     separator = options.separator or _separator(lines, separators)
@@ -95,15 +58,12 @@ def find_layout(file: Iterable[str], options: CSV, separators: str) -> Layout:
     if not rows:
         raise ValueError("It has no header and no rows. Leave it out, or lower skip_rows=.")
     width = _usual(len(row.cells) for row in rows)
-    if options.skip_rows is None and options.header is not False:
-        extent = _usual(row.extent() for row in rows if len(row.cells) == width)
-        rows = list(dropwhile(lambda row: _is_title(row, extent, width), rows))
-    header, body = rows[0], [row for row in rows[1:] if not row.is_comment(width)]
-    if options.header is False:
-        header, body = Record(0, above, [str(n) for n in range(width)]), rows
-    elif options.header is None and _is_data(header, body):
-        header, body = _commented_header(comment, separator, above, header), rows
-    missing = {*MISSING, *options.missing_values}
+    has_row_names = _has_row_names(rows, lines[rows[-1].first_line - above - 1], separator)
+    header, body = _split_at_header(rows, width, has_row_names, options)
+    if options.header is None and _is_data(header, body):
+        header, body = _commented_header(comment, separator, above, header), [header, *body]
+    lines_above = body.pop(0).last_line if options.units and body else header.last_line
+    missing = missing_texts(options)
     by_column = chain(zip_longest(*(row.cells for row in body), fillvalue=""), repeat(()))
     columns = [
         [cell for cell in cells if cell not in missing]
@@ -114,20 +74,16 @@ def find_layout(file: Iterable[str], options: CSV, separators: str) -> Layout:
         for place, (name, cells) in enumerate(zip(header.cells, columns, strict=True))
         if name  # one without is a saved row index, or follows a trailing separator
     ]
-    if (
-        options.skip_rows is None
-        and options.header is not False
-        and body
-        and _is_second_header(body[0], fields, missing)
-    ):
+    may_be_two = options.skip_rows is None and options.header is not False and not options.units
+    if may_be_two and body and _is_second_header(body[0], fields, missing):
         raise ValueError(
             f"Lines {header.first_line} and {body[0].first_line} both look like a header. If the "
             f"first is a title, pass fb.CSV(path, skip_rows={body[0].first_line - 1}); if the "
-            f"second holds units, remove it."
+            f"second holds units, pass fb.CSV(path, units=True)."
         )
     numbers = [cell for f in fields if f.kind == "number" for cell in columns[f.place]]
     decimal = options.decimal or {".": ",", ",": "."}.get(options.thousands or "")
-    decimal = decimal or decimal_mark(numbers, separator)
+    decimal = decimal or decimal_mark(_ungrouped(numbers, options), separator)
     extent = max((row.extent() for row in body), default=0)
     if header.extent() < min(extent, width) and len(header.cells) < width:
         raise ValueError(
@@ -135,21 +91,24 @@ def find_layout(file: Iterable[str], options: CSV, separators: str) -> Layout:
             f"columns. Name them all, or pass fb.CSV(path, separator=..., skip_rows=...)."
         )
     width = max(width, header.extent())
-    return Layout(separator, decimal, header.last_line, width, fields, whole and not body)
+    return Layout(separator, decimal, lines_above, width, fields, whole and not body)
 
 
 def _sample(file: Iterable[str], options: CSV) -> _Sample:
     above, comment, size = options.skip_rows or 0, "", 0
     lines: list[str] = []
     for line in islice(file, above, None):
-        if not lines and (line.isspace() or (line[0] == "#" and options.skip_rows is None)):
-            above, comment = above + 1, line.strip() or comment
+        is_comment = line[0] in "#%" and not line.startswith(SPREADSHEET_ERRORS)
+        if not lines and (line.isspace() or (is_comment and options.skip_rows is None)):
+            above, comment = above + 1, line.strip() if line.strip("#% \t\n") else comment
             continue
         lines.append(line)
         size += len(line)
         if size > _SAMPLE_CHARACTERS and len(lines) > _SAMPLE_LINES:
             return _Sample(above, comment, lines, False)
-    return _Sample(above, comment, lines, True)
+    rows = "".join(lines).encode()
+    kept = without_footer(rows, options.skip_footer or 0).decode()
+    return _Sample(above, comment, list(io.StringIO(kept)), True)
 
 
 def _usual(counts: Iterable[int]) -> int:
@@ -160,21 +119,50 @@ def _usual(counts: Iterable[int]) -> int:
 
 
 def _separator(lines: list[str], candidates: str) -> str:
-    """The first candidate that cuts the most rows into equally many cells."""
+    """The first candidate that best cuts a header and rows into equally many cells."""
 
-    def even_rows(separator: str) -> int:
+    def merit(separator: str) -> tuple[bool, int, int]:
         with suppress(ValueError):
-            rows = records(lines, separator, 0, False)
-            widths = [len(row.cells) for row in rows if not row.is_empty()]
-            return widths.count(_usual(widths)) if _usual(widths) > 1 else 0
-        return 0
+            rows = [row.cells for row in records(lines, separator, 0, False) if not row.is_empty()]
+            width, later = _usual(map(len, rows)), rows[len(rows) // 2 :]
+            if width > 1:
+                even = (cells for cells in rows[:_SAMPLE_LINES] if len(cells) == width)
+                has_header = any(not any(map(looks_like_value, cells)) for cells in even)
+                n_words = sum(not looks_like_value(c) for row in later[-5:] for c in row if c)
+                return has_header, list(map(len, later)).count(width), -n_words
+        return False, 0, 0
 
-    text = "".join(lines)
+    text = "".join(lines).replace("\t\t", "\t ")  # Tabs in a row may only align the columns.
     present = [candidate for candidate in candidates if candidate in text]
     if present in ([], [","]):
         return ","
-    counts = {candidate: even_rows(candidate) for candidate in present}
-    return max(present, key=counts.__getitem__) if any(counts.values()) else ","
+    merits = {candidate: merit(candidate) for candidate in present}
+    best = max(present, key=merits.__getitem__)
+    return best if any(merits[best]) else ","
+
+
+def _split_at_header(
+    rows: list[Record], width: int, has_row_names: bool, options: CSV
+) -> tuple[Record, list[Record]]:
+    if options.header is False:
+        return Record(0, rows[0].first_line - 1, [str(n) for n in range(width)]), rows
+    extent = _usual(row.extent() for row in rows if len(row.cells) == width)
+    candidates = rows if options.skip_rows is None else []
+    first = len(list(takewhile(lambda row: _is_title(row, extent, width), candidates)))
+    if has_row_names and first and _is_data(rows[first], rows[first + 1 :]):
+        first -= 1  # The header passed for a title, since it is one name short.
+    header, body = rows[first], [row for row in rows[first + 1 :] if not row.is_comment(width)]
+    if has_row_names and len(header.cells) == width - 1:
+        header = header._replace(cells=["", *header.cells])
+    return header, body
+
+
+def _has_row_names(rows: list[Record], last_line: str, separator: str) -> bool:
+    """R's write.table starts each row with its name, in quotes, or else with its number."""
+    names = [row.cells[0] for row in rows if len(row.cells) == len(rows[-1].cells)]
+    are_counted = separator != "," and names == [str(n + 1) for n in range(len(names))]
+    are_quoted = last_line[0] == '"' and len(set(names)) == len(names)
+    return (are_counted or are_quoted) and any(row.cells[-1] for row in rows[len(rows) // 2 :])
 
 
 def _is_title(row: Record, extent: int, width: int) -> bool:
@@ -192,7 +180,9 @@ def _is_data(row: Record, body: list[Record]) -> bool:
 
 def _commented_header(comment: str, separator: str, above: int, first: Record) -> Record:
     """The header as numpy.savetxt writes it."""
-    header = next(records([comment.lstrip("# ")], separator, above - 1, False))
+    is_a_name = comment[:1] == "%" and above == 1 and separator != " "  # as in "% fat,age"
+    line = comment if is_a_name else comment.lstrip("#% \t")
+    header = next(records([line], separator, above - 1, False))
     if header.extent() != first.extent() or any(map(looks_like_value, header.cells)):
         raise ValueError(
             f"Line {first.first_line} should be the header, but it has numbers or dates: "
@@ -203,17 +193,21 @@ def _commented_header(comment: str, separator: str, above: int, first: Record) -
 
 
 def _is_second_header(row: Record, fields: list[Field], missing: set[str]) -> bool:
+    """True if the row has only words where the rows below it have numbers or dates."""
     cells = [c for f in fields if f.kind != "label" for c in row.cells[f.place : f.place + 1]]
-    return len(cells) >= min(2, len(fields) or 1) and not any(
-        c in missing or looks_like_value(c) for c in cells
-    )
+    are_words = not any(c.lstrip("+-−")[:1].isdigit() or looks_like_value(c) for c in cells)
+    return len(cells) >= min(2, len(fields)) and are_words and not missing.issuperset(cells)
+
+
+def _ungrouped(cells: list[str], options: CSV) -> list[str]:
+    for mark in thousands_marks(options):
+        cells = [cell.replace(mark, "") for cell in cells]
+    return cells
 
 
 def _field(place: int, name: str, cells: list[str], options: CSV) -> Field:
     if formats := date_formats(cells, options.date_format):
-        return Field(place, name, "time", formats, cells)
-    if options.thousands:
-        cells = [cell.replace(options.thousands, "") for cell in cells]
-    return Field(
-        place, name, "number" if half_are(looks_like_number, cells) else "label", [], cells
-    )
+        return Field(place, name, "time", formats, zone_in(cells), cells)
+    if half_are(looks_like_number, _ungrouped(cells, options)):
+        return Field(place, name, "number")
+    return Field(place, name, "duration" if half_are(looks_like_duration, cells) else "label")

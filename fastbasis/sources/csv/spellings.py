@@ -1,37 +1,47 @@
-"""How numbers, dates and missing values are spelled in text files."""
+"""How numbers and missing values are spelled in text files."""
 
 from __future__ import annotations
 
-import datetime as dt
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import lru_cache
 from itertools import islice
 
-from fastbasis.sources.values import scalar_seconds
+from fastbasis.sources.csv.dates import looks_like_date
+from fastbasis.sources.csv.options import CSV
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "NULL", "null", "None", r"\N")
+SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
+_MISSING = ("", "NA", "N/A", "<NA>", "NaN", "NaT", "NULL", "None", r"\N")
 TRUTH = {"true": "1", "false": "0"}
 
-ISO = "ISO 8601"
-# No two of these read one text differently, but for the order of day and month.
-_DAY_FORMATS = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%d.%m.%Y"),
-    *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
-    *("%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
-)
-_CLOCK_FORMATS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
-_DAY_AND_CLOCK = re.compile(r"(.*?)(?:[ T,]+(\d\d?:\d\d.*?)(?: UTC)?)?", re.DOTALL)
 _NUMBER = re.compile(r"[+−-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf(inity)?|true|false", re.I)
-_DATE = re.compile(
-    r"(\d{4}-\d\d|\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}"
-    r"|[a-z]{3,9} \d\d?,? \d{4})([ T,]+\d\d?:\d\d.*)?",
-    re.I,
-)
 _COMMA_DECIMAL = re.compile(r"[+-]?(\d*|\d{1,3}(\.\d{3})+),\d+(e[+-]?\d+)?", re.I)
 _POINT_DECIMAL = re.compile(r"[+-]?(\d*|\d{1,3}(,\d{3})+)\.\d+(e[+-]?\d+)?", re.I)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def missing_texts(options: CSV, among_words: bool = False) -> set[str]:
+    """The cells that are missing. Among words, NA may be Namibia, and is a label like any other."""
+    usual = (
+        [""] if among_words else [*_MISSING, *map(str.lower, _MISSING), *map(str.upper, _MISSING)]
+    )
+    return {*usual, *SPREADSHEET_ERRORS, *options.missing_values}
+
+
+def spelled_numbers(texts: Iterable[str]) -> set[float]:
+    """The values of those texts that are numbers, with a decimal point or comma."""
+    numbers = set()
+    for text in texts:
+        with suppress(ValueError):
+            numbers.add(float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-")))
+    return numbers
+
+
+def thousands_marks(options: CSV) -> str:
+    """The characters that group digits. Programs write several that look alike."""
+    given = options.thousands or ""
+    alike = (" \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}", "'’")
+    return next((marks for marks in alike if given and given in marks), given)
 
 
 def looks_like_number(cell: str) -> bool:
@@ -39,7 +49,7 @@ def looks_like_number(cell: str) -> bool:
 
 
 def looks_like_value(cell: str) -> bool:
-    return looks_like_number(cell) or _DATE.fullmatch(cell) is not None
+    return looks_like_number(cell) or looks_like_date(cell)
 
 
 def half_are(test: Callable[[str], object], cells: list[str]) -> bool:
@@ -63,61 +73,3 @@ def decimal_mark(cells: list[str], separator: str) -> str:
             f'Pass fb.CSV(path, decimal=".") or thousands=".".'
         )
     return "," if commas > points else "."
-
-
-def date_formats(cells: list[str], given: str | None) -> list[str]:
-    """The formats that read the most cells, if that is most of them. Several are a dilemma."""
-    for form in (given, given + "*") if given else ():
-        if 2 * _count(cells[:20], form) > len(cells[:20]):
-            return [form]
-    dates = list(filter(_DATE.fullmatch, cells))
-    if 2 * len(dates) <= len(cells):
-        return []
-    if 2 * _count(dates, ISO) > len(cells):
-        return [ISO]
-    if given and "%d" in given and _count(dates, given + "*"):
-        return [given + "*"]  # it is wrong for most, and must fail rather than be overruled
-    counts = {form: _count(dates, form + "*") for form in _DAY_FORMATS}
-    best = [
-        form + "*" for form, n in counts.items() if 2 * n > len(cells) and n == max(counts.values())
-    ]
-    return best if all("%m" in form for form in best) else best[:1]  # May fits %b and %B
-
-
-def parse_date(cell: str, form: str) -> float:
-    """Seconds since 1970. A form that ends in * is that of the day, and any clock may follow."""
-    if form == ISO:
-        if not _DATE.fullmatch(cell):
-            raise ValueError(cell)
-        return scalar_seconds(dt.datetime.fromisoformat(cell.removesuffix(" UTC")))
-    if not form.endswith("*"):
-        return scalar_seconds(dt.datetime.strptime(cell, form))
-    parts = _DAY_AND_CLOCK.fullmatch(cell)
-    assert parts is not None
-    return scalar_seconds(
-        dt.datetime.combine(_day(parts[1], form[:-1]), _clock(parts[2] or "0:00"))
-    )
-
-
-def _count(cells: list[str], form: str) -> int:
-    count = 0
-    for cell in cells:
-        with suppress(ValueError):
-            parse_date(cell, form)
-            count += 1
-    return count
-
-
-@lru_cache(1024)
-def _day(text: str, form: str) -> dt.date:
-    return dt.datetime.strptime(text, form).date()
-
-
-@lru_cache(2048)
-def _clock(text: str) -> dt.time:
-    with suppress(ValueError):
-        return dt.time.fromisoformat(text)
-    for form in _CLOCK_FORMATS:
-        with suppress(ValueError):
-            return dt.datetime.strptime(text, form).time()
-    raise ValueError(text)
