@@ -17,8 +17,10 @@ from fastbasis.bases import (
     Linear,
     Polynomial,
     Radial,
+    Random,
     Sigmoid,
     Spline,
+    Surface,
     multi_indices,
 )
 from fastbasis.fitting import accumulate, fit, load
@@ -48,9 +50,11 @@ __all__ = [
     "Model",
     "Polynomial",
     "Radial",
+    "Random",
     "Sigmoid",
     "Spline",
     "Statistics",
+    "Surface",
     "accumulate",
     "cross_validate",
     "fit",

@@ -81,7 +81,7 @@ class Solver:
     """Solves one flushed state for any penalty. What they have in common is worked out once."""
 
     def __init__(self, state: State, *, intercept: bool) -> None:
-        training, factor = state.training, state.sums
+        training, factor = state.training, state.triangle
         if not training.n_rows:
             raise no_rows(training.n_dropped)
         form, scaling = training.form, training.scaling

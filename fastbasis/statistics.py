@@ -9,17 +9,21 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from fastbasis import linalg
 from fastbasis.bases import Basis
+from fastbasis.bases.arguments import MAX_FITTED
 from fastbasis.bases.basis import check_basis
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import Solver, no_rows, penalty_for
+from fastbasis.gram.sparse_sums import SparseSums
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
 from fastbasis.progress import Progress
 from fastbasis.solve.coordinates import conversion_matrix
+from fastbasis.solve.matrices import dense
 from fastbasis.sources import Targets, open_source
 from fastbasis.storage import archive
 from fastbasis.storage.documents import basis_from_document, basis_to_document
@@ -148,55 +152,58 @@ class Statistics:
             terms = penalty_for(self.basis, alpha, penalty)
             return Model(state.training, Solver(state, intercept=intercept).solve(terms))
 
-    def _roots(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A few compressed rows of √w·1, √w·Φ and √w·y, which have the same dot products."""
+    def _products(self, *, with_gram: bool = False) -> tuple[Any, np.ndarray, np.ndarray]:
+        """For A = [1, Φ]: AᵀWA, or else only its first row; AᵀWy; and Σwy²."""
         state = self._flushed()
         if state is None or not self.n_rows:
-            n_functions, n_targets = self.basis.n_functions, self._targets.n_columns
-            return np.zeros(1), np.zeros((1, n_functions)), np.zeros((1, n_targets))
-        form, scaling, sums = state.training.form, state.training.scaling, state.sums
-        working = np.vstack([sums.root(), np.zeros(form.size)])
-        targets = np.vstack([sums.rhs, np.sqrt(sums.leftover)])
-        user = linalg.product(working, conversion_matrix(list(form.conversions(scaling))))
-        return user[:, 0], user[:, 1:], targets + np.outer(working[:, 0], scaling.target_shift)
+            size, n_targets = 1 + self.basis.n_functions, self._targets.n_columns
+            gram = csr_array((size if with_gram else 1, size))
+            return gram, np.zeros((size, n_targets)), np.zeros(n_targets)
+        form, scaling = state.training.form, state.training.scaling
+        to_working = conversion_matrix(list(form.conversions(scaling)))
+        sums = state.sums.with_targets_plus(np.eye(form.size, 1) * scaling.target_shift)
+        if isinstance(sums, SparseSums):
+            half, moments, squares, _ = sums.transformed(csr_array(to_working))
+            return half + half.T, moments, squares
+        root = linalg.product(sums.root(), to_working)
+        gram = linalg.cross(root) if with_gram else root[None, :, 0] @ root
+        squares = linalg.column_norms(sums.rhs) ** 2 + sums.leftover
+        return gram, linalg.product(root.T, sums.rhs), squares
 
     @property
     def _targets(self) -> Targets:
         return self._state.training.targets if self._state else Targets(1, None, True)
 
     @property
-    def gram(self) -> np.ndarray:
-        """ΦᵀWΦ, (M, M)."""
-        return linalg.cross(self._roots()[1])
+    def gram(self) -> Any:
+        """ΦᵀWΦ, (M, M). Above 20,000 functions it is a SciPy `csr_array`."""
+        gram = self._products(with_gram=True)[0][1:, 1:]
+        return gram if gram.shape[0] > MAX_FITTED else dense(gram)
 
     @property
     def rhs(self) -> np.ndarray:
         """ΦᵀWy, (M,) or (M, K)."""
-        _, functions, targets = self._roots()
-        return self._targets.shaped(linalg.product(functions.T, targets))
+        return self._targets.shaped(self._products()[1][1:])
 
     @property
     def weight_sum(self) -> float:
         """Σw."""
-        ones = self._roots()[0]
-        return float(ones @ ones)
+        return float(self._products()[0][0, 0])
 
     @property
     def function_sums(self) -> np.ndarray:
         """Φᵀw, (M,)."""
-        ones, functions, _ = self._roots()
-        return ones @ functions
+        return dense(self._products()[0][[0]])[0, 1:]
 
     @property
     def target_sums(self) -> Any:
         """Σwy, a number or (K,)."""
-        ones, _, targets = self._roots()
-        return self._targets.shaped(ones @ targets)
+        return self._targets.shaped(self._products()[1][0])
 
     @property
     def target_squares(self) -> Any:
         """Σwy², a number or (K,)."""
-        return self._targets.shaped(linalg.column_norms(self._roots()[2]) ** 2)
+        return self._targets.shaped(self._products()[2])
 
     def _document(self, *, for_file: bool) -> dict[str, Any]:
         if state := self._flushed():

@@ -17,7 +17,8 @@ LAYERS = """
     linalg sources
     solve bases
     design
-    gram sparse
+    gram
+    sparse
     estimation distributed
     dataset
     storage

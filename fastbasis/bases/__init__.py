@@ -6,8 +6,10 @@ from fastbasis.bases.families.custom import Custom
 from fastbasis.bases.families.fourier import Fourier
 from fastbasis.bases.families.polynomial import Constant, Linear, Polynomial, multi_indices
 from fastbasis.bases.families.radial import Gaussian, Radial
+from fastbasis.bases.families.random import Random
 from fastbasis.bases.families.sigmoid import Sigmoid
 from fastbasis.bases.families.spline import Spline
+from fastbasis.bases.families.surface import Surface
 
 __all__ = [
     "Basis",
@@ -19,7 +21,9 @@ __all__ = [
     "Linear",
     "Polynomial",
     "Radial",
+    "Random",
     "Sigmoid",
     "Spline",
+    "Surface",
     "multi_indices",
 ]

@@ -13,9 +13,13 @@ from fastbasis.checks import count, is_count
 from fastbasis.sources import Schema, to_seconds
 
 MAX_FUNCTIONS = 100_000
-"""The most functions in a basis."""
+"""The most functions in a basis that has no local ones."""
 MAX_FITTED = 20_000
 """The most in a fit, which holds several M×M matrices: 3.2 GB each at this size."""
+MAX_LOCAL = 2_000_000
+"""The most in a basis or a fit of local functions, which holds only sparse matrices."""
+MAX_SUPPORT = 2_000
+"""The most that may be non-zero at one row, in a fit of more than `MAX_FITTED`."""
 
 Scale = float | np.ndarray
 """A number, or one for each input."""
@@ -109,16 +113,23 @@ def inputs_implied_by(**scales: Any) -> int | None:
     return next(iter(sizes.values()), None)
 
 
-def check_size(what: object, size: int | None, limit: int = MAX_FUNCTIONS) -> None:
+def check_size(
+    what: object, size: int | None, limit: int = MAX_FUNCTIONS, remedy: str | None = None
+) -> None:
     """Refuse more functions than the limit. A size of None is not known yet."""
     if size is not None and size > limit:
         spelled = f"{size:,}" if size < 10**60 else f"over 1e{int(math.log10(size))}"
-        raise too_large(what, spelled, limit)
+        raise too_large(what, spelled, limit, remedy)
 
 
-def too_large(what: object, size: str, limit: int) -> ValueError:
-    return ValueError(
-        f"{what} has {size} functions, and the limit is {limit:,}. Use a lower degree, "
-        f"max_interaction, fewer knots or levels, a count of centres, or fewer inputs with "
-        f".on(...)."
+def fitting_limit(support: int) -> int:
+    """The most functions in a fit, where so many of them can be non-zero at one row."""
+    return MAX_LOCAL if support <= MAX_SUPPORT else MAX_FITTED
+
+
+def too_large(what: object, size: str, limit: int, remedy: str | None = None) -> ValueError:
+    remedy = remedy or (
+        "Use a lower degree, max_interaction, fewer knots or levels, a count of centres, or fewer "
+        "inputs with .on(...)."
     )
+    return ValueError(f"{what} has {size} functions, and the limit is {limit:,}. {remedy}")

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastbasis.bases.arguments import check_size
+from fastbasis.bases.arguments import MAX_FUNCTIONS, MAX_LOCAL, check_size
 from fastbasis.bases.columns import Scope
 from fastbasis.bases.evaluation import Evaluator
 from fastbasis.bases.facts import Leaf, Learn, Needs
@@ -189,6 +189,10 @@ class Basis:
     def _evaluator(self) -> Evaluator:
         return Evaluator.of(self.terms, self.resolved_schema)
 
+    @property
+    def size_limit(self) -> int:
+        return MAX_LOCAL if any(family.is_local for family in self.families()) else MAX_FUNCTIONS
+
     def require_complete(self) -> None:
         if not self.is_complete:
             raise ValueError(
@@ -238,7 +242,7 @@ class Basis:
         """A copy that knows its columns."""
         stamped = object.__new__(type(self))
         vars(stamped).update(self.__getstate__(), schema=schema)
-        check_size(self, stamped.n_functions)
+        check_size(self, stamped.n_functions, self.size_limit)
         return stamped
 
     # Each kind of basis defines these. A scope is the columns that it sees.
@@ -289,7 +293,7 @@ class _Combination(Basis):
         for part in parts:
             flat += part.parts if isinstance(part, type(self)) else [part]
         self._define(parts=tuple(flat))
-        check_size(self, self._size())
+        check_size(self, self._size(), self.size_limit)
 
     def replace(self, **changes: Any) -> Self:
         if changes.keys() - {"parts"}:
@@ -382,7 +386,7 @@ class On(Basis):
             raise ValueError(f".on takes one or more columns, each once, not {columns!r}.")
         plain = tuple(str(column) if isinstance(column, str) else int(column) for column in columns)
         self._define(basis=basis, columns=plain)
-        check_size(self, self._size())
+        check_size(self, self._size(), self.size_limit)
 
     def __dir__(self) -> list[str]:
         return sorted({*dir(self.basis), *self.arguments})

@@ -55,6 +55,18 @@ class Boxes(NamedTuple):
     negligible: float  # A function may be dropped where it is this small beside its largest value.
 
 
+class Axis(NamedTuple):
+    """Functions in a line. Rows and penalties couple only those within `reach` of each other."""
+
+    length: int
+    reach: int
+    wraps: bool = False
+
+    def steps(self) -> range:
+        reach = min(self.reach, self.length - 1)
+        return range(-reach, reach + 1)
+
+
 class Family(Basis):
     """A formula with arguments, some of which may be left to the data."""
 
@@ -128,6 +140,10 @@ class Family(Basis):
         """How many values the stencil has."""
         return self.size
 
+    def axes(self) -> tuple[Axis, ...]:
+        """The grid on which its functions lie, the last axis fastest. It orders a sparse factor."""
+        return (Axis(self.size, self.size - 1),)
+
     def encode(self, data: Labels | np.ndarray, title: str) -> np.ndarray:
         """The columns that `fill` reads, from labels or from rows. `title` names the source."""
         raise NotImplementedError
@@ -140,6 +156,10 @@ class Family(Basis):
     def roughness(self) -> Roughness | None:
         """The default penalty, if the functions are flexible enough to need one."""
         return None
+
+    @property
+    def is_flexible(self) -> bool:
+        return self.roughness() is not None
 
     def as_polynomial(self) -> PolynomialForm | None:
         """The functions as polynomials, which can be refitted in a better conditioned form."""

@@ -25,7 +25,8 @@ _SHOW_EXAMPLES = """\
 _FAMILIES = """\
 families, which combine by a + b, a * b and a.on("column", ...):
   Constant()  Linear()  Polynomial(degree)  Spline(knots)  Fourier(order, period)
-  Gaussian(centers)  Radial(kernel, centers)  Sigmoid(centers)  Categorical()
+  Gaussian(centers)  Radial(kernel, centers)  Sigmoid(centers)  Surface(size)
+  Categorical()  Random()
 
 """
 

@@ -58,6 +58,10 @@ class Block:
         supports = (carrier.functions.support for carrier in self.carriers)
         return len(self.monomials) * math.prod(supports)
 
+    @property
+    def is_local(self) -> bool:
+        return any(carrier.functions.is_local for carrier in self.carriers)
+
     @functools.cached_property
     def degree(self) -> int:
         return int(self.monomials.exponents[-1].sum())

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fastbasis.bases import Basis
-from fastbasis.bases.arguments import MAX_FITTED, check_size
+from fastbasis.bases.arguments import check_size, fitting_limit
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import Rows
 from fastbasis.design.scaling import ColumnSummary, Scaling
@@ -38,9 +39,10 @@ class Training(NamedTuple):
 
     @classmethod
     def empty(cls, basis: Basis, targets: Targets) -> Training:
-        check_size(basis, basis.n_functions, MAX_FITTED)
+        support = sum(math.prod(f.functions.support for f in term.factors) for term in basis.terms)
+        check_size(basis, basis.n_functions, limit := fitting_limit(support))
         form = working_form(basis)
-        check_size("The basis, with its lower-order terms,", form.size, 2 * MAX_FITTED)
+        check_size("The basis, with its lower-order terms,", form.size, 2 * limit)
         columns = ColumnSummary.empty(len(form.degrees) + targets.n_columns)
         return cls(basis, targets, form, Scaling.fitting(columns, form.degrees), columns)
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.bases.basis import check_basis
 from fastbasis.checks import count, is_count
@@ -98,13 +97,12 @@ def _errors(
     """The held-out Σ w·error² for each penalty, averaged over the targets; and Σ w."""
     scaling = rest.training.scaling
     sums = held_out.rescaled(scaling).sums
-    functions, solver, squares = sums.root(), Solver(rest, intercept=intercept), []
+    solver, squares = Solver(rest, intercept=intercept), []
     for penalty in penalties:
         coef = solver.solve(penalty).working.copy()
         coef[0] -= scaling.target_shift
-        misfit = linalg.product(functions, coef) - sums.rhs
-        squares.append(np.mean(np.square(misfit).sum(axis=0) + sums.leftover))
-    return np.array(squares), functions[:, 0] @ functions[:, 0]
+        squares.append(sums.residual_squares(coef).mean())
+    return np.array(squares), sums.weight
 
 
 def _each_against_the_rest(

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Any, TypeVar
 
 from fastbasis.bases import Basis
-from fastbasis.bases.arguments import MAX_FITTED, MAX_FUNCTIONS, check_size
+from fastbasis.bases.arguments import MAX_FITTED, check_size, fitting_limit
 from fastbasis.bases.columns import Scope
 from fastbasis.bases.facts import InputSummary, Needs
 from fastbasis.dataset import Dataset, Partition
@@ -23,7 +23,7 @@ def resolve(basis: AnyBasis, X: Any, y: Any, sample_weight: Any) -> AnyBasis:
     """`Basis.resolve`."""
     source = open_source(X, y, sample_weight, targets=y is not None, keep=basis.named_columns)
     with Dataset.opened(source, "drop", progress=False) as data:
-        return resolved_on(basis, data, MAX_FUNCTIONS)
+        return resolved_on(basis, data, basis.size_limit)
 
 
 def resolved_for_fit(basis: AnyBasis, data: Dataset) -> AnyBasis:
@@ -31,11 +31,12 @@ def resolved_for_fit(basis: AnyBasis, data: Dataset) -> AnyBasis:
     return resolved_on(basis, data) if data.source.rereadable else basis.completed_for(data.source)
 
 
-def resolved_on(basis: AnyBasis, data: Dataset, limit: int = MAX_FITTED) -> AnyBasis:
-    """The resolved basis, with at most `limit` functions."""
+def resolved_on(basis: AnyBasis, data: Dataset, limit: int | None = None) -> AnyBasis:
+    """The resolved basis, with at most `limit` functions. None is as many as a fit takes."""
     if basis.is_complete:
         return basis.completed_for(data.source)
     scope = Scope.whole(data.source.schema)
+    limit = limit or _fitting_limit(basis, scope)
     # Too many functions are refused now, and not after the pass or after placing centres.
     check_size(basis, basis.planned_size(scope, None, limit), limit)
     summary = _summarise(_blank_summary(basis, scope, data), data.silent())
@@ -47,6 +48,13 @@ def resolved_on(basis: AnyBasis, data: Dataset, limit: int = MAX_FITTED) -> AnyB
     learn = functools.cache(functools.partial(summary.of, data.source.schema))
     check_size(basis, basis.planned_size(scope, learn, limit), limit)
     return basis.learned(scope, learn)
+
+
+def _fitting_limit(basis: Basis, scope: Scope) -> int:
+    """As far as the arguments show it. Functions that are not local are non-zero at every row."""
+    pairs = list(zip(basis.families(), basis.leaves(scope), strict=True))
+    dense = [f.planned_count(len(leaf.columns), None) or 0 for f, leaf in pairs if not f.is_local]
+    return fitting_limit(sum(dense)) if len(dense) < len(pairs) else MAX_FITTED
 
 
 def _blank_summary(basis: Basis, scope: Scope, data: Dataset) -> InputSummary:

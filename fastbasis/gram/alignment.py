@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -42,22 +41,24 @@ def _places(wanted: WorkingForm, given: WorkingForm) -> tuple[np.ndarray, np.nda
         if own.keys() == theirs.keys():
             read = {names[1][c]: place for place, c in enumerate(given.reader.request.numbers)}
             inputs = [read[names[0][column]] for column in wanted.reader.request.numbers]
-            return np.array(inputs, np.intp), np.array([theirs[key] for key in own])
+            functions = np.empty(wanted.size, np.intp)
+            for key, places in own.items():
+                functions[places] = theirs[key]
+            return np.array(inputs, np.intp), functions
     raise ValueError(
         f"These statistics read different columns, or give them different functions: {names[0]} "
         f"and {names[1]}. Resolve the basis on one table first, or name its columns with .on(...)."
     )
 
 
-def _functions_by_name(form: WorkingForm, names: Sequence[str]) -> dict[Hashable, int]:
-    """The place of each working function, by a description that has no positions in it."""
-    places: dict[Hashable, int] = {}
+def _functions_by_name(form: WorkingForm, names: Sequence[str]) -> dict[Hashable, np.ndarray]:
+    """The places of the working functions that share a polynomial, by their inputs' names."""
+    places: dict[Hashable, np.ndarray] = {}
     for block in form.blocks:
-        # Carriers stand in the order of their columns, so only those that are alike keep theirs.
-        carriers = [(c.functions, *(names[column] for column in c.columns)) for c in block.carriers]
-        carriers = [(*own, carriers[:index].count(own)) for index, own in enumerate(carriers)]
-        polynomials = [frozenset((names[c], power) for c, power in m) for m in block.numbers]
-        carried = itertools.product(*(range(c.functions.size) for c in block.carriers))
-        picks = [frozenset(zip(carriers, indices, strict=True)) for indices in carried]
-        places |= zip(itertools.product(polynomials, picks), itertools.count(block.offset))
+        inputs = [tuple(names[column] for column in carrier.columns) for carrier in block.carriers]
+        axes = sorted(range(len(inputs)), key=inputs.__getitem__)
+        carriers = tuple((block.carriers[axis].functions, inputs[axis]) for axis in axes)
+        for monomial, own in zip(block.numbers, block.indices(), strict=True):
+            polynomial = frozenset((names[column], power) for column, power in monomial)
+            places[polynomial, carriers] = own.transpose(axes).ravel()
     return places

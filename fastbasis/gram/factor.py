@@ -49,6 +49,11 @@ class Triangle(NamedTuple):
     def nbytes(self) -> int:
         return self.upper.nbytes + self.rhs.nbytes
 
+    @property
+    def weight(self) -> float:
+        """Σw."""
+        return float(np.square(self.upper[:, np.argmin(self.order)]).sum())
+
     def is_zero(self) -> bool:
         return not self.upper[:, np.argmin(self.order)].any()  # This is the constant's column.
 
@@ -99,6 +104,10 @@ class Triangle(NamedTuple):
         """`ΦᵀWΦ @ coef`."""
         fitted = linalg.product(self.upper, coef[self.order])
         return linalg.product(self.upper.T, fitted)[np.argsort(self.order)]
+
+    def residual_squares(self, coef: np.ndarray) -> np.ndarray:
+        """‖√w·(Φ·coef − y)‖², for each target."""
+        return _squares(linalg.product(self.upper, coef[self.order]) - self.rhs) + self.leftover
 
     def with_targets_plus(self, coef: np.ndarray) -> Triangle:
         """As if `Φ @ coef` had been added to the targets."""

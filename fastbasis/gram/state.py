@@ -21,12 +21,13 @@ from fastbasis.gram.alignment import aligned
 from fastbasis.gram.buffer import RowBuffer
 from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes.batch import Batch, Pending
+from fastbasis.gram.sparse_sums import ROUTE, SparseSums
 from fastbasis.kernels.scans import count_weights
 from fastbasis.kernels.threads import thread_limit
 from fastbasis.progress import Metered
 from fastbasis.sources import Chunk, Missing, Targets, screen
 
-Sums = Triangle
+Sums = Triangle | SparseSums
 """The sums of the rows. Each kind has `merged`, `rescaled`, `reordered`, `weighted`, `nbytes`."""
 
 _MOST_FADING = 1e6
@@ -57,7 +58,17 @@ class State:
 
     @classmethod
     def without_rows(cls, training: Training) -> State:
-        return cls(training, Triangle.zero(training.form.size, training.targets.n_columns))
+        kind = SparseSums if routes.wants_sparse_sums(training.form) else Triangle
+        return cls(training, kind.zero(training.form.size, training.targets.n_columns))
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.sums, SparseSums)
+
+    @property
+    def triangle(self) -> Triangle:
+        """The sums as a triangle, which sparse ones must be small enough to become."""
+        return self.sums.as_triangle() if isinstance(self.sums, SparseSums) else self.sums
 
     def with_chunk(
         self,
@@ -109,7 +120,7 @@ class State:
             state = state._with_batch(rows)
         else:
             state = state._with_buffered(rows, State._with_batch)
-        if is_last or state.pending or state.buffer.n_rows:
+        if is_last or state.pending or state.buffer.n_rows or state.is_sparse:
             return state
         with state._computing():
             return replace(state, pending=routes.for_next_chunks(state._batch(rows)))
@@ -130,6 +141,10 @@ class State:
             sample = summarise_sample(form, rows, len(rows))
             state = state.rescaled(Scaling.fitting(columns.pooled(sample), form.degrees))
             check_powers(form, sample)
+            if isinstance(state.sums, SparseSums):
+                design = state.training.design(rows.weighted)
+                more = state.sums.with_rows(design, rows)
+                return state._with_sums(more, design.with_ranges(sample, len(rows)), ROUTE)
             batch = state._batch(rows)
             if (pending := routes.for_many_batches(batch)) and (taken := pending.add(rows)):
                 return state._with_pending(*taken)
@@ -138,7 +153,7 @@ class State:
 
     def _batch(self, rows: Rows) -> Batch:
         n_before = max(0, self.training.n_rows - self.buffer.n_rows - len(rows))
-        return Batch(self.sums, self.training.design(rows.weighted), rows, n_before)
+        return Batch(self.triangle, self.training.design(rows.weighted), rows, n_before)
 
     def _with_sums(self, sums: Sums, columns: ColumnSummary, *names: str) -> State:
         """With sums that hold more rows, which have these columns and came by these routes."""
@@ -162,7 +177,7 @@ class State:
         state, pending = replace(self, pending=None), self.pending
         if pending is None or not pending.n_rows:
             return state
-        return state._with_sums(pending.added_to(self.sums), pending.columns(), pending.route)
+        return state._with_sums(pending.added_to(self.triangle), pending.columns(), pending.route)
 
     def flushed(self) -> State:
         """The same rows, all in `sums`."""
@@ -220,7 +235,10 @@ class State:
             )
             first, second = first.rescaled(scaling), State(more, sums).rescaled(scaling)
             training = first.training.counting_also(more)
-            sums = first.sums.merged(second.sums).require_finite()
+            if isinstance(first.sums, SparseSums) and isinstance(second.sums, SparseSums):
+                sums = first.sums.merged(second.sums).require_finite()
+            else:
+                sums = first.triangle.merged(second.triangle).require_finite()
         return State(training, sums)._with_sums(sums, more.columns, *more.routes)
 
     @contextmanager

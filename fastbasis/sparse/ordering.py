@@ -15,22 +15,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from fastbasis.bases.family import Axis
 from fastbasis.sparse.plan import Ordering
 
 _LEAF = 40  # The most variables in a box that is not cut.
 _ONE_FRONT = 300  # So few late variables are not worth ordering.
-
-
-class Axis(NamedTuple):
-    """Variables in a line. Only those within `reach` of each other are coupled."""
-
-    length: int
-    reach: int
-    wraps: bool = False
-
-    def steps(self) -> range:
-        reach = min(self.reach, self.length - 1)
-        return range(-reach, reach + 1)
 
 
 class Box(NamedTuple):

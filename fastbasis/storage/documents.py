@@ -10,8 +10,10 @@ from fastbasis.bases.families.categorical import Categorical
 from fastbasis.bases.families.fourier import Fourier
 from fastbasis.bases.families.polynomial import Constant, Linear, Polynomial
 from fastbasis.bases.families.radial import Gaussian, Radial
+from fastbasis.bases.families.random import Random
 from fastbasis.bases.families.sigmoid import Sigmoid
 from fastbasis.bases.families.spline import Spline
+from fastbasis.bases.families.surface import Surface
 from fastbasis.bases.family import Family
 from fastbasis.sources import Kind, Schema
 
@@ -25,8 +27,10 @@ FAMILIES: dict[str, type[Basis]] = {
         Linear,
         Polynomial,
         Radial,
+        Random,
         Sigmoid,
         Spline,
+        Surface,
     )
 }
 _TYPES = FAMILIES | {"On": On, "Product": Product, "Sum": Sum}

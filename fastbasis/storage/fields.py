@@ -174,6 +174,12 @@ def check_fields(document: dict[str, Any]) -> None:
         _check(estimates, _estimates(form.size, basis.n_functions + 1, n_targets, width), "model")
         _check(tally["factor"], _absent, "factor")
         return
+    if "half" in tally["factor"]:  # The matrix itself is checked as it is read.
+        moments, totals = (_array(s, np.isfinite) for s in [(form.size, n_targets), (n_targets,)])
+        _check(tally["factor"], {"moments": moments, "totals": totals}, "factor")
+        if not (len(tally["factor"]["half"]["data"]) and any(b.is_local for b in form.blocks)):
+            raise ValueError("The sparse sums do not suit their basis.")
+        return
     _check(tally["factor"], _factor(form.size, n_targets), "factor")
     if not tally["factor"]["upper"][:, tally["factor"]["order"].argmin()].any():
         raise ValueError("The factor lacks its constant.")

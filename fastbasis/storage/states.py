@@ -9,9 +9,11 @@ import numpy as np
 from fastbasis.design.scaling import ColumnSummary, Scaling
 from fastbasis.design.training import Memory, Training
 from fastbasis.gram.factor import Triangle
+from fastbasis.gram.sparse_sums import SparseSums
 from fastbasis.gram.state import State
 from fastbasis.sources import Targets
 from fastbasis.storage.documents import basis_from_document, basis_to_document
+from fastbasis.storage.matrices import sparse_from_document, sparse_to_document
 
 _COUNTS = "n_rows", "n_dropped", "log_weights"
 
@@ -45,6 +47,8 @@ def training_from_document(document: dict[str, Any]) -> Training:
 def state_to_document(state: State, *, for_file: bool) -> dict[str, Any]:
     """The state must be flushed."""
     factor = state.sums._asdict() if state.training.n_rows else None
+    if factor and state.is_sparse:
+        factor["half"] = sparse_to_document(factor["half"])
     return training_to_document(state.training, for_file=for_file) | {"factor": factor}
 
 
@@ -52,4 +56,7 @@ def state_from_document(document: dict[str, Any]) -> State:
     training, factor = training_from_document(document), document["factor"]
     if factor is None:
         return State.without_rows(training)
+    if "half" in factor:
+        half = sparse_from_document(factor["half"], (training.form.size, training.form.size))
+        return State(training, SparseSums(half, factor["moments"], factor["totals"]))
     return State(training, Triangle(**{name: np.asfortranarray(factor[name]) for name in factor}))

@@ -85,7 +85,7 @@ BAD = {
 }
 
 TOO_LARGE = {
-    "Spline(1000).on(0) * Spline(1000).on(1)": "1,004,004",
+    "Spline(2000).on(0) * Spline(1000).on(1)": "2,006,004",
     "Polynomial(5).on(range(40))": f"{math.comb(45, 5) - 1:,}",
     "Polynomial(5, family='legendre', bounds=(0, np.ones(40)))": f"{math.comb(45, 5) - 1:,}",
     "Polynomial(2)(np.ones((1, 70_000)))": "2,450,105,000",
@@ -123,7 +123,7 @@ def test_too_many_functions_are_refused_with_their_count(code):
 @pytest.mark.parametrize(
     ("basis", "count"),
     [
-        (fb.Spline(200).on(0) * fb.Spline(200, spacing="quantile").on(1), "40,804"),
+        (fb.Spline(2000).on(0) * fb.Spline(2000, spacing="quantile").on(1), "4,008,004"),
         (fb.Gaussian(5000) * fb.Spline(8), "100,000"),
         (fb.Polynomial(250, family="legendre") + fb.Categorical(), "31,625"),
     ],

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array, diags_array, random_array
 
+from fastbasis.bases.family import Axis
 from fastbasis.sparse import cholesky
 from fastbasis.sparse.cholesky import Factor, Placed, assembled
-from fastbasis.sparse.ordering import Axis, Box, orderings, possible_pairs
+from fastbasis.sparse.ordering import Box, orderings, possible_pairs
 from fastbasis.sparse.plan import Plan
 
 LAYOUTS = {

@@ -11,7 +11,7 @@ import numpy as np
 from fastbasis import checks
 from fastbasis.bases import arguments
 from fastbasis.bases.facts import Facts, Needs
-from fastbasis.bases.family import Boxes, Family
+from fastbasis.bases.family import Axis, Boxes, Family
 from fastbasis.kernels.program import ONE, Program, Step, step_kernel
 from fastbasis.kernels.steps.stencils import NO_COLUMN, Stencil
 from fastbasis.kernels.target import WIDTH
@@ -97,7 +97,7 @@ class Categorical(Family):
             unseen=checks.choice("unseen", unseen, ["raise", "ignore"]),
         )
         vars(self)["sums_to_one"] = not drop_first
-        arguments.check_size(self, self.count(self.n_inputs))
+        arguments.check_size(self, self.count(self.n_inputs), self.size_limit)
 
     def _levels_of(self, index: int) -> Levels:
         assert self.levels is not None
@@ -151,6 +151,9 @@ class Categorical(Family):
     @property
     def support(self) -> int:
         return 1
+
+    def axes(self) -> tuple[Axis, ...]:
+        return (Axis(self.size, 0),)
 
     def stencil(self, program: Program, inputs: np.ndarray, wrt: int | None = None) -> Stencil:
         n_levels = len(self._levels_of(0))

@@ -12,7 +12,7 @@ from fastbasis.bases import arguments
 from fastbasis.bases.columns import column_names, entry_names
 from fastbasis.bases.facts import Facts, Needs
 from fastbasis.bases.families.knots import KnotVector
-from fastbasis.bases.family import Boxes, Family, Roughness
+from fastbasis.bases.family import Axis, Boxes, Family, Roughness
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.steps.splines import add_pieces
 from fastbasis.kernels.steps.stencils import Stencil
@@ -104,7 +104,7 @@ class Spline(Family):
             raise ValueError(
                 f"degree must be at most {MAX_DEGREE}, not {degree}. Add knots instead."
             )
-        arguments.check_size(self, self.planned_count(self.n_inputs, None))
+        arguments.check_size(self, self.planned_count(self.n_inputs, None), self.size_limit)
         for index in range(self.n_inputs):
             self._check_ends(index)
 
@@ -197,6 +197,9 @@ class Spline(Family):
     @property
     def support(self) -> int:
         return self.degree + 1
+
+    def axes(self) -> tuple[Axis, ...]:
+        return (Axis(self.size, max(self.degree, 2), self.period is not None),)  # Bends reach 2.
 
     def stencil(self, program: Program, inputs: np.ndarray, wrt: int | None = None) -> Stencil:
         vector = self._vector

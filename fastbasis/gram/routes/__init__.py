@@ -12,9 +12,12 @@ from contextvars import ContextVar
 
 import numpy as np
 
+from fastbasis.bases.arguments import MAX_FITTED
 from fastbasis.checks import choice
 from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
+from fastbasis.design.working import WorkingForm
+from fastbasis.gram import sparse_sums
 from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes import cells, dense, patches, polynomials, running, sparse, whitened
 from fastbasis.gram.routes.batch import Batch, Offer, Pending
@@ -34,7 +37,7 @@ CAREFUL: Mapping[str, Route] = {
     "whitened": whitened.offer,
     "whitened patches": patches.offer_whitened,
 }
-NAMES = (*PLAIN, *CAREFUL, "cells")
+NAMES = (*PLAIN, *CAREFUL, "cells", sparse_sums.ROUTE)
 
 _MOST_TARGETS = 500  # Beyond this, and M, the square of all the columns would outgrow the factor.
 
@@ -49,6 +52,13 @@ def forced(name: str | None) -> Iterator[None]:
         yield
     finally:
         _forced.reset(token)
+
+
+def wants_sparse_sums(form: WorkingForm) -> bool:
+    """Sparse sums take their rows in their own way. Any other forced route implies a triangle."""
+    if _forced.get() is None or form.size > MAX_FITTED:
+        return form.size > MAX_FITTED and sparse_sums.is_cheaper(form)
+    return _forced.get() == sparse_sums.ROUTE and any(b.is_local for b in form.blocks)
 
 
 def add_batch(batch: Batch) -> tuple[Triangle, str]:

@@ -2,8 +2,8 @@
 
 A front is a small dense symmetric matrix, stored by columns below the diagonal. The columns of its
 own variables are its panel. The square of its border is needed only on the way to or from its
-parent, so it is allocated then; `squares` holds the addresses. A narrow front with no children, such
-as one level of a factor, has no square: it works directly on its parent's matrix.
+parent, so it is allocated then; `squares` holds the addresses. A narrow front with no children,
+such as one level of a factor, has no square: it works directly on its parent's matrix.
 """
 
 from __future__ import annotations
@@ -101,9 +101,9 @@ def _factor_panel(
 ) -> None:
     """Cholesky on a tall panel. A pivot at or below its floor is replaced by its entry in `pins`.
 
-    The other entries of `pins` become 0. After every `NARROW` columns, the last 2ᵏ such groups update
-    the next 2ᵏ, for the greatest k that divides their count. That is the recursive algorithm as a
-    loop, and it leaves nearly all of the work to large matrix products.
+    The other entries of `pins` become 0. After every `NARROW` columns, the last 2ᵏ such groups
+    update the next 2ᵏ, for the greatest 2ᵏ that divides their count. That is the recursive
+    algorithm as a loop, and it leaves nearly all of the work to large matrix products.
     """
     width, height = panel.shape
     for done in range(1, width + 1):
@@ -157,7 +157,7 @@ def factorise(
     floors: np.ndarray,
     pins: np.ndarray,
 ) -> None:
-    """Turn the matrix in the panels into its factor. Task t is `sequence[tasks[t]:tasks[t + 1]]`."""
+    """Turn the panels' matrix into its factor. Task t is `sequence[tasks[t]:tasks[t + 1]]`."""
     while True:
         task = take_ticket(tickets)
         if task >= len(tasks) - 1:

@@ -34,7 +34,7 @@ def routines() -> np.ndarray:
 
 
 def _pointers(context: Any, builder: Any, kind: Any, value: Any) -> list[Any]:
-    if isinstance(kind, numba.types.BaseTuple):
+    if hasattr(kind, "types"):  # It is a tuple.
         items = zip(kind.types, cgutils.unpack_tuple(builder, value), strict=True)
         return [pointer for item in items for pointer in _pointers(context, builder, *item)]
     if isinstance(kind, numba.types.Array):
