@@ -5,34 +5,34 @@
 array([17.])
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fastbasis.bases import (
-    Basis,
-    Categorical,
-    Constant,
-    Custom,
-    Fourier,
-    Gaussian,
-    Linear,
-    Polynomial,
-    Radial,
-    Random,
-    Sigmoid,
-    Spline,
-    Surface,
-    multi_indices,
-)
-from fastbasis.fitting import accumulate, fit, load
-from fastbasis.fitting.cross_validation import CrossValidation, cross_validate
-from fastbasis.model import Model
-from fastbasis.model.grouped import GroupedModel
-from fastbasis.sources import CSV
-from fastbasis.statistics import Statistics
-
 if TYPE_CHECKING:
+    from fastbasis.bases import (
+        Basis,
+        Categorical,
+        Constant,
+        Custom,
+        Fourier,
+        Gaussian,
+        Linear,
+        Polynomial,
+        Radial,
+        Random,
+        Sigmoid,
+        Spline,
+        Surface,
+        multi_indices,
+    )
     from fastbasis.estimators import BasisFeatures as BasisFeatures
     from fastbasis.estimators import BasisRegressor as BasisRegressor
+    from fastbasis.fitting import accumulate, fit, load
+    from fastbasis.fitting.cross_validation import CrossValidation, cross_validate
+    from fastbasis.model import Model
+    from fastbasis.model.grouped import GroupedModel
+    from fastbasis.sources import CSV
+    from fastbasis.statistics import Statistics
 
 __version__ = "0.1.0"
 
@@ -62,10 +62,28 @@ __all__ = [
     "multi_indices",
 ]
 
+_HOMES = (
+    "bases",
+    "fitting",
+    "fitting.cross_validation",
+    "model",
+    "model.grouped",
+    "sources",
+    "statistics",
+)
+
 
 def __getattr__(name: str) -> Any:
-    if name in ("BasisFeatures", "BasisRegressor"):  # On demand, as they import scikit-learn.
-        from fastbasis import estimators
+    """Imports the public names on first use, so that the command's help needs no NumPy."""
+    if name in ("BasisFeatures", "BasisRegressor"):  # These import scikit-learn.
+        return getattr(import_module("fastbasis.estimators"), name)
+    if name not in __all__:
+        raise AttributeError(f"module 'fastbasis' has no attribute {name!r}")
+    for home in _HOMES:
+        names = vars(import_module(f"fastbasis.{home}"))
+        globals().update({public: names[public] for public in __all__ if public in names})
+    return globals()[name]
 
-        return getattr(estimators, name)
-    raise AttributeError(f"module 'fastbasis' has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

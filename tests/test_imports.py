@@ -108,6 +108,23 @@ def test_a_small_fit_imports_nothing_heavy():
     assert set(loaded.split()) & (OPTIONAL | SLOW) == set()
 
 
+def test_the_commands_help_imports_no_library():
+    loaded = run(
+        "import sys, fastbasis.cli\n"
+        "try: fastbasis.cli.main(['fit', '--help'])\n"
+        "except SystemExit: print(*sys.modules)"
+    )
+    assert "usage:" in loaded and set(loaded.split()) & {"numpy", "scipy", "numba"} == set()
+
+
+def test_public_names_are_those_that_type_checkers_see():
+    declared = {}
+    exec(FILES["fastbasis"].read_text("utf-8").replace("if TYPE_CHECKING:", "if True:"), declared)
+    package = importlib.import_module("fastbasis")
+    assert all(getattr(package, name) is declared[name] for name in package.__all__)
+    assert set(package.__all__) <= set(dir(package))
+
+
 def test_a_missing_extra_is_named():
     said = run(
         f"import sys; sys.modules.update(dict.fromkeys({OPTIONAL}))\n"
