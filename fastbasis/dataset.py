@@ -103,9 +103,18 @@ class Dataset:
         reader = training.form.reader
         return match_columns(reader.schema, self.source.schema, reader.request)
 
-    def total(self, training: Training, of_chunk: Callable[[Chunk, Advance], Result]) -> Result:
-        """One pass: the sum of a function over the chunks of usable rows. It starts at 0."""
-        read = functools.partial(_total, training, of_chunk)
+    def total(
+        self,
+        training: Training,
+        of_chunk: Callable[[Chunk, Advance], Result],
+        *,
+        is_checked: bool = False,
+    ) -> Result:
+        """One pass: the sum of a function over the chunks of usable rows. It starts at 0.
+
+        `is_checked` says that these rows were fitted already, and that weight 0 does no harm.
+        """
+        read = functools.partial(_total, training, of_chunk, is_checked and self.missing == "raise")
         return self.reduce(self.request_of(training), read, _plus)
 
     def add_to(self, state: State, *, is_last: bool = True) -> State:
@@ -144,12 +153,15 @@ def _plus(first: Any, second: Any) -> Any:
 
 
 def _total(
-    training: Training, of_chunk: Callable[[Chunk, Advance], Any], partition: Partition
+    training: Training,
+    of_chunk: Callable[[Chunk, Advance], Any],
+    is_whole: bool,
+    partition: Partition,
 ) -> Any:
     total = 0
     for chunk in training.chunks_of(partition.source):
         with Metered(partition.advance, chunk.n_rows) as advance:
-            for piece, _ in screen(chunk, partition.missing):
+            for piece, _ in [(chunk, 0)] if is_whole else screen(chunk, partition.missing):
                 total = total + of_chunk(piece, advance) if piece.n_rows else total
     return total
 

@@ -66,7 +66,7 @@ class Basis:
         With `y`, this is the basis that `fit` would use. Rows of weight 0, and rows that lack a
         value that is needed, play no part.
         """
-        from fastbasis.fitting.resolving import resolve
+        from fastbasis.fitting.preparing import resolve
 
         return resolve(self, X, y, sample_weight)
 

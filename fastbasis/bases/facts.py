@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbasis.kernels.distinct import Distinct, with_rows
 from fastbasis.kernels.scans import ranges
 from fastbasis.sources import (
     Chunk,
@@ -28,6 +29,7 @@ class Needs(NamedTuple):
     levels: bool = False
     sample: int = 0
     targets: bool = False  # Whether the sample should have the targets, and every column in use.
+    distinct: int = 0  # The size of a sample of each input's distinct values. It implies ranges.
 
 
 class Leaf(NamedTuple):
@@ -73,10 +75,12 @@ class InputSummary:
     request: Request
     sample_size: int
     has_targets: bool = False
+    distinct_sizes: dict[int, int] = field(default_factory=dict)
     end: int = 0
     low: dict[int, float] = field(default_factory=dict)
     high: dict[int, float] = field(default_factory=dict)
     levels: dict[int, set[object]] = field(default_factory=dict)
+    distinct: dict[int, Distinct] = field(default_factory=dict)
     _sampled: list[tuple[np.ndarray, Chunk]] = field(default_factory=list)  # Numbers, rows.
 
     def read(self, chunks: Iterable[Chunk], missing: Missing) -> InputSummary:
@@ -84,11 +88,21 @@ class InputSummary:
         for chunk in chunks:
             for piece, low, high in _usable_pieces(chunk, missing):
                 self.merge(self._summarise(piece, low, high))
+                self._add_distinct(piece)
         return self
+
+    def _add_distinct(self, piece: Chunk) -> None:
+        views = (block[:, at : at + 1] for block in piece.numbers for at in range(block.shape[1]))
+        columns = dict(zip(self.request.numbers, views, strict=True))
+        for size in set(self.distinct_sizes.values()):
+            own = [position for position, wanted in self.distinct_sizes.items() if wanted == size]
+            before = [self.distinct.get(position, Distinct()) for position in own]
+            after = with_rows(before, [columns[position] for position in own], size)
+            self.distinct.update(zip(own, after, strict=True))
 
     def _summarise(self, piece: Chunk, low: np.ndarray, high: np.ndarray) -> InputSummary:
         part = InputSummary(
-            self.request, self.sample_size, self.has_targets, self.end + piece.n_rows
+            self.request, self.sample_size, self.has_targets, end=self.end + piece.n_rows
         )
         part.low = dict(zip(self.request.numbers, low.tolist(), strict=False))
         part.high = dict(zip(self.request.numbers, high.tolist(), strict=False))
@@ -111,6 +125,9 @@ class InputSummary:
             self.high[position] = max(later.high[position], self.high.get(position, low))
         for position, levels in later.levels.items():
             self.levels.setdefault(position, set()).update(levels)
+        for position, sample in later.distinct.items():
+            size = self.distinct_sizes[position]
+            self.distinct[position] = sample.merged(self.distinct.get(position, Distinct()), size)
         self._sampled += later._sampled
         if self._sampled and _level(before, self.sample_size) != _level(self.end, self.sample_size):
             self._sampled = [self._thinned(self.sample_size)]
@@ -141,7 +158,9 @@ class InputSummary:
         for index, column in enumerate(columns):  # A CSV file gives even numeric labels as text.
             if schema.kinds[column] == "number" and all(isinstance(v, str) for v in levels[index]):
                 levels[index] = natural_labels(np.array(levels[index], object)).tolist()
-        return Facts(self.end, low, high, levels, sample, targets, weights)
+        wanted = columns if needs.distinct else ()
+        distinct = [self.distinct[column].thinned(needs.distinct).values for column in wanted]
+        return Facts(self.end, low, high, levels, sample, targets, weights, distinct)
 
 
 class Facts(NamedTuple):
@@ -154,6 +173,7 @@ class Facts(NamedTuple):
     sample: np.ndarray  # All the rows, in order, if there are no more than were asked for.
     targets: np.ndarray | None = None  # The sample's, a column each, if asked for and given.
     weights: np.ndarray | None = None  # The sample's.
+    distinct: Sequence[np.ndarray] = ()  # Sorted. All of them, if they are few enough.
 
     def varies(self) -> np.ndarray:
         """Which inputs differ by more than rounding."""

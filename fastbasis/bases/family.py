@@ -6,7 +6,7 @@ A new family needs a constructor, `count` and `fill`. The rest add features or s
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from fastbasis.bases.basis import Basis
 from fastbasis.bases.columns import Names, Scope
 from fastbasis.bases.facts import Facts, Leaf, Learn, Needs
+from fastbasis.bases.families.knots import KnotVector
 from fastbasis.bases.terms import Factor, Term
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.steps.arithmetic import Recurrence
@@ -111,6 +112,19 @@ class Family(Basis):
     def settled(self) -> Self:
         """The same, with counts spelled out where that takes no data."""
         return self
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether its count is left to the targets. It then defines `knot_lines` and `refined`."""
+        return False
+
+    def knot_lines(self) -> list[KnotVector]:
+        """The knots of each input, if its functions are the products of B-splines on those."""
+        return []
+
+    def refined(self, doublings: np.ndarray, learn: Callable[[Needs], Facts]) -> Self:
+        """The resolved family, with the intervals of input i halved `doublings[i]` times."""
+        raise NotImplementedError
 
     def check(self, schema: Schema) -> None:
         """Refuse columns that it makes no sense on."""

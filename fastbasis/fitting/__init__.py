@@ -10,7 +10,7 @@ from fastbasis.bases.basis import check_basis
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import Solver, penalty_for
 from fastbasis.fitting.grouping import fit_groups
-from fastbasis.fitting.resolving import resolved_for_fit
+from fastbasis.fitting.preparing import prepare
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
@@ -44,8 +44,8 @@ def accumulate(
     """The statistics of some data, after resolving the basis on it. The arguments are `fit`'s."""
     source = open_source(X, y, sample_weight, keep=check_basis(basis).named_columns)
     with limited_to(threads), Dataset.opened(source, missing, progress) as data:
-        basis = resolved_for_fit(basis, data)
-        return Statistics._of(basis, data.add_to(State.empty(basis, source.targets)))
+        prepared = prepare(basis, data)
+        return Statistics._of(prepared.basis, prepared.state(data))
 
 
 def fit(
@@ -86,11 +86,14 @@ def fit(
     keep = check_basis(basis).named_columns
     source = open_source(X, y, sample_weight, groups=by, groups_title="by", keep=keep)
     with limited_to(threads), Dataset.opened(source, missing, progress) as data:
-        basis = resolved_for_fit(basis, data)
+        prepared = prepare(basis, data, penalty)
+        if by is None and (model := prepared.model_for(alpha, penalty, intercept)):
+            return model
+        basis = prepared.basis
         terms = penalty_for(basis, alpha, penalty)
         if by is not None:
             return fit_groups(State.empty(basis, source.targets), data, by, terms, intercept)
-        state = data.add_to(State.empty(basis, source.targets))
+        state = prepared.state(data)
         return Model(state.training, Solver(state, intercept=intercept).solve(terms))
 
 

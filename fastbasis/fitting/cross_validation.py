@@ -15,7 +15,7 @@ from fastbasis.bases.basis import check_basis
 from fastbasis.checks import count, is_count
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import Solver, penalty_for
-from fastbasis.fitting.resolving import resolved_for_fit
+from fastbasis.fitting.preparing import prepare
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
@@ -71,7 +71,7 @@ def cross_validate(
     groups = None if is_dealt else folds
     source = open_source(X, y, sample_weight, groups=groups, keep=check_basis(basis).named_columns)
     with limited_to(threads), Dataset.opened(source, missing, progress) as data:
-        basis = resolved_for_fit(basis, data)
+        basis = prepare(basis, data, penalty).basis
         penalties = [penalty_for(basis, alpha, penalty) for alpha in alphas]
         dealt = data.grouped(State.empty(basis, source.targets), n_folds)
         states = [dealt.state(label) for label in dealt.numbers]

@@ -7,23 +7,16 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from fastbasis.bases import Basis
 from fastbasis.bases.arguments import MAX_FITTED, check_size, fitting_limit
 from fastbasis.bases.columns import Scope
-from fastbasis.bases.facts import InputSummary, Needs
+from fastbasis.bases.facts import Facts, InputSummary, Needs
 from fastbasis.dataset import Dataset, Partition
-from fastbasis.sources import Partitioned, Request, open_source
+from fastbasis.sources import Partitioned, Request
 
 AnyBasis = TypeVar("AnyBasis", bound=Basis)
-
-
-def resolve(basis: AnyBasis, X: Any, y: Any, sample_weight: Any) -> AnyBasis:
-    """`Basis.resolve`."""
-    source = open_source(X, y, sample_weight, targets=y is not None, keep=basis.named_columns)
-    with Dataset.opened(source, "drop", progress=False) as data:
-        return resolved_on(basis, data, basis.size_limit)
 
 
 def resolved_for_fit(basis: AnyBasis, data: Dataset) -> AnyBasis:
@@ -66,7 +59,18 @@ def _blank_summary(basis: Basis, scope: Scope, data: Dataset) -> InputSummary:
     numbers = {column for leaf in read if not leaf.reads_labels for column in leaf.columns}
     labels = {column for leaf in read if leaf.reads_labels for column in leaf.columns}
     request = Request(tuple(sorted(numbers)), tuple(sorted(labels)))
-    return InputSummary(request, max(leaf.needs.sample for leaf in leaves), has_targets)
+    by_size = sorted((leaf.needs.distinct, column) for leaf in leaves for column in leaf.columns)
+    distinct = {column: size for size, column in by_size if size}
+    return InputSummary(request, max(leaf.needs.sample for leaf in leaves), has_targets, distinct)
+
+
+def facts_of(basis: Basis, data: Dataset, number: int, needs: Needs) -> Facts:
+    """One more pass: the ranges and distinct values of the family of this number in a basis."""
+    scope = Scope.whole(data.source.schema)
+    blank, columns = _blank_summary(basis, scope, data), list(basis.leaves(scope))[number].columns
+    request = blank.request if data.missing == "drop" else Request(tuple(sorted(columns)), ())
+    blank = replace(blank, request=request, distinct_sizes=dict.fromkeys(columns, needs.distinct))
+    return _summarise(blank, data.silent()).of(data.source.schema, columns, needs)
 
 
 def _summarise(blank: InputSummary, data: Dataset) -> InputSummary:
@@ -81,7 +85,7 @@ def _usable_rows(blank: InputSummary, data: Dataset) -> Sequence[int]:
         return []
     if source.lengths is not None and data.missing == "raise" and not source.is_weighted:
         return source.lengths
-    count = functools.partial(_count, replace(blank, sample_size=0))
+    count = functools.partial(_count, replace(blank, sample_size=0, distinct_sizes={}))
     return data.reduce(blank.request, count, list.__add__)
 
 

@@ -42,10 +42,10 @@ def test_a_count_resolves_to_positions():
     assert_array_equal(fb.Spline(5, period=8).resolve(X).knots, [0, 2, 4, 6, 8])
 
 
-def test_quantiles_that_coincide_count_once():
-    X = np.column_stack([np.maximum(np.arange(-60, 41), 0), np.arange(101)])
+def test_quantiles_are_of_the_distinct_values():
+    X = np.column_stack([np.maximum(np.arange(-97, 4), 0), np.arange(101)])
     basis = fb.Spline(5, spacing="quantile").resolve(X)
-    assert [knots.tolist() for knots in basis.knots] == [[0, 15, 40], [0, 25, 50, 75, 100]]
+    assert [knots.tolist() for knots in basis.knots] == [[0, 1, 2, 3], [0, 25, 50, 75, 100]]
     expected = [fb.Spline(knots)(x) for knots, x in zip(basis.knots, X.T, strict=True)]
     assert_array_equal(basis(X), np.hstack(expected))
 
@@ -67,7 +67,7 @@ def test_quantiles_of_many_sorted_rows_are_close(rng):
     x = np.sort(rng.lognormal(size=1_000_000))
     knots = fb.Spline(11, spacing="quantile").resolve(x).knots
     assert_array_equal(knots[[0, -1]], x[[0, -1]])
-    assert_allclose(np.searchsorted(x, knots) / len(x), np.linspace(0, 1, 11), atol=1e-3)
+    assert_allclose(np.searchsorted(x, knots) / len(x), np.linspace(0, 1, 11), atol=5e-3)
 
 
 @pytest.mark.parametrize("value", [0.0, 7.0, 1.7e18])

@@ -21,6 +21,7 @@ class KnotVector:
         """The function that each B-spline adds to. Periodic ones wrap around."""
         if period is not None:
             self.columns %= len(gaps)
+        self.n_intervals, self.size = len(gaps), int(self.columns.max()) + 1
 
     @functools.cached_property
     def _coefficients(self) -> np.ndarray:
@@ -62,8 +63,7 @@ class KnotVector:
         These are second divided differences at the Greville points, so only straight lines go
         free, and on even knots this is the penalty of P-splines.
         """
-        degree = self.degree
-        size = self.columns.max() + 1
+        degree, size = self.degree, self.size
         gaps = self._gaps / np.diff(self.knots).mean()
         if size < 3 and self.period is None:
             return np.empty((0, size))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Hashable
 from typing import Any, Self
 
 import numpy as np
@@ -11,21 +12,33 @@ from fastbasis import checks
 from fastbasis.bases import arguments
 from fastbasis.bases.columns import column_names, entry_names
 from fastbasis.bases.facts import Facts, Needs
+from fastbasis.bases.families import spacing as spacings
 from fastbasis.bases.families.knots import KnotVector
 from fastbasis.bases.family import Axis, Boxes, Family, Roughness
+from fastbasis.bases.value import hashable
 from fastbasis.kernels.program import Program
-from fastbasis.kernels.steps.splines import add_pieces
+from fastbasis.kernels.steps.arithmetic import multiply
+from fastbasis.kernels.steps.splines import add_clip, add_pieces, is_even
 from fastbasis.kernels.steps.stencils import Stencil
 from fastbasis.sources import Schema
 
 MAX_DEGREE = 15
+FIRST_COUNT = 20
+"""The knots where none are asked for, until the targets show that more are needed."""
 _QUANTILE_SAMPLE = 1 << 17
+_CROWDING_SAMPLE = 1 << 12
+_SPACINGS = ["even", "quantile"]
 
 Knots = np.ndarray | tuple[np.ndarray, ...]
 
 
 def _checked_knots(knots: Any) -> Knots | int:
     """A count, a 1-D array, a column for each input, or (if they differ in length) a tuple."""
+    if isinstance(knots, str):
+        raise TypeError(
+            f"The first argument of Spline is the knots: a count or their positions, not "
+            f"{knots!r}. To choose a column, write Spline().on({knots!r})."
+        )
     if checks.is_count(knots):
         return checks.count("knots", knots, least=2)
     if isinstance(knots, tuple) and knots and all(isinstance(item, np.ndarray) for item in knots):
@@ -43,32 +56,20 @@ def _checked_knots(knots: Any) -> Knots | int:
     return arguments.numbers("knots", np.column_stack(lists), (2,)) if same_length else tuple(lists)
 
 
-def _quantiles(ordered: np.ndarray, count: int) -> np.ndarray:
-    """As `np.quantile`, whose many partitions take several times as long as one sort."""
-    below, share = np.divmod(np.linspace(0, len(ordered) - 1, count), 1)
-    left, right = (ordered.take(below.astype(np.intp) + step, mode="clip") for step in (0, 1))
-    return left + share * (right - left)
-
-
-def _without_ties(knots: np.ndarray) -> np.ndarray:
-    """Both ends, and the knots between that differ from their neighbours by more than rounding."""
-    inner = knots[1:-1]
-    is_apart = np.minimum(inner - knots[:-2], knots[-1] - inner) > 1e-15 * abs(inner)
-    return np.concatenate([knots[:1], inner[is_apart], knots[-1:]])
-
-
 class Spline(Family):
     """B-splines for each input: the columns of scikit-learn's `SplineTransformer`.
 
-    They go on in a straight line beyond the outer knots, unless they are periodic.
-
     Args:
         knots: A count, with both ends; a 1-D array; an array with a column for each input; or a
-            tuple with an array for each input.
+            tuple with an array for each input. With None, `fit` takes as many as the data needs,
+            and 20 where it cannot tell.
         bounds: The outer knots, each a number or one per input. None takes the range of the data,
             or (0, period).
-        spacing: "even", or "quantile" to follow the data. Quantiles that coincide count once.
+        spacing: "even", or "quantile" for quantiles of the distinct values. None is even, unless
+            the range of the data would leave most of its values in a few intervals.
         period: Makes them periodic. The outer knots are then one period apart.
+        extrapolate: "linear" goes on in a straight line beyond the outer knots. "constant" stays
+            level there.
 
     >>> Spline(3, degree=1, bounds=(0, 2))([0.5])
     array([[0.5, 0.5, 0. ]])
@@ -77,29 +78,34 @@ class Spline(Family):
     additive = True
     is_local = True
     sums_to_one = True
-    knots: Knots | int
+    knots: Knots | int | None
     degree: int
     bounds: tuple[arguments.Scale, arguments.Scale] | None
-    spacing: str
+    spacing: str | None
     period: float | None
+    extrapolate: str
 
     def __init__(
         self,
-        knots: Any = 20,
+        knots: Any = None,
         degree: int = 3,
         *,
         bounds: Any = None,
-        spacing: str = "even",
+        spacing: str | None = None,
         period: Any = None,
+        extrapolate: str = "linear",
     ) -> None:
         inputs = self.name_inputs(column_names(knots) or entry_names(bounds))
         self._define(
-            knots=_checked_knots(knots),
+            knots=None if knots is None else _checked_knots(knots),
             degree=checks.count("degree", degree, least=0),
             bounds=None if bounds is None else arguments.bounds(bounds, inputs),
-            spacing=checks.choice("spacing", spacing, ["even", "quantile"]),
+            spacing=None if spacing is None else checks.choice("spacing", spacing, _SPACINGS),
             period=None if period is None else arguments.period(period),
+            extrapolate=checks.choice("extrapolate", extrapolate, ["linear", "constant"]),
         )
+        if period is not None and extrapolate != "linear":
+            raise ValueError("A periodic spline repeats beyond its bounds. Leave out extrapolate.")
         if degree > MAX_DEGREE:
             raise ValueError(
                 f"degree must be at most {MAX_DEGREE}, not {degree}. Add knots instead."
@@ -108,9 +114,21 @@ class Spline(Family):
         for index in range(self.n_inputs):
             self._check_ends(index)
 
+    @property
+    def _count(self) -> int | None:
+        """The number of knots that are still to be placed, if they are."""
+        if self.knots is None:
+            return FIRST_COUNT
+        return self.knots if isinstance(self.knots, int) else None
+
+    def _content(self) -> Hashable:
+        """Once the knots are placed, it does not matter how."""
+        arguments = self.arguments if self._count else {**self.arguments, "spacing": None}
+        return hashable((type(self), *arguments.values())), self._fixed_inputs
+
     def _check_ends(self, index: int) -> None:
         ends = self._ends_of(index)
-        if not isinstance(self.knots, int):
+        if not self._count:
             outer = tuple(self._knots_of(index)[[0, -1]])
             if self.bounds is not None and ends != outer:
                 raise ValueError(
@@ -123,7 +141,7 @@ class Spline(Family):
             raise ValueError(
                 f"The outer knots or bounds must be one period ({self.period!r}) apart."
             )
-        if isinstance(self.knots, int) and self.knots <= self.degree:
+        if self._count and self._count <= self.degree:
             raise ValueError(f"A periodic spline needs more knots than its degree, {self.degree}.")
 
     def _ends_of(self, index: int) -> tuple[float, ...] | None:
@@ -132,9 +150,9 @@ class Spline(Family):
         return tuple(float(np.take(end, index, mode="clip")) for end in self.bounds)
 
     def _knots_of(self, index: int) -> np.ndarray:
-        if isinstance(self.knots, int):
+        if not isinstance(self.knots, np.ndarray | tuple):
             low, high = self._ends_of(index) or ()
-            return np.unique(np.linspace(low, high, self.knots))
+            return np.unique(np.linspace(low, high, self.knots or FIRST_COUNT))
         if isinstance(self.knots, tuple):
             return self.knots[index]
         return self.knots[:, index] if self.knots.ndim == 2 else self.knots
@@ -144,48 +162,74 @@ class Spline(Family):
         knots = self.knots
         if isinstance(knots, tuple):
             knots = np.empty((0, len(knots)))
-        columns = knots if np.ndim(knots) == 2 else None
+        columns = knots if isinstance(knots, np.ndarray) and knots.ndim == 2 else None
         return arguments.inputs_implied_by(knots=columns, bounds=low + high)
 
     def count(self, n_inputs: int) -> int | None:
-        may_coincide = isinstance(self.knots, int) and self.spacing == "quantile"
-        return None if may_coincide else self.planned_count(n_inputs, None)
+        may_be_fewer = self._count and self.spacing == "quantile"
+        return None if may_be_fewer else self.planned_count(n_inputs, None)
 
     def planned_count(self, n_inputs: int, facts: Facts | None) -> int:
         extra = self.degree - 1 if self.period is None else -1
-        if isinstance(self.knots, int):
-            return n_inputs * (self.knots + extra)
+        if self._count:
+            return n_inputs * (self._count + extra)
         return sum(len(self._knots_of(index)) + extra for index in range(n_inputs))
 
     def check(self, schema: Schema) -> None:
         arguments.check_period(self.period, schema)
 
     def needs(self) -> Needs:
-        if not isinstance(self.knots, int):
+        if not self._count:
             return Needs()
         if self.spacing == "quantile":
-            return Needs(sample=max(_QUANTILE_SAMPLE, 8 * self.knots))
-        return Needs(ranges=self._ends_of(0) is None)
+            return Needs(distinct=max(_QUANTILE_SAMPLE, 8 * self._count))
+        if self._ends_of(0) is not None:
+            return Needs()
+        if self.spacing == "even":
+            return Needs(ranges=True)
+        return Needs(distinct=max(_CROWDING_SAMPLE, 16 * self._count))
 
     def learn(self, facts: Facts) -> Self:
-        assert isinstance(self.knots, int)
-        bounds = np.transpose(facts.bounds())
+        assert self._count
         lists = []
-        for index, values in enumerate(facts.sample.T):
-            low, high = self._ends_of(index) or bounds[index]
-            knots = np.linspace(low, high, self.knots)
-            values = values if self.period is None else low + (values - low) % self.period
-            inside = np.sort(values[(low <= values) & (values <= high)])
-            if len(inside):  # Only quantile spacing asks for a sample.
-                knots[1:-1] = _quantiles(inside, self.knots)[1:-1]
-            lists.append(_without_ties(knots))
+        for index, bounds in enumerate(np.transpose(facts.bounds())):
+            low, high = self._ends_of(index) or bounds
+            knots = np.linspace(low, high, self._count)
+            if self.spacing != "even":
+                values = facts.distinct[index]
+                if self.spacing == "quantile" or spacings.is_crowded(values, low, high):
+                    knots = spacings.at_quantiles(values, self._count, low, high, self.period)
+            if self.spacing is None and len(knots) < self._count:  # This count was promised.
+                knots = spacings.with_count(knots, self._count)
+            lists.append(spacings.without_ties(knots))
         ends = tuple(np.array([knots[end] for knots in lists]) for end in (0, -1))
         return self.replace(knots=tuple(lists), bounds=ends)
 
     def settled(self) -> Self:
-        if not isinstance(self.knots, int):
+        if not self._count:
             return self
         return self.replace(knots=tuple(map(self._knots_of, range(self.implied_inputs() or 1))))
+
+    @property
+    def may_grow(self) -> bool:
+        return self.knots is None
+
+    def knot_lines(self) -> list[KnotVector]:
+        return [self._vector]
+
+    def refined(self, doublings: np.ndarray, learn: Callable[[Needs], Facts]) -> Self:
+        lists = [self._knots_of(index) for index in range(self.n_inputs)]
+        for index in np.flatnonzero(doublings).tolist():
+            knots = lists[index]
+            low, high, count = knots[0], knots[-1], ((len(knots) - 1) << doublings[index]) + 1
+            finer = np.linspace(low, high, count)
+            if not is_even(knots, spacings.NEARLY_EVEN):
+                distinct = learn(Needs(distinct=_QUANTILE_SAMPLE)).distinct[index]
+                finer = spacings.at_quantiles(distinct, count, low, high, self.period)
+                if self.spacing is None:
+                    finer = spacings.with_gaps_split(finer, 4 * (high - low) / (count - 1))
+            lists[index] = max(knots, spacings.without_ties(finer), key=len)
+        return self.replace(knots=tuple(lists))
 
     def for_input(self, index: int) -> Self:
         return self.replace(knots=self._knots_of(index), bounds=None)
@@ -204,7 +248,12 @@ class Spline(Family):
     def stencil(self, program: Program, inputs: np.ndarray, wrt: int | None = None) -> Stencil:
         vector = self._vector
         pieces = vector.pieces(derivative=wrt is not None)
+        is_level = self.extrapolate == "constant"
+        if is_level:
+            inputs, is_inside = np.split(add_clip(program, inputs, *vector.knots[[0, -1]]), 2)
         start, values = add_pieces(program, inputs, vector.knots, pieces, self.period)
+        if is_level and wrt is not None:
+            multiply(program, values, values, is_inside)
         return Stencil(start, values, np.arange(self.support), vector.columns)
 
     def roughness(self) -> Roughness | None:

@@ -9,6 +9,8 @@ from fastbasis.kernels.program import Program, Step, in_whole_vectors, step_kern
 from fastbasis.kernels.target import WIDTH
 from fastbasis.kernels.vector import floor, fma, load, load_quad, store, transpose, where_less
 
+_EVEN = 1e-13  # Knots that are this near to even are found by a division, and not by a search.
+
 
 @step_kernel
 def _wrap(step: Step) -> None:
@@ -92,6 +94,72 @@ def _evaluate(step: Step) -> None:
             _evaluate_quad(step, first, degree)
 
 
+@step_kernel
+def _clip(step: Step) -> None:
+    low, high = step.table[0, 0], step.table[0, 1]
+    for row in range(0, step.n_rows, WIDTH):
+        x = load(step.tile, step.inputs[0], row)
+        clipped = where_less(x, low, low, where_less(high, x, high, x))
+        is_inside = where_less(x, low, 0.0, where_less(high, x, 0.0, 1.0))
+        store(step.tile, step.outputs[0], row, clipped)
+        store(step.tile, step.outputs[1], row, is_inside)
+
+
+def add_clip(program: Program, inputs: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Add a step. Returns two slots: the input held within bounds, and 1 where it was already."""
+    slots = program.allocate(2)
+    program.add(_clip, inputs, slots, [[low, high]], cycles=1)
+    return slots
+
+
+def is_even(knots: np.ndarray, tolerance: float) -> bool:
+    """Whether each knot is within this share of a gap of where even spacing puts it."""
+    gap = np.diff(knots).mean()
+    return bool(abs(knots - knots[0] - gap * np.arange(len(knots))).max() < tolerance * gap)
+
+
+def _add_search(
+    program: Program, inputs: np.ndarray, knots: np.ndarray, period: float | None, evenly: bool
+) -> np.ndarray:
+    """Add steps for each row's piece, its u, and the nearest interval. Returns their slots."""
+
+    def search() -> np.ndarray:
+        slot, found, gaps = inputs, program.allocate(3), np.diff(knots)
+        if period is not None:
+            slot = program.allocate(1)
+            program.add(_wrap, inputs, slot, [[knots[0], period]], cycles=3)
+        if evenly:
+            scale = [[knots[0], 1 / gaps.mean(), len(gaps)]]
+            program.add(_find_evenly, slot, found, scale, cycles=2)
+        else:
+            table = [knots, 1 / np.append(gaps, gaps[-1])]
+            program.add(_find_by_search, slot, found, table, cycles=3 * np.log2(len(knots)) + 4)
+        return found
+
+    return program.once((inputs.tobytes(), knots.tobytes(), period, evenly), search)
+
+
+@step_kernel
+def _find_part(step: Step) -> None:
+    tile, n_parts, n_gaps = step.tile, step.table[0, 0], step.table[0, 1]
+    last = n_parts * n_gaps - 1
+    for row in range(0, step.n_rows, WIDTH):
+        piece, u = load(tile, step.inputs[0], row), load(tile, step.inputs[1], row)
+        part = floor((where_less(piece, 1.0, 0.0, piece - 1.0) + u) * n_parts)
+        part = where_less(0.0, part, where_less(part, last, part, last), 0.0)
+        store(tile, step.outputs[0], row, part)
+
+
+def add_parts(
+    program: Program, inputs: np.ndarray, knots: np.ndarray, period: float | None, n_parts: int
+) -> int:
+    """Add steps for the number of each row's cell, where each interval has `n_parts` of them."""
+    found = _add_search(program, inputs, knots, period, is_even(knots, _EVEN))
+    cell = program.allocate(1)
+    program.add(_find_part, found, cell, [[n_parts, len(knots) - 1]], cycles=1)
+    return int(cell[0])
+
+
 def add_pieces(
     program: Program,
     inputs: np.ndarray,
@@ -104,19 +172,9 @@ def add_pieces(
     `pieces[i, p, j]` multiplies uᵖ in function j. Piece 0 is before the first knot, and u counts
     gaps from the knot at the start of the piece (from the first knot, in piece 0).
     """
-    if period is not None:
-        wrapped = program.allocate(1)
-        program.add(_wrap, inputs, wrapped, [[knots[0], period]], cycles=3)
-        inputs = wrapped
-    found = program.allocate(3)  # Each row's piece, its u, and the nearest interval between knots.
-    gaps = np.diff(knots)
     n_pieces, n_functions = len(pieces), pieces.shape[2]
-    unevenness = abs(knots - knots[0] - gaps.mean() * np.arange(len(knots))).max() / gaps.mean()
-    if unevenness < 1e-13 and n_functions > 1:  # Degree 0 jumps at a knot, so needs the exact one.
-        program.add(_find_evenly, inputs, found, [[knots[0], 1 / gaps.mean(), len(gaps)]], cycles=2)
-    else:
-        table = [knots, 1 / np.append(gaps, gaps[-1])]
-        program.add(_find_by_search, inputs, found, table, cycles=3 * np.log2(n_pieces) + 4)
+    # Degree 0 jumps at a knot, so it needs the exact one.
+    found = _add_search(program, inputs, knots, period, n_functions > 1 and is_even(knots, _EVEN))
     n_quads = -(-n_functions // 4)
     padded = np.pad(pieces, ((0, 0), (0, 0), (0, 4 * n_quads - n_functions)))
     by_quad = padded.reshape(n_pieces, n_functions, n_quads, 4).swapaxes(1, 2).reshape(n_pieces, -1)

@@ -1,0 +1,228 @@
+"""Find the count of a family that was given none: fit, look for misfit, refine, and fit again."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbasis.bases import Basis
+from fastbasis.bases.basis import On, Product, Sum
+from fastbasis.bases.facts import Facts, Needs
+from fastbasis.dataset import Advance, Dataset
+from fastbasis.design.misfit import Grid, Probe
+from fastbasis.design.rows import Rows
+from fastbasis.design.training import Training
+from fastbasis.fitting.lack_of_fit import Verdict, judge
+from fastbasis.fitting.resolving import facts_of
+from fastbasis.model import Model
+from fastbasis.sources import Chunk
+
+MOST_FUNCTIONS = 2600
+"""A basis does not grow beyond this."""
+
+_MOST_SUMS = 1 << 20  # Cells times targets, in one grid.
+_ROUNDING = 1e-9  # Residuals of this share of the targets' spread tell nothing.
+_LEAST_GAIN = 4.0  # In AIC, for finer knots that the coefficients did not call for.
+_LEAST_USED = 0.15  # If the dof rises by less than this share of the new functions, growth ends.
+
+Origin = tuple[int, int]
+"""One input of one of a basis's families, by their numbers."""
+
+
+class Trial(NamedTuple):
+    """A fit of one basis, with strengths that were chosen for it."""
+
+    model: Model
+    state: Any = None  # Whatever the caller wants back from the fit that wins.
+    rows_of: Callable[[Chunk], Rows] | None = None  # The working rows, under other noise.
+
+
+def grows(asked: Basis, resolved: Basis, data: Dataset) -> bool:
+    """Whether a basis leaves a count open, and the data can be read again to find it."""
+    is_open = any(family.may_grow for family in asked.families())
+    return is_open and data.source.rereadable and resolved.n_functions < MOST_FUNCTIONS
+
+
+def grown(asked: Basis, resolved: Basis, data: Dataset, fit: Callable[[Basis], Trial]) -> Trial:
+    """The fit with as many functions as the data needs, in each family that was given no count."""
+    is_open = [family.may_grow for family in asked.families()]
+    facts = functools.cache(functools.partial(facts_of, resolved, data))
+    closed: set[Origin] = set()
+    best = fit(resolved)
+    while best.model.basis.n_functions < MOST_FUNCTIONS:
+        basis = best.model.basis
+        needs = _needs(best, is_open, data)
+        for wanted, is_sure in _steps(needs, closed):
+            finer = _within_limits(basis, wanted, best.model.n_rows, facts)
+            n_new = finer.n_functions - basis.n_functions
+            trial = fit(finer) if n_new else best
+            is_better = n_new and (is_sure or _gain(best.model, trial.model) > _LEAST_GAIN)
+            if not is_better or np.max(trial.model.dof - best.model.dof) < _LEAST_USED * n_new:
+                closed |= wanted.keys()
+            if is_better:
+                best = trial
+                break
+        else:
+            break
+    return best
+
+
+def _gain(coarse: Model, fine: Model) -> float:
+    return float(np.max(coarse.aic - fine.aic))
+
+
+class _Need(NamedTuple):
+    origins: list[set[Origin]]  # For each axis of a grid, the open inputs that it stands for.
+    verdict: Verdict
+
+
+def _steps(needs: list[_Need], closed: set[Origin]) -> Iterator[tuple[dict[Origin, int], bool]]:
+    """The doublings to try, and whether they are sure to help.
+
+    Simpler terms go first, since a product sees their misfit too and costs far more to refine.
+    """
+    for _, group in itertools.groupby(sorted(needs, key=_order), _order):
+        wanted: dict[Origin, int] = {}
+        is_sure = False
+        for origins, verdict in group:
+            for own, doublings in zip(origins, verdict.doublings.tolist(), strict=True):
+                for origin in own - closed if doublings else ():
+                    wanted[origin] = max(doublings, wanted.get(origin, 0))
+                    is_sure |= verdict.is_sure
+        if wanted:
+            yield wanted, is_sure
+
+
+def _order(need: _Need) -> int:
+    return len(need.origins)
+
+
+def _within_limits(
+    basis: Basis, wanted: dict[Origin, int], n_rows: int, facts: Callable[..., Facts]
+) -> Basis:
+    """The refined basis, with fewer doublings if they would give too many functions."""
+    wanted = dict(wanted)
+    while any(wanted.values()):
+        sizes = _sizes(basis, wanted)
+        if sum(sizes) <= MOST_FUNCTIONS and all(
+            size <= max(n_rows, term.places.size)
+            for size, term in zip(sizes, basis.terms, strict=True)
+        ):
+            return _refined(basis, wanted, facts)
+        most = max(wanted.values())
+        wanted = {origin: min(own, most - 1) for origin, own in wanted.items()}
+    return basis
+
+
+def _sizes(basis: Basis, wanted: dict[Origin, int]) -> list[int]:
+    """About how many functions each term would have."""
+    sizes = []
+    for term, origins in zip(basis.terms, _origins(basis, itertools.count()), strict=True):
+        size = term.places.size
+        for factor, own in zip(term.factors, origins, strict=True):
+            for line, origin in zip(factor.functions.knot_lines(), own, strict=False):
+                added = line.n_intervals * (2 ** wanted.get(origin, 0) - 1)
+                size = size // line.size * (line.size + added)
+        sizes.append(size)
+    return sizes
+
+
+def _refined(basis: Basis, wanted: dict[Origin, int], facts: Callable[..., Facts]) -> Basis:
+    families = []
+    for number, family in enumerate(basis.families()):
+        doublings = np.array([wanted.get((number, index), 0) for index in range(family.n_inputs)])
+        learn: Callable[[Needs], Facts] = functools.partial(facts, number)
+        finer = family.refined(doublings, learn).stamped(family.schema) if doublings.any() else None
+        families.append(finer or family)
+    return _with_families(basis, iter(families))
+
+
+def _with_families(basis: Basis, families: Iterator[Basis]) -> Basis:
+    if isinstance(basis, On):
+        new: Basis = On(_with_families(basis.basis, families), basis.columns)
+    elif isinstance(basis, Sum | Product):
+        new = type(basis)(*(_with_families(part, families) for part in basis.parts))
+    else:
+        return next(families)
+    return new.stamped(basis.resolved_schema)
+
+
+def _origins(basis: Any, numbers: Iterator[int]) -> list[list[list[Origin]]]:
+    """For each term and each of its factors, the origins of the factor's inputs."""
+    if isinstance(basis, On):
+        return _origins(basis.basis, numbers)
+    if isinstance(basis, Sum | Product):
+        parts = [_origins(part, numbers) for part in basis.parts]
+        if isinstance(basis, Sum):
+            return list(itertools.chain(*parts))
+        return [list(itertools.chain(*terms)) for terms in itertools.product(*parts)]
+    number = next(numbers)
+    inputs = [(number, index) for index in range(basis.n_inputs)]
+    return [[[origin]] for origin in inputs] if basis.additive else [[inputs]]
+
+
+def _needs(trial: Trial, is_open: list[bool], data: Dataset) -> list[_Need]:
+    """One light pass: what each block with an open count needs."""
+    training, estimates = trial.model._training, trial.model._estimates
+    coef, n_rows = estimates.working, training.n_rows
+    spread = training.columns.deviation[-coef.shape[1] :]
+    least = _ROUNDING * spread + 1e-14 * training.columns.magnitudes[-coef.shape[1] :]
+    is_noisy = estimates.rss > least**2 * training.columns.weight
+    opened = [
+        (_deepened(grid, origins, n_rows, coef.shape[1]), origins)
+        for grid, origins in _grids(training, is_open)
+        if any(origins) and math.prod(grid.sizes) < n_rows and is_noisy.any()
+    ]
+    if not opened:
+        return []
+    probe = Probe(training, coef, [grid for grid, _ in opened])
+    of_chunk = functools.partial(_sums, probe, trial.rows_of or training.rows_of)
+    sums = probe.by_grid(data.silent().total(training, of_chunk, is_checked=True))
+    needs = []
+    for (grid, origins), own in zip(opened, sums, strict=True):
+        own_coef = coef[grid.block.indices().ravel()].T.reshape(-1, *grid.sizes)
+        verdict = judge(grid, own[:, is_noisy], own_coef[is_noisy], spread[is_noisy])
+        needs.append(_Need(origins, verdict))
+    return needs
+
+
+def _sums(
+    probe: Probe, rows_of: Callable[[Chunk], Rows], chunk: Chunk, advance: Advance
+) -> np.ndarray:
+    return probe.sums(rows_of(chunk))
+
+
+def _grids(training: Training, is_open: list[bool]) -> Iterator[tuple[Grid, list[set[Origin]]]]:
+    """The grid of each block, and the open inputs behind each of its axes."""
+    basis = training.basis
+    terms = zip(basis.terms, _origins(basis, itertools.count()), strict=True)
+    by_place = {term.places.min(): (term, own) for term, own in terms if term.places.size}
+    for block in training.form.blocks[1:]:
+        members = [by_place[member.places.min()] for member in block.members]
+        axes: list[set[Origin]] = [set()]
+        for carrier in block.carriers:
+            behind = [
+                own
+                for term, origins in members
+                for factor, own in zip(term.factors, origins, strict=True)
+                if factor == carrier and is_open[own[0][0]]
+            ]
+            n_axes = len(carrier.functions.knot_lines()) or 1
+            axes += [{own[index] for own in behind} for index in range(n_axes)]
+        yield Grid.of(block), axes
+
+
+def _deepened(grid: Grid, origins: list[set[Origin]], n_rows: int, n_targets: int) -> Grid:
+    """With cells as small as the rows and the memory allow, along the open axes."""
+    is_open = [bool(own) for own in origins]
+    n_axes, n_cells = sum(is_open), math.prod(grid.shape)
+    along = math.prod(itertools.compress(grid.shape, is_open))
+    useful = max(16**n_axes, 2 * MOST_FUNCTIONS / along)
+    allowed = min(4 * n_rows, _MOST_SUMS / n_targets) / n_cells
+    depth = max(1, int(math.log2(min(useful, allowed)) / n_axes))
+    return grid._replace(depths=[depth * own for own in is_open])

@@ -1,0 +1,66 @@
+"""The basis that a fit uses: resolved on the data, with the counts that the targets call for."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple, cast
+
+from fastbasis.bases import Basis
+from fastbasis.dataset import Dataset
+from fastbasis.estimation import Solver, penalty_for
+from fastbasis.fitting.growth import Trial, grown, grows
+from fastbasis.fitting.resolving import AnyBasis, resolved_for_fit, resolved_on
+from fastbasis.gram.state import State
+from fastbasis.model import Model
+from fastbasis.sources import open_source
+
+
+class Prepared(NamedTuple):
+    """A resolved basis and, if counts had to be found, the default fit that found them."""
+
+    basis: Basis
+    trial: Trial | None = None
+
+    def state(self, data: Dataset) -> State:
+        """The sums of all the rows, by a pass unless they are at hand."""
+        return self.trial.state if self.trial else _accumulated(self.basis, data)
+
+    def model_for(self, alpha: Any, penalty: Any, intercept: Any) -> Model | None:
+        """That fit, if these arguments ask for it."""
+        is_default = isinstance(alpha, str) and alpha == "auto" and penalty is None
+        return self.trial.model if self.trial and is_default and intercept is True else None
+
+
+def prepare(asked: Basis, data: Dataset, penalty: Any = None) -> Prepared:
+    """Counts are found under the default smoothing, so that every `alpha` gets the same basis.
+
+    A penalty matrix was written for the first count, so that one stays.
+    """
+    basis = resolved_for_fit(asked, data)
+    is_matrix = not (penalty is None or isinstance(penalty, str))
+    return Prepared(basis) if is_matrix else _with_counts(asked, basis, data)
+
+
+def resolve(asked: AnyBasis, X: Any, y: Any, sample_weight: Any) -> AnyBasis:
+    """`Basis.resolve`."""
+    source = open_source(X, y, sample_weight, targets=y is not None, keep=asked.named_columns)
+    with Dataset.opened(source, "drop", progress=False) as data:
+        basis = resolved_on(asked, data, asked.size_limit)
+        return basis if y is None else cast(AnyBasis, _with_counts(asked, basis, data).basis)
+
+
+def _with_counts(asked: Basis, basis: Basis, data: Dataset) -> Prepared:
+    if not grows(asked, basis, data):
+        return Prepared(basis)
+    trial = grown(asked, basis, data, functools.partial(_default_fit, data))
+    return Prepared(trial.model.basis, trial)
+
+
+def _accumulated(basis: Basis, data: Dataset) -> State:
+    return data.add_to(State.empty(basis, data.source.targets))
+
+
+def _default_fit(data: Dataset, basis: Basis) -> Trial:
+    state = _accumulated(basis, data)
+    estimates = Solver(state, intercept=True).solve(penalty_for(basis, "auto", None))
+    return Trial(Model(state.training, estimates), state)
