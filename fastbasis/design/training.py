@@ -36,6 +36,7 @@ class Training(NamedTuple):
     log_weights: float = 0.0  # Σ f·log w
     routes: tuple[str, ...] = ()
     memory: Memory | None = None  # None if nothing was forgotten, so that each f is 1.
+    has_whole_targets: bool = True  # In a sample of each batch. It serves only for advice.
 
     @classmethod
     def empty(cls, basis: Basis, targets: Targets) -> Training:
@@ -73,9 +74,16 @@ class Training(NamedTuple):
     def counting_also(self, other: Training) -> Training:
         """With another's counts added to its own."""
         both = self.counting(other.n_rows, other.n_dropped, other.log_weights)
+        both = both._replace(has_whole_targets=self.has_whole_targets and other.has_whole_targets)
         if self.memory is None and other.memory is None:
             return both
         return both._replace(memory=self.remembered.plus(*other.remembered))
+
+    def noting_targets(self, rows: Rows) -> Training:
+        if not self.has_whole_targets:
+            return self
+        targets = rows.sample[:, self.form.reader.n_columns :][:, : self.targets.n_columns]
+        return self._replace(has_whole_targets=bool((targets.round() == targets).all()))
 
     def forgetting(self, factor: float) -> Training:
         """With the counts that follow from multiplying every weight by a factor."""

@@ -155,6 +155,7 @@ class Groups:
             check_powers(form, sample)
             if not len(self.stack.groups):
                 self.shared = self.shared._replace(scaling=Scaling.fitting(sample, form.degrees))
+            self.shared = self.shared.noting_targets(rows)
             stack = Stack.of_rows(self.shared, rows, groups, counts)
             is_taken = stack.suits(form, self.shared.scaling)
             self.stack = self.stack.merged(stack.only(is_taken))
@@ -185,6 +186,7 @@ class Groups:
         both.dropped = self.dropped + other.dropped
         if not len(both.stack.groups):
             both.shared = other.shared
+        both.shared = both.shared.counting_also(other.shared)
         form, old, new = both.shared.form, other.shared.scaling, both.shared.scaling
         if not new.has_inputs_of(old):
             other._unstack(~other.stack.suits(form, new))

@@ -133,10 +133,11 @@ class State:
         return add(replace(self, buffer=RowBuffer()), buffer.rows())
 
     def _with_batch(self, rows: Rows) -> State:
+        state = replace(self, training=self.training.noting_targets(rows))
         if self.pending and (taken := self.pending.add(rows)):
-            return self._with_pending(*taken)
+            return state._with_pending(*taken)
         with self._computing(len(rows) * (self.training.form.size + rows.n_columns)):
-            state = self._without_pending()
+            state = state._without_pending()
             form, columns = state.training.form, state.training.columns
             sample = summarise_sample(form, rows, len(rows))
             state = state.rescaled(Scaling.fitting(columns.pooled(sample), form.degrees))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,9 +17,13 @@ from fastbasis.model.fitted import Fitted
 from fastbasis.model.prediction import Outputs, Predictor, differences
 from fastbasis.model.scoring import score
 from fastbasis.model.summary import Summary, summarise
-from fastbasis.sources import check_missing, is_dask, open_source
+from fastbasis.sources import Chunk, Source, check_missing, is_dask, open_source
+from fastbasis.sources.source import OneChunk
 from fastbasis.storage import archive
 from fastbasis.storage.states import training_from_document, training_to_document
+
+if TYPE_CHECKING:
+    from fastbasis.model.check import Check
 
 
 class Model(Fitted):
@@ -165,6 +169,33 @@ class Model(Fitted):
             return self._shaped(
                 score(self._training, self._predictor, source, check_missing(missing))
             )
+
+    def check(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        missing: str = "raise",
+        threads: int | None = None,
+    ) -> Check:
+        """What the residuals of these rows say against the model, with remedies. It streams."""
+        from fastbasis.model.check import check
+
+        source = open_source(X, y, sample_weight, keep=self.basis.named_columns)
+        standardise = functools.partial(self._standardised, source)
+        with limited_to(threads):
+            return check(self, source, check_missing(missing), standardise)
+
+    def _standardised(self, source: Source, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+        """The means, and the residuals over the noise's deviation. Mere rounding counts as 0."""
+        targets = np.hstack(chunk.targets, dtype=np.float64)
+        means = self.predict(OneChunk(source, chunk)).reshape(targets.shape)
+        errors, columns = targets - means, self._training.columns
+        rounding = 1e-12 * columns.magnitudes + 1e-8 * columns.deviation
+        errors[abs(errors) < rounding[-targets.shape[1] :]] = 0.0
+        errors *= 1.0 if chunk.weights is None else np.sqrt(chunk.weights)[:, None]
+        return means, errors / np.where(self.sigma > 0, self.sigma, 1.0)
 
     # Files and pickles
 

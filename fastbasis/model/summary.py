@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import html
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from fastbasis.model.fitted import Fitted
 Row = tuple[str, ...]
 
 _MOST_TARGETS = 5
+_LARGE_COUNT = 100  # Whole numbers that are all above this are more likely rounded measurements.
 _LAST_ROWS = 3  # Of an abridged table.
 
 
@@ -166,8 +168,25 @@ def _notes(model: Fitted, n_hidden_targets: int) -> Iterator[str]:
             f"The rank is {short:,} short of full. The coefficients of redundant functions, such "
             f"as an intercept and a spline, have no meaning alone."
         )
+    notes = (whole_number_note(model, target) for target in range(len(model.target_labels)))
+    yield from (" ".join(note) for note in itertools.islice(filter(None, notes), _MOST_TARGETS))
     if n_hidden_targets:
         yield f"summary(max_rows=None) shows the coefficients of {n_hidden_targets} more targets."
+
+
+def whole_number_note(model: Fitted, target: int) -> tuple[str, str] | None:
+    """What a target looks like, and the family that suits it, if that is not the Gaussian."""
+    training, label = model._training, model.target_labels[target]
+    place = len(training.form.degrees) + target
+    low, high = training.columns.low[place], training.columns.high[place]
+    if not (training.has_whole_targets and 0 <= low < min(high, _LARGE_COUNT)):
+        return None
+    if high == 1:
+        return f"{label} is 0 or 1, but was fitted as Gaussian.", 'Pass family="binomial".'
+    return (
+        f"{label} holds whole numbers from {low:,.0f} up, but was fitted as Gaussian.",
+        'If they are counts, pass family="poisson" or "negative_binomial".',
+    )
 
 
 def abridged(

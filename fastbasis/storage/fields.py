@@ -79,6 +79,7 @@ _TALLY: Rule = {
     "n_dropped": _count,
     "log_weights": lambda value: _number(value) and math.isfinite(value),
     "routes": _texts,
+    "has_whole_targets": _flag,
     "memory": lambda value: (
         value is None or (_positive(value["total"]) and _positive(value["squares"]))
     ),

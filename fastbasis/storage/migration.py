@@ -16,7 +16,7 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
     """Format 1 kept the functions and the targets in one square factor."""
     tally = document.get("tally")
     if tally:
-        tally["memory"] = None
+        tally |= {"memory": None, "has_whole_targets": False}
     if tally and (factor := tally["factor"]):
         upper, order = factor["upper"], factor["order"]
         if upper.shape != (len(order), len(order)) or not is_upper(upper):

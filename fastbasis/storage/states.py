@@ -25,6 +25,7 @@ def training_to_document(training: Training, *, for_file: bool) -> dict[str, Any
         "targets": training.targets._asdict(),
         **{name: getattr(training, name) for name in _COUNTS},
         "routes": list(training.routes),
+        "has_whole_targets": training.has_whole_targets,
         "memory": training.memory and training.memory._asdict(),
         "spread": training.columns._asdict() if training.n_rows else None,
         "frame": training.scaling._asdict() if training.n_rows else None,
@@ -41,7 +42,8 @@ def training_from_document(document: dict[str, Any]) -> Training:
         return training
     columns, scaling = ColumnSummary(**document["spread"]), Scaling(**document["frame"])
     memory = document["memory"] and Memory(**document["memory"])
-    return training._replace(columns=columns, scaling=scaling, memory=memory)
+    training = training._replace(memory=memory, has_whole_targets=document["has_whole_targets"])
+    return training._replace(columns=columns, scaling=scaling)
 
 
 def state_to_document(state: State, *, for_file: bool) -> dict[str, Any]:
