@@ -23,7 +23,7 @@ from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes.batch import CALL
 from fastbasis.gram.stack import MOST_COLUMNS, Stack
 from fastbasis.gram.state import State
-from fastbasis.kernels.sums.grouped import qr_cycles
+from fastbasis.kernels.sums.grouped import qr_cycles, sorted_rows
 from fastbasis.sources import Chunk, Kind, Missing, Source, screen
 from fastbasis.sources.chunk import Labels, rows_per_chunk
 
@@ -45,13 +45,6 @@ def fold_of(positions: np.ndarray, n_folds: int) -> np.ndarray:
         mixed ^= mixed >> np.uint64(31)
     turns = (mixed >> np.uint64(33)).astype(np.intp)
     return (positions + turns[runs - runs[0]]) % n_folds
-
-
-def sorted_by(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The order that sorts some numbers from 0 up, the distinct ones, and the count of each."""
-    counts = np.bincount(numbers)
-    order = np.argsort(numbers.astype(np.min_scalar_type(len(counts))), kind="stable")
-    return order, np.flatnonzero(counts), counts[counts > 0]
 
 
 class Groups:
@@ -137,13 +130,17 @@ class Groups:
         return numbers
 
     def _add(self, rows: Rows, numbers: np.ndarray) -> None:
-        order, groups, counts = sorted_by(numbers)
-        is_stacked, ends = counts <= self._most_stacked_rows, counts.cumsum()
-        if is_stacked.any():
-            small = rows[order if is_stacked.all() else order[is_stacked.repeat(counts)]]
-            is_stacked[is_stacked] = self._stack(small, groups[is_stacked], counts[is_stacked])
-        for place in np.flatnonzero(~is_stacked):
-            number, own = int(groups[place]), rows[order[ends[place] - counts[place] : ends[place]]]
+        counts, starts = np.bincount(numbers), np.zeros(numbers.max() + 1, np.intp)
+        is_small = counts <= self._most_stacked_rows
+        small, large = np.flatnonzero(is_small & (counts > 0)), np.flatnonzero(~is_small)
+        order = np.append(small, large)
+        starts[order] = counts[order].cumsum() - counts[order]
+        rows = Rows([sorted_rows(rows.blocks, numbers, starts)], rows.weighted)
+        if len(small):
+            is_taken = self._stack(rows[: counts[small].sum()], small, counts[small])
+            large = np.append(small[~is_taken], large)
+        for number in large.tolist():
+            own = rows[starts[number] : starts[number] + counts[number]]
             state = self.states.get(number, self._empty).with_finite_rows(own, is_last=True)
             self.states[number] = state if number < _MOST_PENDING else state.flushed()
 

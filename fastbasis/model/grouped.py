@@ -13,7 +13,6 @@ import numpy as np
 from fastbasis.bases import Basis
 from fastbasis.checks import count
 from fastbasis.design.training import Training
-from fastbasis.gram.groups import sorted_by
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model.model import Model
 from fastbasis.model.summary import Summary, abridged
@@ -188,8 +187,10 @@ class GroupedModel(Mapping[Any, Model]):
     def _split(self, chunk: Chunk) -> Iterator[tuple[Model, np.ndarray]]:
         """The model of each label in a chunk, and the positions of its rows there."""
         assert chunk.groups is not None
-        order, codes, counts = sorted_by(chunk.groups.codes + 1)
-        groups = np.split(order, counts.cumsum()[:-1])[int(codes[0] == 0) :]
+        counts = np.bincount(chunk.groups.codes + 1)  # A missing label comes first.
+        codes, small = np.flatnonzero(counts), np.min_scalar_type(len(counts))
+        order = np.argsort((chunk.groups.codes + 1).astype(small), kind="stable")
+        groups = np.split(order, counts[codes].cumsum()[:-1])[int(codes[0] == 0) :]
         labels = chunk.groups.values[codes[codes > 0] - 1]
         places = find_labels(self._levels, labels)
         if (places < 0).any():

@@ -1,9 +1,10 @@
-"""Sums for each group of rows, where the rows are sorted by group."""
+"""Sorting rows by group, and then the sums of each group."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from fastbasis.kernels.copying import gather
 from fastbasis.kernels.jit import array_at, helper, kernel
 from fastbasis.kernels.program import Program, Step, in_whole_vectors, step_kernel
 from fastbasis.kernels.runner import Blocks, Runner
@@ -12,6 +13,29 @@ from fastbasis.kernels.threads import workers_for
 from fastbasis.kernels.vector import fma, load, splat, store, sum_lanes
 
 _LEAST_SQUARES = 1e-290  # A column of a tile that is smaller than this counts as zero.
+_CACHED_VALUES = 1 << 16
+
+
+@kernel
+def _deal(rows: np.ndarray, groups: np.ndarray, next_places: np.ndarray, out: np.ndarray) -> None:
+    for index in range(len(rows)):
+        group = np.uintp(groups[index])
+        place = np.uintp(next_places[group])
+        next_places[group] += 1
+        for column in range(rows.shape[1]):
+            out[place, column] = rows[index, column]
+
+
+def sorted_rows(blocks: Blocks, groups: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """The rows as one matrix, with those of group g in their own order from `starts[g]` on."""
+    out = np.empty((len(groups), sum(block.shape[1] for block in blocks)))
+    scratch, next_places = np.empty_like(out[: 1 + _CACHED_VALUES // out.shape[1]]), starts.copy()
+    for start in range(0, len(out), len(scratch)):
+        own = slice(start, start + len(scratch))
+        piece = scratch[: len(groups[own])]
+        gather([block[own] for block in blocks], piece)
+        _deal(piece, groups[own], next_places, out)
+    return out
 
 
 @helper
