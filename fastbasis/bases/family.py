@@ -149,6 +149,12 @@ class Family(Basis):
         self.fill(program, inputs, values, wrt)
         return Stencil.dense(values, np.arange(self.size))
 
+    def add_curves(
+        self, program: Program, inputs: np.ndarray, coef: np.ndarray, outputs: np.ndarray
+    ) -> bool:
+        """Add steps for `outputs += functions @ coef`, and say so, if it has a quicker way."""
+        return False
+
     @property
     def support(self) -> int:
         """How many values the stencil has."""

@@ -119,6 +119,9 @@ class FunctionMatrix(NamedTuple):
 def _add_product(
     program: Program, factors: list[BoundFactor], coef: np.ndarray, outputs: np.ndarray
 ) -> None:
+    (functions, inputs, wrt), is_alone = factors[0], len(factors) == 1 and len(outputs) < 4
+    if is_alone and wrt is None and functions.add_curves(program, inputs, coef, outputs):
+        return
     # A non-zero costs about as much as 16 dense values, once there are outputs enough for a tile.
     support = math.prod(factor.functions.support for factor in factors)
     if is_sparse(factors) and (len(outputs) < 4 or 16 * support < len(coef)):

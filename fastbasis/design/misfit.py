@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +12,15 @@ from fastbasis.bases.families.knots import KnotVector
 from fastbasis.bases.family import Family
 from fastbasis.bases.matrix import BoundFactor, product_stencil
 from fastbasis.design.blocks import Block
+from fastbasis.design.matrix import Design
 from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
 from fastbasis.kernels.program import ONE, Program
-from fastbasis.kernels.runner import total
 from fastbasis.kernels.steps.arithmetic import multiply
 from fastbasis.kernels.steps.matrix import allocate_outputs
 from fastbasis.kernels.steps.splines import add_parts
 from fastbasis.kernels.steps.stencils import Stencil
-from fastbasis.kernels.sums.misfit import N_SUMS, add_misfit
+from fastbasis.kernels.sums.misfit import misfit_sums
 
 
 class _Cells(Family):
@@ -64,10 +64,10 @@ class Grid(NamedTuple):
         axes = zip(self.lines, self.sizes, self.depths, strict=True)
         return tuple(line.n_intervals << depth if line else size for line, size, depth in axes)
 
-    def factors(self, own: Sequence[BoundFactor]) -> Iterator[BoundFactor]:
+    def factors(self, design: Design) -> Iterator[BoundFactor]:
         """The block's factors, with cells in the place of splines."""
         depths = (depth for line, depth in zip(self.lines, self.depths, strict=True) if line)
-        for factor in own:
+        for factor in design.form.factors(self.block, design.scaling):
             if not (lines := factor.functions.knot_lines()):
                 yield factor
             for line, slot in zip(lines, factor.inputs, strict=False):
@@ -82,7 +82,7 @@ class Probe(NamedTuple):
     grids: list[Grid]
 
     def sums(self, rows: Rows) -> np.ndarray:
-        """For each target and each cell of each grid, the `N_SUMS` sums over these rows."""
+        """Σwφ², Σwφr and Σ(wφr)² over these rows, for each target and each cell φ of each grid."""
         design = self.training.design(rows.weighted)
         program = design.start() if rows.weighted else Program(rows.n_columns)
         residuals = allocate_outputs(program, design.n_targets)
@@ -92,22 +92,18 @@ class Probe(NamedTuple):
         others = -self.coef
         others[0] = 0.0
         design.functions.add_matvec(program, others, residuals)
-        columns: list[np.ndarray] = []
-        first_cell, n_cells = 0, sum(math.prod(grid.shape) for grid in self.grids)
-        for grid in self.grids:
-            factors = list(grid.factors(design.form.factors(grid.block, design.scaling)))
-            stencil = product_stencil(program, factors)
-            add_misfit(program, stencil, residuals, weight, sum(map(len, columns)))
-            columns.append(np.where(stencil.columns < 0, n_cells, first_cell + stencil.columns))
-            first_cell += math.prod(grid.shape)
-        cells = np.concatenate(columns)
-        found = total(program, rows.blocks, (len(residuals), N_SUMS * len(cells)))
-        found = found.reshape(len(residuals), -1, N_SUMS).transpose(2, 0, 1)
-        # A stencil has a column for each cell, in any order, and some more that it discards.
-        return found.take(np.argsort(cells, kind="stable")[:n_cells], axis=2)
+        stencils = [product_stencil(program, list(grid.factors(design))) for grid in self.grids]
+        sums = misfit_sums(program, rows.blocks, stencils, residuals, weight)
+        # A stencil has a column for each cell, in any order, and may have more that it discards.
+        places, first = [], 0
+        for stencil in stencils:
+            order = np.argsort(stencil.columns, kind="stable")
+            places.append(first + order[np.count_nonzero(stencil.columns < 0) :])
+            first += len(order)
+        return sums[..., np.concatenate(places)]
 
     def by_grid(self, sums: np.ndarray) -> list[np.ndarray]:
-        """The sums of each grid, with the shape (`N_SUMS`, K, *grid.shape)."""
+        """The sums of each grid, with the shape (3, K, *grid.shape)."""
         ends = np.cumsum([math.prod(grid.shape) for grid in self.grids])
         parts = zip(np.split(sums, ends[:-1], axis=2), self.grids, strict=True)
-        return [part.reshape(N_SUMS, -1, *grid.shape) for part, grid in parts]
+        return [part.reshape(3, -1, *grid.shape) for part, grid in parts]

@@ -17,6 +17,7 @@ from fastbasis.kernels.runner import Blocks, Runner
 from fastbasis.kernels.threads import workers_for
 
 _FEW_ROWS = 20_000  # Up to here NumPy is as quick, and compiles nothing.
+_RUN = 32
 _LEVEL, _COUNT, _HEADER = 0, 1, 2  # A set begins with its level and its count.
 
 
@@ -89,14 +90,18 @@ def _collect(step: Step) -> None:
         values, own = step.tile[step.inputs[index]], step.table[first_row + index]
         places, scratch = own[_HEADER : _HEADER + n_places], own[_HEADER + n_places :]
         largest = _largest_hash(own[_LEVEL])
-        for row in range(step.n_rows):
-            value = values[row] + 0.0
-            hashed = _hash(np.float64(value).view(np.uint64))
-            if hashed <= largest and _insert(places, value, hashed):
-                own[_COUNT] += 1
-                while own[_COUNT] > size:
-                    _raise_level(own, places, scratch)
-                largest = _largest_hash(own[_LEVEL])
+        for start in range(0, step.n_rows, _RUN):
+            run, least = values[start : min(start + _RUN, step.n_rows)], _largest_hash(0)
+            for row in range(len(run)):  # This loop runs in vectors, and seldom finds a value.
+                least = min(least, _hash(np.float64(run[row] + 0.0).view(np.uint64)))
+            for row in range(len(run) if least <= largest else 0):
+                value = run[row] + 0.0
+                hashed = _hash(np.float64(value).view(np.uint64))
+                if hashed <= largest and _insert(places, value, hashed):
+                    own[_COUNT] += 1
+                    while own[_COUNT] > size:
+                        _raise_level(own, places, scratch)
+                    largest = _largest_hash(own[_LEVEL])
 
 
 def with_rows(samples: Sequence[Distinct], columns: Blocks, size: int) -> list[Distinct]:
@@ -106,7 +111,7 @@ def with_rows(samples: Sequence[Distinct], columns: Blocks, size: int) -> list[D
         pairs = zip(samples, columns, strict=True)
         return [sample.merged(Distinct(column[:, 0]), size) for sample, column in pairs]
     n_workers = min(workers_for(4.0 * n_columns * n_rows), 1 + n_rows // (32 * size))
-    n_places = 1 << (2 * size - 1).bit_length()
+    n_places = 1 << (4 * size - 1).bit_length()
     sets = np.full((n_workers, n_columns, _HEADER + n_places + size + 2), np.nan)
     sets[..., _LEVEL], sets[..., _COUNT] = [sample.level for sample in samples], 0
     program = Program(n_columns)

@@ -1,8 +1,10 @@
 from datetime import timedelta
 
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.preprocessing import SplineTransformer
 
 import fastbasis as fb
 from tests.bases.table import splines
@@ -92,3 +94,49 @@ def test_far_rows_stay_on_the_straight_extension():
     for end, side in [(0, -1), (1, 1)]:
         at, near, far = basis([end, end + side, end + side * 1e15])
         assert_allclose(far, at + 1e15 * (near - at), rtol=1e-12, atol=1)
+
+
+def test_spacing_is_even_unless_the_values_crowd(rng):
+    X = np.c_[rng.normal(size=500), np.append(rng.random(499), 999), rng.integers(0, 2, 500)]
+    knots = fb.Spline().resolve(X).knots.T
+    assert_allclose(knots[0], np.linspace(X[:, 0].min(), X[:, 0].max(), 20))
+    assert_allclose(knots[1], np.quantile(X[:, 1], np.linspace(0, 1, 20)))
+    assert_allclose(knots[2], np.linspace(0, 1, 20))
+    assert_allclose(fb.Spline(spacing="even").resolve(X).knots[1, 1], 999 / 19, rtol=1e-3)
+
+
+def test_rare_values_count_however_many_rows_repeat_another(rng):
+    rare = np.append(rng.uniform(0, 10, 200), [0, 999])
+    x = rng.permutation(np.append(np.zeros(500_000), rare))
+    assert_allclose(fb.Spline().resolve(x).knots, np.quantile(rare, np.linspace(0, 1, 20)))
+
+
+def test_knots_do_not_depend_on_the_order_or_the_chunks_of_the_rows(rng):
+    x = rng.lognormal(size=200_000).round(4)
+    knots = fb.Spline().resolve(x).knots
+    assert_allclose(np.searchsorted(np.unique(x), knots) / len(np.unique(x)), np.linspace(0, 1, 20), atol=0.04)
+    for rows in (np.sort(x), np.tile(x, 3), da.from_array(x, 15_000), da.from_array(x, 70_000)):
+        assert_array_equal(fb.Spline().resolve(rows).knots, knots)
+
+
+def test_placed_knots_are_equal_whatever_placed_them():
+    x = np.arange(9.0)
+    assert fb.Spline(5).resolve(x) == fb.Spline(5, spacing="even").resolve(x)
+
+
+@pytest.mark.parametrize("degree", [0, 1, 3, 4])
+def test_constant_extrapolation_is_scikit_learn_s(degree, rng):
+    knots, x = KNOTS["uneven"], np.append(rng.uniform(-1, 1.5, 200), [-0.3, 0.7])
+    basis = fb.Spline(knots, degree, extrapolate="constant")
+    peer = SplineTransformer(degree=degree, knots=knots[:, None], extrapolation="constant")
+    assert_allclose(basis(x), peer.fit(x[:, None]).transform(x.clip(-0.3, 0.7 - 1e-15)[:, None]), atol=1e-11)
+    model, inside = fb.fit(basis, x, np.sin(3 * x)), (x >= -0.3) & (x <= 0.7)
+    assert_allclose(model.predict(x), model.intercept + basis(x) @ model.coef, atol=1e-9)
+    slopes = fb.Spline(knots, degree)(x, derivative=0) * inside[:, None]
+    assert_allclose(basis(x, derivative=0), slopes, atol=1e-11)
+    assert np.isnan(model.predict([np.nan])).all()
+
+
+def test_a_column_s_name_in_the_place_of_the_knots_is_explained():
+    with pytest.raises(TypeError, match=r"Spline\(\)\.on\('x'\)"):
+        fb.Spline("x")

@@ -42,8 +42,8 @@ class KnotVector:
             values[..., 1 : order + 1] += back * share + times_u
         return values
 
-    def pieces(self, derivative: bool) -> np.ndarray:
-        """The coefficients for each interval, after and before those of a straight extension."""
+    @functools.cached_property
+    def _extended(self) -> np.ndarray:
         inner = self._coefficients
         before, after = np.zeros((2, 1, *inner.shape[1:]))
         before[0, :2] = inner[0, :2]
@@ -51,11 +51,38 @@ class KnotVector:
         if self.degree:
             after[0, 1] = np.arange(self.degree + 1) @ inner[-1]
             after[0, : 1 + (self.degree > 1), 0] = 0.0  # It ends here: leave no rounding.
-        pieces = np.concatenate([before, inner, after])
+        return np.concatenate([before, inner, after])
+
+    def pieces(self, derivative: bool) -> np.ndarray:
+        """The coefficients for each interval, after and before those of a straight extension."""
+        pieces = self._extended
         if not derivative:
             return pieces
         gaps = np.pad(np.diff(self.knots), 1, mode="edge")[:, None, None]
         return np.roll(pieces * np.arange(self.degree + 1)[:, None], -1, axis=1) / gaps
+
+    def curves(self, coef: np.ndarray) -> np.ndarray:
+        """The same for sums of the splines: `[i, p, k]` multiplies uᵖ in `splines @ coef[:, k]`."""
+        firsts = np.arange(-1, self.n_intervals + 1).clip(0, self.n_intervals - 1)
+        return self._extended @ coef[self.columns[firsts[:, None] + np.arange(self.degree + 1)]]
+
+    def squared_errors(self, coef: np.ndarray) -> np.ndarray:
+        """About each inner knot, how far a spline must miss the smooth curve that it follows.
+
+        The coefficients lie along the last axis. At degree p the error is √2 / (2π)ᵖ⁺¹ times the
+        jump in the pth derivative, in units of a gap. That is too little for waves of under four
+        gaps, so a higher difference is added, which only they have.
+        """
+        degree, gaps = self.degree, self._gaps
+        derivative = coef[..., self.columns]
+        for order in range(degree, 0, -1):
+            spans = np.convolve(gaps[1 + degree - order :], np.ones(order) / order, "valid")
+            derivative = np.diff(derivative) / (spans[: derivative.shape[-1] - 1] / gaps[degree])
+        inner = gaps[degree : degree + self.n_intervals] / gaps[degree]
+        jumps = np.diff(derivative) * np.minimum(inner[:-1], inner[1:]) ** degree
+        squares, ripples = jumps**2, np.diff(jumps, degree + 1) / 2
+        squares[..., (degree + 1) // 2 :][..., : ripples.shape[-1]] += ripples**2
+        return 2 * squares / (2 * np.pi) ** (2 * degree + 2)
 
     def bends(self) -> np.ndarray:
         """E, with ‖E·coef‖² close to ∫f″² in units of the mean gap between knots.

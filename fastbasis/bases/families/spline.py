@@ -18,7 +18,7 @@ from fastbasis.bases.family import Axis, Boxes, Family, Roughness
 from fastbasis.bases.value import hashable
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.steps.arithmetic import multiply
-from fastbasis.kernels.steps.splines import add_clip, add_pieces, is_even
+from fastbasis.kernels.steps.splines import add_clip, add_curves, add_pieces, is_even
 from fastbasis.kernels.steps.stencils import Stencil
 from fastbasis.sources import Schema
 
@@ -26,7 +26,7 @@ MAX_DEGREE = 15
 FIRST_COUNT = 20
 """The knots where none are asked for, until the targets show that more are needed."""
 _QUANTILE_SAMPLE = 1 << 17
-_CROWDING_SAMPLE = 1 << 12
+_CROWDING_SAMPLE = 1 << 11
 _SPACINGS = ["even", "quantile"]
 
 Knots = np.ndarray | tuple[np.ndarray, ...]
@@ -255,6 +255,17 @@ class Spline(Family):
         if is_level and wrt is not None:
             multiply(program, values, values, is_inside)
         return Stencil(start, values, np.arange(self.support), vector.columns)
+
+    def add_curves(
+        self, program: Program, inputs: np.ndarray, coef: np.ndarray, outputs: np.ndarray
+    ) -> bool:
+        if self.degree > 3:
+            return False
+        vector = self._vector
+        if self.extrapolate == "constant":
+            inputs = add_clip(program, inputs, *vector.knots[[0, -1]])[:1]
+        add_curves(program, inputs, vector.knots, vector.curves(coef), self.period, outputs)
+        return True
 
     def roughness(self) -> Roughness | None:
         root = self._vector.bends()

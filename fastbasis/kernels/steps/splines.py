@@ -160,6 +160,39 @@ def add_parts(
     return int(cell[0])
 
 
+@step_kernel
+def _add_cubics(step: Step) -> None:
+    tile, table, pieces = step.tile, step.table, step.tile[step.inputs[0]]
+    for index in range(len(step.outputs)):
+        out, column = step.outputs[index], 4 * index
+        for row in range(0, in_whole_vectors(step.n_rows), 4):
+            constant, linear, square, cube = transpose((
+                load_quad(table, np.intp(pieces[row]), column),
+                load_quad(table, np.intp(pieces[row + 1]), column),
+                load_quad(table, np.intp(pieces[row + 2]), column),
+                load_quad(table, np.intp(pieces[row + 3]), column),
+            ))  # fmt: skip
+            u = load_quad(tile, step.inputs[1], row)
+            value = fma(fma(fma(cube, u, square), u, linear), u, constant)
+            store(tile, out, row, load_quad(tile, out, row) + value)
+
+
+def add_curves(
+    program: Program,
+    inputs: np.ndarray,
+    knots: np.ndarray,
+    pieces: np.ndarray,
+    period: float | None,
+    outputs: np.ndarray,
+) -> None:
+    """Add steps that add a curve of degree 3 or less to each output. See `add_pieces`."""
+    n_pieces, n_powers, _ = pieces.shape
+    found = _add_search(program, inputs, knots, period, n_powers > 1 and is_even(knots, _EVEN))
+    table = np.zeros((n_pieces, len(outputs), 4))
+    table[..., :n_powers] = pieces.swapaxes(1, 2)
+    program.add(_add_cubics, found, outputs, table.reshape(n_pieces, -1), cycles=3 * len(outputs))
+
+
 def add_pieces(
     program: Program,
     inputs: np.ndarray,
