@@ -21,7 +21,9 @@ def noisy(truth, rng, noise=0.3):
 
 def error_and_coverage(model, X, truth):
     low, high = model.interval(X, kind="mean")
-    return np.sqrt(np.mean((model.predict(X) - truth) ** 2)), np.mean((low < truth) & (truth < high))
+    return np.sqrt(np.mean((model.predict(X) - truth) ** 2)), np.mean(
+        (low < truth) & (truth < high)
+    )
 
 
 def counts(model):
@@ -30,7 +32,13 @@ def counts(model):
 
 @pytest.mark.parametrize(
     ("cycles", "n_rows", "error"),
-    [(5, 100_000, 0.007), (12, 100_000, 0.01), (19, 50_000, 0.02), (45, 5000, 0.07), (12, 150, 0.2)],
+    [
+        (5, 100_000, 0.007),
+        (12, 100_000, 0.01),
+        (19, 50_000, 0.02),
+        (45, 5000, 0.07),
+        (12, 150, 0.2),
+    ],
 )
 def test_waves_of_any_length_are_followed(cycles, n_rows, error, rng):
     x = rng.random(n_rows)

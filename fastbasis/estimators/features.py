@@ -34,9 +34,9 @@ class BasisFeatures(TransformerMixin, BasisEstimator):
         self.missing = missing
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Take centres, knots, bounds and levels from X."""
+        """Take centres, knots, bounds and levels from X, and from y as `fastbasis.fit` would."""
         X = self._checked(X, reset=True)
-        basis = self._resolved(X, sample_weight)
+        basis = self._resolved(X, y, sample_weight)
         if self.missing == "raise":
             assert basis.schema is not None
             source = open_source(X, None, sample_weight, targets=False)
@@ -47,7 +47,7 @@ class BasisFeatures(TransformerMixin, BasisEstimator):
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         """`fit`, then `transform`, which is the one to look for missing values."""
-        self.basis_ = self._resolved(self._checked(X, reset=True), sample_weight)
+        self.basis_ = self._resolved(self._checked(X, reset=True), y, sample_weight)
         return self.transform(X)
 
     def transform(self, X: Any) -> np.ndarray:
@@ -67,7 +67,11 @@ class BasisFeatures(TransformerMixin, BasisEstimator):
             basis = basis.completed_as(Schema(tuple(inputs), schema.kinds))
         return np.array(basis.names, object)
 
-    def _resolved(self, X: Any, sample_weight: Any) -> Basis:
+    def _resolved(self, X: Any, y: Any, sample_weight: Any) -> Basis:
         if sample_weight is not None and not np.asarray(sample_weight).any():
             raise ValueError("Every sample_weight is zero. Give some row a positive weight.")
-        return self._given_basis().resolve(X, sample_weight)
+        basis = self._given_basis()
+        learns = any(family.may_grow or family.needs().targets for family in basis.families())
+        # The next estimator may be a classifier, whose labels are nothing to regress on.
+        is_numeric = learns and y is not None and np.asarray(y).dtype.kind in "biuf"
+        return basis.resolve(X, sample_weight, y=y if is_numeric else None)

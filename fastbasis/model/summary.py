@@ -13,6 +13,7 @@ import numpy as np
 
 from fastbasis.checks import count
 from fastbasis.model.fitted import Fitted
+from fastbasis.model.resolution import used_up
 
 Row = tuple[str, ...]
 
@@ -170,6 +171,11 @@ def _notes(model: Fitted, n_hidden_targets: int) -> Iterator[str]:
         )
     notes = (whole_number_note(model, target) for target in range(len(model.target_labels)))
     yield from (" ".join(note) for note in itertools.islice(filter(None, notes), _MOST_TARGETS))
+    if coarse := list(used_up(model)):
+        yield (
+            f"The knots of {_listed(coarse, ', ')} are used up, so the fit misses detail and its "
+            f"intervals are too narrow. Give more knots, or no count."
+        )
     if n_hidden_targets:
         yield f"summary(max_rows=None) shows the coefficients of {n_hidden_targets} more targets."
 

@@ -114,7 +114,9 @@ def test_rare_values_count_however_many_rows_repeat_another(rng):
 def test_knots_do_not_depend_on_the_order_or_the_chunks_of_the_rows(rng):
     x = rng.lognormal(size=200_000).round(4)
     knots = fb.Spline().resolve(x).knots
-    assert_allclose(np.searchsorted(np.unique(x), knots) / len(np.unique(x)), np.linspace(0, 1, 20), atol=0.04)
+    assert_allclose(
+        np.searchsorted(np.unique(x), knots) / len(np.unique(x)), np.linspace(0, 1, 20), atol=0.04
+    )
     for rows in (np.sort(x), np.tile(x, 3), da.from_array(x, 15_000), da.from_array(x, 70_000)):
         assert_array_equal(fb.Spline().resolve(rows).knots, knots)
 
@@ -129,7 +131,9 @@ def test_constant_extrapolation_is_scikit_learn_s(degree, rng):
     knots, x = KNOTS["uneven"], np.append(rng.uniform(-1, 1.5, 200), [-0.3, 0.7])
     basis = fb.Spline(knots, degree, extrapolate="constant")
     peer = SplineTransformer(degree=degree, knots=knots[:, None], extrapolation="constant")
-    assert_allclose(basis(x), peer.fit(x[:, None]).transform(x.clip(-0.3, 0.7 - 1e-15)[:, None]), atol=1e-11)
+    assert_allclose(
+        basis(x), peer.fit(x[:, None]).transform(x.clip(-0.3, 0.7 - 1e-15)[:, None]), atol=1e-11
+    )
     model, inside = fb.fit(basis, x, np.sin(3 * x)), (x >= -0.3) & (x <= 0.7)
     assert_allclose(model.predict(x), model.intercept + basis(x) @ model.coef, atol=1e-9)
     slopes = fb.Spline(knots, degree)(x, derivative=0) * inside[:, None]
