@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = """
     checks progress kernels
     linalg sources
-    solve bases
+    solve bases noise
     design
     gram
     sparse

@@ -68,7 +68,7 @@ class Design:
 
     def matrix(self, rows: Rows) -> np.ndarray:
         """A itself, for a few rows. It is not checked for values that are not finite."""
-        program, slots = self.planned(Design.program)
+        program, slots = self.planned(type(self).program)
         out = np.empty((len(rows), self.size), order="F")
         with reporting_to(rows.advance):
             return evaluate(program, rows.blocks, Output(slots[0], out))

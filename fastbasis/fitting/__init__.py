@@ -10,11 +10,14 @@ from fastbasis.bases.basis import check_basis
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import Solver, penalty_for
 from fastbasis.fitting.grouping import fit_groups
+from fastbasis.fitting.noisy import Settings, asked_noise, fit_noisy
 from fastbasis.fitting.preparing import prepare
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
+from fastbasis.model.generalised import model_class
 from fastbasis.model.grouped import GroupedModel
+from fastbasis.noise.record import Noise
 from fastbasis.progress import Progress
 from fastbasis.solve.penalties import check_alpha
 from fastbasis.sources import open_source
@@ -56,6 +59,11 @@ def fit(
     alpha: Any = "auto",
     penalty: Any = None,
     intercept: bool = True,
+    family: str = "gaussian",
+    offset: Any = None,
+    cov_type: str | None = None,
+    clusters: Any = None,
+    ar1: float | str | None = None,
     by: Any = None,
     sample_weight: Any = None,
     missing: str = "raise",
@@ -74,6 +82,13 @@ def fit(
             ridge, λ‖coef‖², and 0 is least squares. A mapping is an earlier `model.alpha`.
         penalty: "ridge", "smooth" or an (M, M) matrix, to override the kind that `alpha` implies.
         intercept: Whether to add a constant, which is never penalised.
+        family: "binomial", "poisson", "negative_binomial", "gamma" or "student" puts its deviance
+            in the place of the squares. The rows are then read several times.
+        offset: A known part of the linear predictor, or its column's name.
+        cov_type: "HC1" gives sandwich errors, which hold under noise of uneven size.
+        clusters: A label for each row, or their column's name. The sandwich errors then hold
+            under any correlation within a cluster.
+        ar1: The correlation between the errors of neighbouring rows, or "auto" to estimate it.
         by: A label for each row, or their column's name. Each label then gets a model of its own,
             on one shared basis, and the result is a `GroupedModel`.
         sample_weight: Relative precisions, or their column's name. Weight 0 leaves a row out.
@@ -84,8 +99,14 @@ def fit(
     """
     check_alpha(alpha, penalty)
     keep = check_basis(basis).named_columns
-    source = open_source(X, y, sample_weight, groups=by, groups_title="by", keep=keep)
+    noise = asked_noise(family, offset, cov_type, clusters, ar1, by)
+    groups, title = (by, "by") if clusters is None else (clusters, "clusters")
+    source = open_source(
+        X, y, sample_weight, offset=offset, groups=groups, groups_title=title, keep=keep
+    )
     with limited_to(threads), Dataset.opened(source, missing, progress) as data:
+        if noise != Noise():
+            return fit_noisy(basis, data, Settings(alpha, penalty, intercept), noise)
         prepared = prepare(basis, data, penalty)
         if by is None and (model := prepared.model_for(alpha, penalty, intercept)):
             return model
@@ -101,7 +122,10 @@ def load(path: str | os.PathLike[str]) -> Model | GroupedModel | Statistics:
     """What the `save` of one of these wrote. Loading runs no code from the file."""
     document = archive.read(path)
     try:
-        loaded = object.__new__(_KINDS[document["kind"]])
+        kind = _KINDS[document["kind"]]
+        if kind is Model and "noise" in document:
+            kind = model_class(document["noise"]["family"])
+        loaded = object.__new__(kind)
         check_fields(document)
         loaded.__setstate__(document)
     except _NONSENSE as error:

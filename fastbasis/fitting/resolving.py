@@ -15,6 +15,7 @@ from fastbasis.bases.columns import Scope
 from fastbasis.bases.facts import Facts, InputSummary, Needs
 from fastbasis.dataset import Dataset, Partition
 from fastbasis.sources import Partitioned, Request
+from fastbasis.sources.sample import Sample
 
 AnyBasis = TypeVar("AnyBasis", bound=Basis)
 
@@ -71,6 +72,12 @@ def facts_of(basis: Basis, data: Dataset, number: int, needs: Needs) -> Facts:
     request = blank.request if data.missing == "drop" else Request(tuple(sorted(columns)), ())
     blank = replace(blank, request=request, distinct_sizes=dict.fromkeys(columns, needs.distinct))
     return _summarise(blank, data.silent()).of(data.source.schema, columns, needs)
+
+
+def sample_of(data: Dataset, request: Request, size: int) -> Sample | None:
+    """One pass: at most `size` usable rows with their targets, or None if there are none."""
+    summary = _summarise(InputSummary(request, size, has_targets=True), data.silent())
+    return summary.sample(data.source.schema, size) if summary.end else None
 
 
 def _summarise(blank: InputSummary, data: Dataset) -> InputSummary:

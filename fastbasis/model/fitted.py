@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from fastbasis.design.roughness import flexible_terms
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
 from fastbasis.model.scoring import r_squared
+from fastbasis.noise.record import Noise
 
 
 class TermInfo(NamedTuple):
@@ -30,6 +33,8 @@ class TermInfo(NamedTuple):
 
 class Fitted:
     """The side of `Model` that needs no new rows."""
+
+    _noise = Noise()
 
     def __init__(self, training: Training, estimates: Estimates) -> None:
         self._training, self._estimates = training, estimates
@@ -120,7 +125,37 @@ class Fitted:
         spread, columns = self._training.columns, self._training.form.reader.request.numbers
         return {c: (spread.low[i], spread.mean[i], spread.high[i]) for i, c in enumerate(columns)}
 
+    # The noise
+
+    @property
+    def family(self) -> str:
+        return self._noise.family.name
+
+    @property
+    def family_parameters(self) -> dict[str, float]:
+        """The estimates of "theta" for "negative_binomial", or "df" and "sigma" for "student"."""
+        return asdict(self._noise.family)
+
+    @property
+    def ar1(self) -> float:
+        """The correlation between the errors of neighbouring rows."""
+        return self._noise.ar1
+
+    @property
+    def converged(self) -> bool:
+        """If not, `fit` warned, and the summary gives the cause."""
+        return self._noise.problem is None
+
+    def _remarks(self) -> Iterator[str]:
+        """Sentences on the noise, for the summary."""
+        return iter(())
+
     # How well it fits
+
+    @property
+    def deviance(self) -> Any:
+        """Twice the log likelihood that a perfect fit would gain, times the scale."""
+        return self.rss
 
     @property
     def rss(self) -> Any:
@@ -172,12 +207,16 @@ class Fitted:
         return self.effective_rows / 2 * (log_precision - 1)
 
     @property
+    def _n_parameters(self) -> Any:
+        return self.dof
+
+    @property
     def aic(self) -> Any:
-        return 2 * self.dof - 2 * self.log_likelihood
+        return 2 * self._n_parameters - 2 * self.log_likelihood
 
     @property
     def bic(self) -> Any:
-        return np.log(self.effective_rows) * self.dof - 2 * self.log_likelihood
+        return np.log(self.effective_rows) * self._n_parameters - 2 * self.log_likelihood
 
     @property
     def gcv(self) -> Any:

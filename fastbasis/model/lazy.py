@@ -13,9 +13,10 @@ from fastbasis.checks import require
 from fastbasis.sources import Partitioned, Source, match_columns, open_source
 
 
-def predict_lazily(model: Any, X: Any, return_std: bool, sample_weight: Any) -> Any:
+def predict_lazily(model: Any, X: Any, return_std: bool, sample_weight: Any, offset: Any) -> Any:
     """`Model.predict`. Columns that do not match are an error now, not at `compute`."""
-    source = open_source(X, None, sample_weight, targets=False, keep=model.basis.named_columns)
+    keep = model.basis.named_columns
+    source = open_source(X, None, sample_weight, offset=offset, targets=False, keep=keep)
     assert isinstance(source, Partitioned)
     reader = Reader(model.basis.terms, model.basis.schema)
     request = match_columns(reader.schema, source.schema, reader.request)

@@ -14,10 +14,13 @@ from fastbasis.estimation import Estimates
 from fastbasis.kernels.runner import evaluate
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model.fitted import Fitted
+from fastbasis.model.new_rows import NewRows
 from fastbasis.model.prediction import Outputs, Predictor, differences
 from fastbasis.model.scoring import score
 from fastbasis.model.summary import Summary, summarise
+from fastbasis.noise import Likelihood, Normal
 from fastbasis.sources import Chunk, Source, check_missing, is_dask, open_source
+from fastbasis.sources.opening import IfPresent
 from fastbasis.sources.source import OneChunk
 from fastbasis.storage import archive
 from fastbasis.storage.states import training_from_document, training_to_document
@@ -64,19 +67,48 @@ class Model(Fitted):
         return_std: bool = False,
         *,
         sample_weight: Any = None,
+        offset: Any = None,
         threads: int | None = None,
     ) -> Any:
         """The mean and, if asked, the standard deviation of a new observation of `sample_weight`.
 
-        A row with a missing input gives NaN. Dask input gives lazy Dask arrays.
+        A row with a missing input gives NaN. Dask input gives lazy Dask arrays. Left out, `offset`
+        is the column that the fit used, if X has it, and otherwise 0.
         """
         if is_dask(X):
             from fastbasis.model.lazy import predict_lazily
 
-            return predict_lazily(self, X, return_std, sample_weight)
+            return predict_lazily(self, X, return_std, sample_weight, self._offset(offset))
+        rows = self._new_rows(X, sample_weight if return_std else None, offset)
         if return_std:
-            return self._mean_and_std(X, sample_weight, threads, with_noise=True)
-        return self._shaped(self._run(self._predictor.means, X, threads, self._predictor.run_means))
+            return self._observation_std(rows, threads)
+        means = self._run(self._predictor.means, rows.source, threads, self._predictor.run_means)
+        return self._mean_of(rows.plus_offsets(self._shaped(means)))
+
+    def _offset(self, offset: Any) -> Any:
+        column = self._noise.offset_column
+        return IfPresent(column) if offset is None and column is not None else offset
+
+    def _new_rows(self, X: Any, sample_weight: Any, offset: Any) -> NewRows:
+        offset, keep = self._offset(offset), self.basis.named_columns
+        return NewRows(open_source(X, None, sample_weight, offset=offset, targets=False, keep=keep))
+
+    def _mean_of(self, predictor: Any) -> Any:
+        with np.errstate(over="ignore"):
+            return self._link.mean(predictor)
+
+    @property
+    def _link(self) -> Likelihood:
+        """The family whose link takes what `predict` gives to the linear predictor."""
+        return Normal()
+
+    @property
+    def _on_link_scale(self) -> Model:
+        return self
+
+    def _observation_std(self, rows: NewRows, threads: int | None) -> tuple[Any, Any]:
+        mean, std = self._mean_and_std(rows.source, None, threads, with_noise=True)
+        return rows.plus_offsets(mean), std
 
     def _mean_and_std(
         self, X: Any, sample_weight: Any, threads: int | None, *, with_noise: bool
@@ -105,12 +137,15 @@ class Model(Fitted):
         kind: str = "observation",
         *,
         sample_weight: Any = None,
+        offset: Any = None,
         threads: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """(low, high) for a new "observation" or for the "mean", by Student's t on N − dof."""
         reach = self._t_quantile(level)
         with_noise = choice("kind", kind, ["observation", "mean"]) == "observation"
-        mean, half = self._mean_and_std(X, sample_weight, threads, with_noise=with_noise)
+        rows = self._new_rows(X, sample_weight, offset)
+        mean, half = self._mean_and_std(rows.source, None, threads, with_noise=with_noise)
+        mean = rows.plus_offsets(mean)
         half *= reach
         return mean - half, mean + half
 
@@ -125,7 +160,9 @@ class Model(Fitted):
         coef = np.hstack([self._estimates.working, self._estimates.posterior.working_root])
         outputs = self._predictor.values(coef)
         with limited_to(threads):
-            difference, spread = differences(self._training, outputs, n_targets, X, reference)
+            difference, spread = differences(
+                self._training, outputs, n_targets, X, reference, self._link
+            )
         half = np.outer(spread, reach * self._sigmas)
         low, high = difference - half, difference + half
         return self._shaped(difference), self._shaped(low), self._shaped(high)
@@ -145,12 +182,15 @@ class Model(Fitted):
             term.label: self._shaped(part) for term, part in zip(self.terms, parts, strict=True)
         }
 
-    def gradient(self, X: Any, *, threads: int | None = None) -> np.ndarray:
+    def gradient(self, X: Any, *, offset: Any = None, threads: int | None = None) -> np.ndarray:
         """The (N, D) slopes of the mean, by the inputs of training and in their order.
 
-        They are per second for dates, and 0 for labels and unused columns.
+        They are per second for dates, and 0 for labels and unused columns. Only under a
+        link do they depend on the `offset`.
         """
-        slopes = self._run(self._predictor.gradients, X, threads)
+        slopes = self._run(
+            self._predictor.gradients, self._new_rows(X, None, offset).source, threads
+        )
         n_targets = self._training.targets.n_columns
         return self._shaped(slopes.reshape(len(slopes), slopes.shape[1] // n_targets, n_targets))
 
@@ -160,14 +200,16 @@ class Model(Fitted):
         y: Any = None,
         sample_weight: Any = None,
         *,
+        offset: Any = None,
         missing: str = "raise",
         threads: int | None = None,
     ) -> Any:
-        """R² on new data, about their own mean. It streams, as `fit` does."""
-        source = open_source(X, y, sample_weight, keep=self.basis.named_columns)
+        """R² on new data, or the share of deviance explained, about their own mean. It streams."""
+        offset, keep = self._offset(offset), self.basis.named_columns
+        source = open_source(X, y, sample_weight, offset=offset, keep=keep)
         with limited_to(threads):
             return self._shaped(
-                score(self._training, self._predictor, source, check_missing(missing))
+                score(self._training, self._predictor, self._noise, source, check_missing(missing))
             )
 
     def check(
@@ -176,19 +218,22 @@ class Model(Fitted):
         y: Any = None,
         sample_weight: Any = None,
         *,
+        offset: Any = None,
         missing: str = "raise",
         threads: int | None = None,
     ) -> Check:
         """What the residuals of these rows say against the model, with remedies. It streams."""
         from fastbasis.model.check import check
 
-        source = open_source(X, y, sample_weight, keep=self.basis.named_columns)
+        offset, keep = self._offset(offset), self.basis.named_columns
+        source = open_source(X, y, sample_weight, offset=offset, keep=keep)
         standardise = functools.partial(self._standardised, source)
         with limited_to(threads):
             return check(self, source, check_missing(missing), standardise)
 
     def _standardised(self, source: Source, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
         """The means, and the residuals over the noise's deviation. Mere rounding counts as 0."""
+        self._noise.require_offsets(chunk.offsets)
         targets = np.hstack(chunk.targets, dtype=np.float64)
         means = self.predict(OneChunk(source, chunk)).reshape(targets.shape)
         errors, columns = targets - means, self._training.columns

@@ -17,6 +17,7 @@ from fastbasis.kernels.steps.matrix import allocate_outputs, allocate_zeros, com
 from fastbasis.kernels.steps.stencils import add_quadratic_form
 from fastbasis.kernels.threads import thread_limit
 from fastbasis.model.shortcuts import Means
+from fastbasis.noise import Likelihood
 from fastbasis.solve.coordinates import conversion_matrix
 from fastbasis.sources import open_source
 from fastbasis.sources.chunk import rows_per_chunk
@@ -59,9 +60,18 @@ class Predictor:
     @functools.cached_property
     def gradients(self) -> Outputs:
         """For each column of the schema, the derivative of each target's mean."""
+        return self._gradients(with_means=False)
+
+    @functools.cached_property
+    def gradients_and_means(self) -> Outputs:
+        return self._gradients(with_means=True)
+
+    def _gradients(self, *, with_means: bool) -> Outputs:
         reader, coef = self._form.reader, self._estimates.working
-        program, outputs = self._start(len(reader.schema) * coef.shape[1])
-        by_column = outputs.reshape(len(reader.schema), -1)
+        program, outputs = self._start((len(reader.schema) + with_means) * coef.shape[1])
+        by_column = outputs.reshape(-1, coef.shape[1])
+        if with_means:
+            self._functions.add_matvec(program, coef, by_column[-1])
         reader.require_derivatives(reader.request.numbers)
         for column, slot in zip(reader.request.numbers, program.columns, strict=False):
             self._functions.derivative(slot).add_matvec(program, coef, by_column[column])
@@ -100,27 +110,29 @@ class Predictor:
 
 
 def differences(
-    training: Training, outputs: Outputs, n_targets: int, X: Any, reference: Any
+    training: Training, outputs: Outputs, n_targets: int, X: Any, reference: Any, family: Likelihood
 ) -> tuple[np.ndarray, np.ndarray]:
     """The means at X less their average over `reference`, and its deviation at unit noise.
 
     `outputs` gives the means, then the functions times a root of the coefficients' covariance.
     """
     total, n_rows = 0.0, 0
-    for block in _blocks(training, outputs, reference):
+    for block in _blocks(training, outputs, reference, family):
         total += block.sum(axis=0)
         n_rows += len(block)
     if not n_rows or np.isnan(total).any():
         raise ValueError("reference must hold one or more rows, with no missing input.")
     means, deviations = [np.empty((0, n_targets))], [np.empty(0)]
-    for block in _blocks(training, outputs, X):
+    for block in _blocks(training, outputs, X, family):
         block -= total / n_rows
         means.append(block[:, :n_targets].copy())
         deviations.append(np.linalg.norm(block[:, n_targets:], axis=1))
     return np.concatenate(means), np.concatenate(deviations)
 
 
-def _blocks(training: Training, outputs: Outputs, X: Any) -> Iterator[np.ndarray]:
+def _blocks(
+    training: Training, outputs: Outputs, X: Any, family: Likelihood
+) -> Iterator[np.ndarray]:
     """The outputs for a few rows at a time, as there are about M of them."""
     program, slots = outputs
     reader = training.form.reader
@@ -128,4 +140,8 @@ def _blocks(training: Training, outputs: Outputs, X: Any) -> Iterator[np.ndarray
     for chunk in reader.chunks(open_source(X, targets=False)):
         for piece in chunk.pieces(step):
             block = np.empty((piece.n_rows, len(slots)))
-            yield evaluate(program, reader.blocks(piece), Output(slots[0], block))
+            evaluate(program, reader.blocks(piece), Output(slots[0], block))
+            if family.link_name != "identity":  # Its error is carried over to first order.
+                block[:, 1:] *= family.slope(block[:, :1])
+                block[:, 0] = family.mean(block[:, 0])
+            yield block

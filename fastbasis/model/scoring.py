@@ -9,6 +9,7 @@ import numpy as np
 from fastbasis.design.training import Training
 from fastbasis.kernels.runner import Output
 from fastbasis.model.prediction import Predictor
+from fastbasis.noise.record import Noise
 from fastbasis.sources import Chunk, Missing, Source, screen
 
 _ROWS = 1 << 17
@@ -26,21 +27,31 @@ def _usable_pieces(training: Training, source: Source, missing: Missing) -> Iter
             yield from piece.pieces(_ROWS)
 
 
-def score(training: Training, predictor: Predictor, source: Source, missing: Missing) -> np.ndarray:
-    """R² of a model's means on a source, for each target."""
-    program, slots = predictor.means
+def score(
+    training: Training, predictor: Predictor, noise: Noise, source: Source, missing: Missing
+) -> np.ndarray:
+    """The share of a source's deviance that a model explains, for each target."""
+    (program, slots), judge = predictor.means, noise.family.scored_as
     weight, mean, total, residual = 0.0, *np.zeros((3, len(slots)))
     for piece in _usable_pieces(training, source, missing):
+        noise.family.check_targets(piece)
+        noise.require_offsets(piece.offsets)
         targets = np.hstack(piece.targets, dtype=np.float64)
         fitted = np.empty(targets.shape)
         predictor.run_means(program, training.form.reader.blocks(piece), Output(slots[0], fitted))
+        if piece.offsets is not None:
+            fitted += piece.offsets[:, None]
         weights = np.ones(piece.n_rows) if piece.weights is None else piece.weights
-        residual += np.einsum("n,nk->k", weights, (targets - fitted) ** 2)
         own_weight = weights.sum()
         own_mean = targets[0] + np.einsum("n,nk->k", weights, targets - targets[0]) / own_weight
-        share, gap = own_weight / (weight + own_weight), own_mean - mean
-        total += np.einsum("n,nk->k", weights, (targets - own_mean) ** 2) + weight * share * gap**2
-        weight, mean = weight + own_weight, mean + share * gap
+        residual += judge.deviance(targets, fitted, weights[:, None]).sum(axis=0)
+        total += judge.deviance_about(targets, own_mean, weights[:, None]).sum(axis=0)
+        # As with squares, the deviance about a pooled mean is that within plus that between parts.
+        pooled = mean + (own_mean - mean) * (own_weight / (weight + own_weight))
+        if weight:
+            total += judge.deviance_about(mean, pooled, weight)
+            total += judge.deviance_about(own_mean, pooled, own_weight)
+        weight, mean = weight + own_weight, pooled
     if not weight:
         raise ValueError(
             "There are no rows to score: none were given, or all were dropped or weigh 0."

@@ -78,6 +78,7 @@ def summarise(model: Fitted, max_rows: int | None = 60) -> Summary:
         f"{model.n_rows:,} rows{dropped}, {model.basis.n_functions:,} functions, "
         f"rank {model.rank:,}, effective dof {model.dof:.5g}, condition {model.condition:.2g}, "
         f"route {model.route}",
+        *model._remarks(),
         _fit_table(model, targets, limit),
         *_coefficient_tables(model, shown, len(targets) > 1, limit),
         _flexible_table(model, limit),
@@ -91,13 +92,15 @@ def _listed(names: list[str], joint: str) -> str:
 
 
 def _fit_table(model: Fitted, targets: list[str], limit: int | None) -> Table:
+    is_gaussian = model.family == "gaussian"
+    share = "R²" if model.family in ("gaussian", "student") else "deviance explained"
     columns = {
-        "R²" if model.has_intercept else "uncentred R²": model.r2,
+        share if model.has_intercept or not is_gaussian else "uncentred R²": model.r2,
         "sigma": model.sigma,
         "log likelihood": model.log_likelihood,
         "AIC": model.aic,
         "BIC": model.bic,
-        "GCV": model.gcv,
+        **({"GCV": model.gcv} if is_gaussian else {"deviance": model.deviance}),
     }
     values = np.vstack(list(columns.values())).T
     formats = (".6f", ".5g", ".2f", ".2f", ".2f", ".5g")
@@ -121,7 +124,7 @@ def _coefficient_tables(
     stderr = np.append(model.intercept_stderr, model.stderr).reshape(len(names), -1)
     with np.errstate(divide="ignore", invalid="ignore"):
         t = coef / stderr
-    p = 2 * stdtr(model.effective_rows - model.dof, -abs(t))
+    p = 2 * stdtr(model._spare_rows, -abs(t))
 
     def row(target: int, place: int) -> Row:
         at = place, target
@@ -130,7 +133,7 @@ def _coefficient_tables(
     places = np.flatnonzero(listed).tolist()
     for target, name in enumerate(targets):
         title = f"coefficient of {name}" if titled else "coefficient"
-        header = (title, "estimate", "stderr", "t", "p")
+        header = (title, "estimate", "stderr", "z" if model._noise.family.is_count else "t", "p")
         yield abridged(header, places, functools.partial(row, target), limit)
 
 
@@ -185,6 +188,8 @@ def whole_number_note(model: Fitted, target: int) -> tuple[str, str] | None:
     training, label = model._training, model.target_labels[target]
     place = len(training.form.degrees) + target
     low, high = training.columns.low[place], training.columns.high[place]
+    if model.family != "gaussian" or model._noise.has_offset:
+        return None
     if not (training.has_whole_targets and 0 <= low < min(high, _LARGE_COUNT)):
         return None
     if high == 1:

@@ -22,6 +22,7 @@ def plot_model(
     X: Any = None,
     y: Any = None,
     *,
+    offset: Any = None,
     ax: Any = None,
     inputs: Any = None,
     target: int | str | None = None,
@@ -33,6 +34,7 @@ def plot_model(
     Args:
         X: Any data that `fit` takes. It sets the range to draw, which is else that of training.
         y: Its targets, or their names, to draw the points too.
+        offset: Those of the points, which are drawn as if each offset had been 0.
         ax: An Axes for each panel, or one to share among them. None makes a figure.
         inputs: The panel to draw, as a column or a tuple of two; or a list of such panels.
         target: The name or position of the target to draw. None draws each.
@@ -46,7 +48,7 @@ def plot_model(
         raise ValueError(f"max_points must be an integer of 1 or more, not {max_points!r}.")
     if X is None and y is not None:
         raise ValueError("y was given without X. Pass both to draw the data.")
-    data = None if X is None else _sample(model, X, y, max_points)
+    data = None if X is None else _sample(model, X, y, offset, max_points)
     columns = Inputs(model.basis, {**model.input_ranges, **(data.ranges() if data else {})})
     panels = columns.panels(inputs)
     names = model.target_labels
@@ -54,19 +56,27 @@ def plot_model(
     axes = axes_for(len(targets) * len(panels), ax, per_row=len(panels))
     for own, (k, panel) in zip(axes, itertools.product(targets, panels), strict=False):
         piece = Slice(model, columns, panel, k, data)
-        title = names[k] if piece.is_whole else f"effect on {names[k]}"
+        title = names[k] if piece.is_whole else f"effect on {_linked(model, names[k])}"
         draw(own, piece, title, level, legend=piece.is_whole and own is axes[0])
     if data and data.targets.size and not data.is_whole:
         add_note(axes[0], f"points sampled from {data.n_rows:,} rows")
     return one_or_many(axes)
 
 
-def _sample(model: Model, X: Any, y: Any, size: int) -> Sample:
-    source = open_source(X, y, targets=y is not None)
+def _linked(model: Model, name: str) -> str:
+    link = model._link.link_name
+    return name if link == "identity" else f"{link}({name})"
+
+
+def _sample(model: Model, X: Any, y: Any, offset: Any, size: int) -> Sample:
+    offset, keep = model._offset(offset), model.basis.named_columns
+    source = open_source(X, y, offset=offset, targets=y is not None, keep=keep)
     n_targets = len(model.target_labels)
     expected = Targets(n_targets, model.target_names, n_targets == 1)
     order = None if y is None else expected.places_in(source.targets)
     data = sample(model.basis, source, size)
+    if y is not None:
+        model._noise.require_offsets(data.offsets)
     return data if order is None else data._replace(targets=data.targets[:, order])
 
 

@@ -20,6 +20,7 @@ class Sample(NamedTuple):
     targets: np.ndarray  # (n, K), where K may be 0.
     n_rows: int  # In the source.
     is_whole: bool
+    offsets: np.ndarray | None = None
 
     def ranges(self) -> Ranges:
         """Of the columns that vary."""
@@ -38,10 +39,10 @@ def sample(basis: Basis, source: Source, size: int) -> Sample:
     request = Request(tuple(sorted(used - set(levels))), tuple(levels))
     columns = request.numbers + request.labels
     rng = np.random.default_rng(0)
-    keys, rows = np.empty(0), np.empty((0, len(columns) + source.targets.n_columns))
-    n_rows = 0
+    keys, rows = np.empty(0), np.empty((0, len(columns) + source.targets.n_columns + 1))
+    n_rows, has_offsets = 0, False
     for chunk in source.chunks(match_columns(basis.schema, source.schema, request)):
-        n_rows += chunk.n_rows
+        n_rows, has_offsets = n_rows + chunk.n_rows, chunk.offsets is not None
         n_drawn = min(size, chunk.n_rows)
         # Only the lowest of the chunk's exponential keys are drawn, by their known spacings.
         lowest = np.cumsum(rng.exponential(size=n_drawn) / (chunk.n_rows - np.arange(n_drawn)))
@@ -54,13 +55,15 @@ def sample(basis: Basis, source: Source, size: int) -> Sample:
     if not len(rows):
         raise ValueError("X has no complete rows to draw. Leave it out to draw the fit alone.")
     values = dict(zip(columns, rows.T, strict=False))
-    return Sample(values, rows[:, len(columns) :], n_rows, n_rows <= size)
+    offsets = rows[:, -1] if has_offsets else None
+    return Sample(values, rows[:, len(columns) : -1], n_rows, n_rows <= size, offsets)
 
 
 def _as_floats(chunk: Chunk, levels: list[np.ndarray]) -> np.ndarray:
-    """Numbers, labels and targets. A label that is not a level counts as missing."""
+    """Numbers, labels, targets and offsets. A label that is not a level counts as missing."""
     codes = []
     for known, labels in zip(levels, chunk.labels, strict=True):
         found = np.append(find_labels(known, labels.values), -1)[labels.codes]
         codes.append(np.where(found < 0, np.nan, found))
-    return np.column_stack([*chunk.numbers, *codes, *chunk.targets])
+    offsets = np.zeros(chunk.n_rows) if chunk.offsets is None else chunk.offsets
+    return np.column_stack([*chunk.numbers, *codes, *chunk.targets, offsets])

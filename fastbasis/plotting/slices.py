@@ -37,12 +37,13 @@ class Slice:
     def __init__(
         self, model: Model, inputs: Inputs, panel: Sequence[Input], target: int, data: Sample | None
     ) -> None:
-        self._model = model
         self._inputs = inputs
         self._target = target
         self._data = data
         self.panel = panel
         self.is_whole = len(panel) == len(inputs.used)
+        # Terms add up only on the scale of the link.
+        self._model, self._link = model if self.is_whole else model._on_link_scale, model._link
         self._reference = _reference_rows(panel, data)
         self._centre = 0.0 if self.is_whole else self._predict(self._reference).mean()
 
@@ -50,7 +51,7 @@ class Slice:
         return results if results.ndim == 1 else results[:, self._target]
 
     def _predict(self, values: Values) -> np.ndarray:
-        return self._own(self._model.predict(self._inputs.table(values)))
+        return self._own(self._model.predict(self._inputs.table(values), offset=0))
 
     def mean(self, values: Values) -> np.ndarray:
         return self._predict(values) - self._centre
@@ -59,14 +60,15 @@ class Slice:
         """For the mean. Centring takes out the uncertainty that all of the slice shares."""
         rows = self._inputs.table(values)
         if self.is_whole:
-            low, high = self._model.interval(rows, level, "mean")
+            low, high = self._model.interval(rows, level, "mean", offset=0)
         else:
             _, low, high = self._model.contrast(rows, self._inputs.table(self._reference), level)
         return self._own(low), self._own(high)
 
     def observation_band(self, values: Values, level: float) -> Band:
         rows = self._inputs.table(values)
-        low, high = self._model.interval(rows, level, sample_weight=self._model.typical_weight)
+        weight = 1.0 if self._link.counts_rows else self._model.typical_weight
+        low, high = self._model.interval(rows, level, sample_weight=weight, offset=0)
         return self._own(low), self._own(high)
 
     def points(self) -> Points | None:
@@ -75,9 +77,14 @@ class Slice:
             return None
         values, observed = self._data.values, self._data.targets[:, self._target]
         own = {shown.position: values[shown.position] for shown in self.panel}
+        link, offsets = self._link, self._data.offsets
+        with np.errstate(divide="ignore", invalid="ignore"):
+            linked = link.link(observed) - (0.0 if offsets is None else offsets)
         if self.is_whole:
-            return Points(own, observed)
-        return Points(own, observed - self._predict(values) + self.mean(own))
+            return Points(own, observed if offsets is None else link.mean(linked))
+        if link.is_count:  # A count of 0 lies infinitely far down the link's scale.
+            return None
+        return Points(own, linked - self._predict(values) + self.mean(own))
 
 
 def _reference_rows(panel: Sequence[Input], data: Sample | None) -> Values:

@@ -22,6 +22,10 @@ Roles = dict[str, Any]
 """The targets, weights, offsets and groups as they were given, by their titles in messages."""
 
 
+class IfPresent(str):
+    """The name of a column that X need not have."""
+
+
 def open_source(
     X: Any,
     y: Any = None,
@@ -81,7 +85,9 @@ def _is_name_or_none(value: Any, title: str) -> bool:
     return value is None or isinstance(value, str) or (title == "y" and _are_names(value))
 
 
-def _open_role(X: Any, table: Table, value: Any, title: str) -> Role:
+def _open_role(X: Any, table: Table, value: Any, title: str) -> Role | None:
+    if isinstance(value, IfPresent) and value not in (table.schema.names or ()):
+        return None
     if isinstance(value, str) and (not format_of(value) or value in (table.schema.names or ())):
         return role_in(table, value, title)
     takes_names = table.schema.names or names_files(X)

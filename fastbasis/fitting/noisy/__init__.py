@@ -1,0 +1,134 @@
+"""`fit` under other noise: families, offsets, sandwich errors and AR(1) errors."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fastbasis.bases import Basis
+from fastbasis.checks import choice
+from fastbasis.dataset import Dataset
+from fastbasis.fitting.growth import Trial, grown, grows
+from fastbasis.fitting.noisy.generalised import fit_family, on_link_scale
+from fastbasis.fitting.noisy.problem import Fit, Method, Settings
+from fastbasis.fitting.noisy.sandwich import with_sandwich
+from fastbasis.fitting.noisy.serial import fit_serial
+from fastbasis.fitting.resolving import resolved_for_fit
+from fastbasis.gram.state import State
+from fastbasis.model.generalised import noisy_model
+from fastbasis.model.noisy import NoisyModel
+from fastbasis.noise import Normal, family_named
+from fastbasis.noise.record import Noise
+from fastbasis.sources import Chunk, Missing, screen
+from fastbasis.sources.paths import format_of
+
+
+def asked_noise(family: Any, offset: Any, cov_type: Any, clusters: Any, ar1: Any, by: Any) -> Noise:
+    """What `fit`'s arguments ask for, with NaN for an `ar1` that is to be chosen."""
+    default = "model" if clusters is None else "cluster"
+    cov_type = choice("cov_type", cov_type or default, ["model", "HC1", "cluster"])
+    if cov_type == "cluster" and clusters is None:
+        raise ValueError('cov_type="cluster" needs clusters=, a label for each row.')
+    if cov_type == "model" and clusters is not None:
+        raise ValueError('clusters= gives sandwich errors. Leave out cov_type="model".')
+    is_chosen = isinstance(ar1, str) and ar1 == "auto"
+    is_number = isinstance(ar1, Real) and not isinstance(ar1, bool)
+    if not (ar1 is None or is_chosen or (is_number and -1 < ar1 < 1)):
+        raise ValueError(
+            f'ar1 must be "auto", or the correlation of neighbouring rows\' errors, above −1 and '
+            f"below 1; not {ar1!r}."
+        )
+    noise = Noise(
+        family_named(family),
+        has_offset=offset is not None,
+        offset_column=offset if isinstance(offset, str) and not format_of(offset) else None,
+        cov_type=cov_type if clusters is None else "cluster",
+        ar1=np.nan if is_chosen else float(ar1 or 0),
+    )
+    if noise.ar1 and (noise.family != Normal() or noise.cov_type != "model"):
+        raise ValueError(
+            "ar1= is for Gaussian noise with the model's own error bars. Otherwise leave it out, "
+            "and give runs of consecutive rows as clusters=."
+        )
+    if by is not None and noise != Noise():
+        raise ValueError(
+            "by= solves each group from one pass, so it takes no family, offset, sandwich errors "
+            "or ar1. Fit each group apart, or multiply the basis by Categorical()."
+        )
+    return noise
+
+
+def fit_noisy(asked: Basis, data: Dataset, settings: Settings, noise: Noise) -> NoisyModel:
+    _check_source(data, noise)
+    if noise.family != Normal():
+        method: Method = fit_family
+        linked = data.source.mapped(functools.partial(on_link_scale, noise.family))
+        basis = resolved_for_fit(asked, replace(data, source=linked))
+    else:
+        method = fit_serial if noise.ar1 else _fit_gaussian
+        if noise.has_offset:
+            shifted = data.source.mapped(functools.partial(_less_offsets, data.missing))
+            data = replace(data, source=shifted)
+        basis = resolved_for_fit(asked, data)
+    fit = _with_counts(asked, basis, data, settings, functools.partial(method, data, noise))
+    if noise.cov_type != "model":
+        fit = with_sandwich(fit, data)
+    if fit.noise.problem:
+        warnings.warn(fit.noise.problem, RuntimeWarning, stacklevel=3)
+    return noisy_model(fit.training, fit.estimates, fit.noise)
+
+
+def _check_source(data: Dataset, noise: Noise) -> None:
+    needs = {
+        f'family="{noise.family.name}"': noise.family != Normal(),
+        "A sandwich error": noise.cov_type != "model",
+        "ar1=": noise.ar1 != 0,
+    }
+    what = next((name for name, is_asked in needs.items() if is_asked), None)
+    if what and not data.source.rereadable:
+        raise TypeError(
+            f"{what} needs several passes over the rows, and a stream of chunks can be read only "
+            f"once. Pass arrays, a table, files or Dask data."
+        )
+    if what and (n_targets := data.source.targets.n_columns) > 1:
+        raise ValueError(f"{what} is for one target, but y has {n_targets}. Fit each one apart.")
+
+
+def _with_counts(
+    asked: Basis, basis: Basis, data: Dataset, settings: Settings, fit_basis: Callable[..., Fit]
+) -> Fit:
+    """As under Gaussian noise, open counts are found under the default smoothing."""
+    if settings.has_matrix or not grows(asked, basis, data):
+        return fit_basis(basis, settings, None)
+    latest = None
+
+    def trial(finer: Basis) -> Trial:
+        nonlocal latest
+        latest = fit_basis(finer, Settings(), latest)
+        model = noisy_model(latest.training, latest.estimates, latest.noise)
+        return Trial(model, latest, latest.rows_of)
+
+    best = grown(asked, basis, data, trial).state
+    return best if settings == Settings() else fit_basis(best.training.basis, settings, best)
+
+
+def _fit_gaussian(
+    data: Dataset, noise: Noise, basis: Basis, settings: Settings, earlier: Fit | None
+) -> Fit:
+    state = data.add_to(State.empty(basis, data.source.targets))
+    return Fit(state, state.training, settings.solver(basis)(state), noise)
+
+
+def _less_offsets(missing: Missing, chunk: Chunk) -> Chunk:
+    assert chunk.offsets is not None
+    if not np.isfinite(chunk.offsets).all():  # Later, the targets would get the blame.
+        next(screen(chunk, missing))
+    with np.errstate(invalid="ignore"):
+        targets = tuple(block - chunk.offsets[:, None] for block in chunk.targets)
+    return chunk._replace(targets=targets, offsets=None)

@@ -1,0 +1,137 @@
+"""A fit under a family of noise: where Newton's method starts, and what is made of its end."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from fastbasis.bases import Basis
+from fastbasis.dataset import Dataset
+from fastbasis.design.rows import Rows
+from fastbasis.fitting.noisy.newton import CLOSE, EXACT, MOST_PASSES, Newton, Outcome, Step, dof_of
+from fastbasis.fitting.noisy.problem import Fit, Settings
+from fastbasis.fitting.noisy.sweep import Sweep
+from fastbasis.fitting.resolving import sample_of
+from fastbasis.gram.state import State
+from fastbasis.model.scoring import r_squared
+from fastbasis.noise import Likelihood
+from fastbasis.noise.record import Noise
+from fastbasis.sources import Chunk
+
+_SAMPLE_ROWS = 1 << 15
+_SAMPLE_ROWS_PER_FUNCTION = 200
+_MOST_SAMPLE_VALUES = 1 << 22
+_MANY_ROWS = 4  # Times the sample's.
+_MOST_SAMPLE_STEPS = 25
+
+
+class SeparationError(ValueError):
+    """The basis tells every row's outcome for certain, so the likelihood has no maximum."""
+
+
+def on_link_scale(family: Likelihood, chunk: Chunk) -> Chunk:
+    """A basis that learns from the targets sees these."""
+    family.check_targets(chunk)
+    with np.errstate(all="ignore"):
+        targets = family.start(chunk.targets[0].astype(np.float64))
+        if chunk.offsets is not None:
+            targets = targets - np.where(np.isfinite(chunk.offsets), chunk.offsets, 0)[:, None]
+    return chunk._replace(targets=(targets,))
+
+
+def fit_family(
+    data: Dataset, noise: Noise, basis: Basis, settings: Settings, earlier: Fit | None
+) -> Fit:
+    empty, solve = State.empty(basis, data.source.targets), settings.solver(basis)
+    if earlier and not earlier.noise.problem:
+        start: Step | None = Step(earlier.noise.family, earlier.state, earlier.estimates, None)
+    else:
+        start = _from_a_sample(empty, data, settings, noise.family)
+    newton = Newton(data, empty, solve, noise.family, start)
+    is_large = newton.counts.n_rows > _MANY_ROWS * _SAMPLE_ROWS
+    is_chosen = isinstance(settings.alpha, str) and any(f.is_flexible for f in basis.families())
+    tolerance = CLOSE if is_large and is_chosen else EXACT
+    return _finished(newton.converge(tolerance, is_observed=noise.cov_type != "model"), noise)
+
+
+def _from_a_sample(
+    empty: State, data: Dataset, settings: Settings, family: Likelihood
+) -> Step | None:
+    """A rough fit to a sample of many rows, which saves most of the passes over them all."""
+    training = empty.training
+    size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_FUNCTION * training.form.size)
+    request = data.request_of(training)
+    is_small = (data.source.n_rows or np.inf) <= _MANY_ROWS * size
+    if is_small or not 0 < size * len(request.numbers) <= _MOST_SAMPLE_VALUES:
+        return None
+    checked = data.source.mapped(family.check_targets)
+    if (sample := sample_of(replace(data, source=checked), request, size)) is None:
+        return None
+    sample.targets = training.targets
+    few = replace(data.silent(), source=sample)
+    newton = Newton(few, empty, settings.solver(training.basis), family, None)
+    return newton.step if newton.approach(_MOST_SAMPLE_STEPS) else None
+
+
+def _finished(outcome: Outcome, noise: Noise) -> Fit:
+    step, counts, totals = outcome.last, outcome.counts, outcome.totals
+    family = step.family
+    scale = family.scale(totals.moments, counts.n_rows, 0.0 if family.is_count else dof_of(step))
+    explained = r_squared(np.array(totals.unexplained), np.array(totals.null_deviance))
+    noise = noise._replace(
+        family=family,
+        scale=float(scale),
+        deviance=max(float(totals.deviance), 0.0),
+        log_likelihood=totals.saturated
+        - totals.deviance / (2 * family.noise_scale(step.scale or 1)),
+        explained=float(explained),
+        problem=_problem(outcome),
+    )
+    training = step.state.training._replace(
+        n_rows=counts.n_rows, n_dropped=counts.n_dropped, log_weights=float(counts.log_weights)
+    )
+    sweep = Sweep(family, State.without_rows(training), step.position, counts)
+    rows_of = functools.partial(_working_rows, sweep)
+    factor = family.sandwich_factor(totals.moments)
+    return Fit(step.state, training, step.estimates, noise, rows_of, factor)
+
+
+def _working_rows(sweep: Sweep, chunk: Chunk) -> Rows:
+    return sweep.working_rows(chunk)[0]
+
+
+def _problem(outcome: Outcome) -> str | None:
+    """Why the fit did not converge, if it did not. Complete separation is an error."""
+    if outcome.is_converged:
+        return None
+    if outcome.drift is None:
+        return (
+            f"The fit did not converge in {MOST_PASSES} passes over the rows. Use fewer functions, "
+            f"or a larger alpha."
+        )
+    step, counts = outcome.last, outcome.counts
+    remedy = "Give a number such as alpha=1 for a ridge penalty"
+    if step.state.training.columns.weight < 1e-5 * counts.weight / counts.n_rows:
+        mean = counts.targets / counts.weight
+        if mean in step.family.limits:
+            raise SeparationError(
+                f"Every target is {mean:g}. That is complete separation: the intercept has no "
+                f"finite estimate. Check y."
+            )
+        raise SeparationError(
+            f"The classes are perfectly separated: the basis tells every row's outcome for "
+            f"certain, so the coefficients have no finite estimate. {remedy}, or leave out the "
+            f"input that gives the outcome away."
+        )
+    changes, coef = abs(outcome.drift[1:, 0]), abs(step.estimates.user[1:, 0])
+    places = np.flatnonzero((changes > 0.005 * coef) & (changes > 1e-6 * changes.max(initial=0)))
+    names = step.state.training.basis.names
+    listed = ", ".join(repr(names[place]) for place in places[:3]) + ", ..." * (len(places) > 3)
+    ends = " or all 1" * (step.family.limits[1] == 1)
+    return (
+        f"The fit did not converge, because of separation: the basis sets apart some rows whose "
+        f"targets are all 0{ends}. The predictions hold, but some coefficients ({listed}) have no "
+        f"finite estimate. {remedy}, or use Random() for a factor with rare levels."
+    )

@@ -1,0 +1,207 @@
+"""Newton's method for a family of noise: weighted least squares, again and again.
+
+Strengths that are to be chosen are chosen anew for each step's least-squares problem, until they
+settle. The *size* of a step is ‖√w·Φ·step‖² in the working weights. Over the scale, that is the
+square of its length in standard errors.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import astuple
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbasis import linalg
+from fastbasis.dataset import Dataset
+from fastbasis.design.training import Training
+from fastbasis.estimation import Estimates, no_rows
+from fastbasis.fitting.noisy.sweep import Assessment, Position, Sweep, Totals
+from fastbasis.gram.state import State
+from fastbasis.noise import Likelihood, shapes
+
+MOST_PASSES = 300
+_MOST_CHOICES = 30  # Strengths that still cycle after so many steps are fixed where they are.
+_ROUGH = 30.0  # In squared standard errors. The next step would be far shorter.
+_DRIFT = 0.01  # A predictor that keeps changing by this share is on its way to infinity.
+_SPENT = 1e-8  # That is certain once steps are this small.
+
+
+class Tolerance(NamedTuple):
+    """Squared lengths of a step, in standard errors."""
+
+    done: float
+    near: float  # The next step should then be the last.
+    settled: float  # The strengths are then fixed.
+    remainder: float = 0.0  # A step is also the last if it can leave only this much to do.
+
+
+EXACT = Tolerance(1e-12, 1e-6, 1e-3)
+CLOSE = Tolerance(1e-2, 10.0, 1.0, 1e-3)
+"""For many rows under chosen strengths, where one more pass would change nothing that matters."""
+
+Solve = Callable[[State, float | None, Estimates | None, bool], Estimates]
+"""Takes the known scale, an earlier solution, and whether to keep its strengths."""
+
+
+class Step(NamedTuple):
+    """A least-squares problem and its solution. Another fit can start from one."""
+
+    family: Likelihood
+    state: State
+    estimates: Estimates
+    scale: float | None
+
+    @property
+    def position(self) -> Position:
+        return Position(self.state.training, self.estimates.working[:, 0])
+
+
+class Outcome(NamedTuple):
+    last: Step
+    counts: Totals
+    totals: Totals  # At the solution.
+    drift: np.ndarray | None = None  # Under separation, the last change in the user's coefficients.
+    is_converged: bool = True
+
+
+class Newton:
+    """Iterates on one basis. With `is_observed`, the last step's weights are the curvatures."""
+
+    def __init__(
+        self, data: Dataset, empty: State, solve: Solve, family: Likelihood, start: Step | None
+    ) -> None:
+        """Takes the first step, from each row's own target or from another fit."""
+        self._data, self._empty, self._solve = data, empty, solve
+        family, position = (start.family, start.position) if start else (family, None)
+        leverage = dof_of(start) / start.state.training.n_rows if start else 0.0
+        state, self.counts = Sweep(family, empty, position, None, leverage, is_leashed=True).over(
+            data
+        )
+        n_rows, weight = self.counts.n_rows, self.counts.weight
+        if not n_rows:
+            raise no_rows(self.counts.n_dropped)
+        self._mean = self.counts.targets / weight
+        self._bounds = family.shape_bounds(self._mean, self.counts.squares / n_rows)
+        # A known scale counts weights as rows, but their unit should not decide when to stop.
+        self._unit = weight / n_rows if family.is_count else 1.0
+        self._shape_size, self._fraction, self._n_steps = np.inf, 1.0, 0
+        self._is_fixed = False
+        self.size = self._earlier_size = np.inf
+        if start:
+            self.step, self._position = start, start.position
+            self._take(state, self.counts)
+        else:
+            estimates = solve(state, None, None, False)
+            guess = shapes.within(family.started(estimates.rss[0] / n_rows), self._bounds)
+            self.step = Step(guess, state, estimates, None)
+            self._position = self.step.position
+
+    def _sweep(self, **plan: object) -> tuple[State, Totals]:
+        leverage = dof_of(self.step) / self.counts.n_rows if astuple(self.step.family) else 0.0
+        sweep = Sweep(self.step.family, self._empty, self._position, self.counts, leverage)
+        return sweep._replace(**plan).over(self._data)  # type: ignore[arg-type]
+
+    def _take(self, state: State, totals: Totals) -> None:
+        """Solve a pass's problem, and move to its solution."""
+        family, earlier, before = self.step.family, self.step, self._position
+        n_rows = self.counts.n_rows
+        scale = 1.0 if family.is_count else family.scale(totals.moments, n_rows, dof_of(earlier))
+        scale = scale if scale > 1e-300 else 1e-300  # An exact fit leaves 0, or NaN.
+        chosen = None if earlier.scale is None else earlier.estimates
+        estimates = self._solve(state, scale, chosen, self._is_fixed)
+        after, self._shape_size = family, 0.0
+        if astuple(family):
+            after, self._shape_size = shapes.improved(family, totals.shape_slopes, self._bounds)
+        self.step = Step(after, state, estimates, scale)
+        self._position, self._fraction = self.step.position, 1.0
+        self._earlier_size, self.size = self.size, np.inf
+        self._drift, self._n_steps = None, self._n_steps + 1
+        if before.training.basis == state.training.basis:
+            step = self._position.coef - _rescaled(before, state.training)
+            self._position = self._position._replace(step=step, family=family)
+            self._drift, self.size = estimates.user - earlier.estimates.user, _size(state, step)
+
+    def advance(self, *, is_expected: bool = False) -> Totals | None:
+        """One pass, and the next step. If the last one overshot, that is shortened instead."""
+        is_leashed = self._position.step is None
+        state, totals = self._sweep(is_expected=is_expected, is_leashed=is_leashed)
+        # The step was to gain at least this. The penalty needs no part in the test, as it is
+        # the same in the quadratic model as in the true objective.
+        promised = self._fraction * (2 - self._fraction) * self.size + 1e-9 * self._unit
+        coef, step = self._position.coef, self._position.step
+        if step is None or totals.excess <= 0.75 * promised:
+            self._take(state, totals)
+            return totals
+        # A deviance grows at most exponentially, so its logarithm tells how far the step overshot.
+        share = 1 / max(2.0, math.log(min(1e100, totals.excess / promised)) / 2)
+        self._position = self._position._replace(coef=coef - (1 - share) * step, step=share * step)
+        self._fraction *= share
+        return None
+
+    @property
+    def length(self) -> float:
+        """The square of the last step's length in standard errors, with that of the shapes."""
+        state, scale = self.step.state, self.step.scale or 1.0
+        # A step that no longer shrinks, and is tiny beside the predictors, is only rounding.
+        noise = 1e-16 if self.size >= self._earlier_size else 1e-26
+        if self.size <= noise * _size(state, self._position.coef):
+            return 0.0
+        return (self.size / scale + self._shape_size) / self._unit
+
+    @property
+    def change(self) -> float:
+        """The mean square of the predictors' last moves."""
+        return self.size / self.step.state.training.columns.weight
+
+    def approach(self, most_passes: int) -> bool:
+        """Iterate until the fit is near enough to start another from. False if it never is."""
+        return any(self.advance() and self.length < _ROUGH for _ in range(most_passes))
+
+    def converge(self, tolerance: Tolerance, *, is_observed: bool) -> Outcome:
+        """Iterate to the end. The last weights are the information, unless `is_observed`."""
+        family, is_expected = self.step.family, False
+        wants_expected = not (is_observed or family.is_canonical)
+        for _ in range(MOST_PASSES):
+            length = self.length
+            self._is_fixed |= length <= tolerance.settled or self._n_steps >= _MOST_CHOICES
+            is_expected = wants_expected and not is_expected and length <= tolerance.near
+            if not (totals := self.advance(is_expected=is_expected)):
+                continue
+            length, is_slow = self.length, self.size > self._earlier_size / 20
+            if family.is_count and totals.largest_change > _DRIFT and is_slow:
+                if self.size > _SPENT * self._unit:
+                    continue
+                if (totals := self._assessed()).largest_change > _DRIFT:
+                    return Outcome(self.step, self.counts, totals, self._drift, False)
+            # Where the curvature is exact, the next step would be about length × change.
+            remainder = length * self.change if family.is_canonical else np.inf
+            is_done = length <= tolerance.done and is_expected == wants_expected
+            if is_done or (remainder < tolerance.remainder and self.change < 1e-4):
+                totals = self._assessed()
+                if totals.longest_move <= family.safe_step or totals.largest_change <= _DRIFT:
+                    return Outcome(self.step, self.counts, totals)
+        self._position = self.step.position
+        return Outcome(self.step, self.counts, self._assessed(), None, False)
+
+    def _assessed(self) -> Totals:
+        return self._sweep(assessment=Assessment(self.step.scale or 1.0, self._mean))[1]
+
+
+def dof_of(step: Step) -> float:
+    return float(step.estimates.posterior.dof_shares.sum())
+
+
+def _size(state: State, coef: np.ndarray) -> float:
+    return abs(float(np.einsum("i,ij->", coef, state.sums.times(coef[:, None]))))
+
+
+def _rescaled(position: Position, training: Training) -> np.ndarray:
+    """The coefficients that give the same predictors in another scaling of the same basis."""
+    coef = position.coef.copy()
+    if not training.scaling.has_inputs_of(position.training.scaling):
+        for columns, change in training.form.changes(training.scaling, position.training.scaling):
+            coef[columns] = linalg.product(change, coef[columns])
+    return coef

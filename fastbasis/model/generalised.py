@@ -1,0 +1,141 @@
+"""`GeneralisedModel`: the `Model` of a fit under a family of noise, on the scale of y."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+
+from fastbasis.checks import choice
+from fastbasis.design.training import Training
+from fastbasis.estimation import Estimates
+from fastbasis.model.model import Model
+from fastbasis.model.new_rows import NewRows
+from fastbasis.model.noisy import NoisyModel
+from fastbasis.noise import Likelihood, Normal
+from fastbasis.noise.record import Noise
+
+
+class GeneralisedModel(NoisyModel):
+    """The mean is the inverse link of the linear predictor."""
+
+    @functools.cached_property
+    def _on_link_scale(self) -> Model:
+        return NoisyModel(self._training, self._estimates, self._noise)
+
+    @property
+    def _link(self) -> Likelihood:
+        return self._noise.family
+
+    def _number(self, value: float) -> Any:
+        """In the shape that y had."""
+        return self._shaped(np.array([value]))
+
+    @property
+    def rss(self) -> Any:
+        """The deviance."""
+        return self._number(self._noise.deviance)
+
+    @property
+    def r2(self) -> Any:
+        """The share of the deviance that is explained. Under "student" it is the plain R²."""
+        return self._number(self._noise.explained)
+
+    @property
+    def sigma(self) -> Any:
+        """The root of the scale: 1 for counts, and the coefficient of variation for "gamma"."""
+        return self._number(self._noise.family.noise_scale(self._noise.scale) ** 0.5)
+
+    @property
+    def beta(self) -> Any:
+        with np.errstate(divide="ignore"):
+            return 1 / np.square(self.sigma)
+
+    @property
+    def log_likelihood(self) -> Any:
+        return self._number(self._noise.log_likelihood)
+
+    @property
+    def _n_parameters(self) -> Any:
+        """With the shapes. As under Gaussian noise, the scale does not count."""
+        family = self._noise.family
+        return self.dof + len(astuple(family)) - hasattr(family, "sigma")
+
+    def _predictor_and_std(self, rows: NewRows, threads: int | None) -> tuple[Any, Any, Any]:
+        """With the rows' weights."""
+        predictor, std = self._mean_and_std(rows.source, None, threads, with_noise=False)
+        return rows.plus_offsets(predictor), std, self._weights_of(rows)
+
+    def _weights_of(self, rows: NewRows) -> Any:
+        usual = 1.0 if self._noise.family.counts_rows else self.typical_weight
+        return self._shaped(np.reshape(rows.weights(usual), (-1, 1)))
+
+    def _observation_std(self, rows: NewRows, threads: int | None) -> tuple[Any, Any]:
+        family, (predictor, std, weights) = (
+            self._noise.family,
+            self._predictor_and_std(rows, threads),
+        )
+        with np.errstate(all="ignore"):
+            mean = family.mean(predictor)
+            noise = family.variance(mean, weights, self._noise.scale)
+            spread = np.where(std == np.inf, std, family.slope(predictor) * std)
+            return mean, np.hypot(np.sqrt(noise), spread)
+
+    def interval(
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: str = "observation",
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        threads: int | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(low, high) for a new "observation" or for the "mean", on the scale of y."""
+        reach, kind = self._t_quantile(level), choice("kind", kind, ["observation", "mean"])
+        rows = self._new_rows(X, sample_weight, offset)
+        predictor, std, weights = self._predictor_and_std(rows, threads)
+        if kind == "mean":
+            return self._mean_of(predictor - reach * std), self._mean_of(predictor + reach * std)
+        return self._observation_interval(predictor, reach * std, weights, level)
+
+    def gradient(self, X: Any, *, offset: Any = None, threads: int | None = None) -> np.ndarray:
+        """The (N, D) slopes of the mean, on the scale of y."""
+        rows, program = self._new_rows(X, None, offset), self._predictor.gradients_and_means
+        both = self._run(program, rows.source, threads)
+        with np.errstate(over="ignore"):
+            slopes = self._noise.family.slope(rows.plus_offsets(both[:, -1].copy()))
+        return self._shaped((both[:, :-1] * slopes[:, None])[..., None])
+
+    def _observation_interval(
+        self, predictor: Any, doubt: Any, weights: Any, level: float
+    ) -> tuple[Any, Any]:
+        """On the link's scale, the noise's reach and the mean's `doubt` add in squares."""
+        family = self._noise.family
+        with np.errstate(all="ignore"):
+            mean, shares = family.mean(predictor), ((1 - level) / 2, (1 + level) / 2)
+            low, high = (
+                family.link(family.quantile(share, mean, weights, self._noise.scale))
+                for share in shares
+            )
+            centre = predictor if family.is_count else np.clip(predictor, low, high)
+            ends = (
+                family.mean(centre - np.hypot(np.maximum(centre - low, 0), doubt)),
+                family.mean(centre + np.hypot(np.maximum(high - centre, 0), doubt)),
+            )
+            if family.is_count:
+                trials = family.whole_weights(weights)
+                ends = np.round(ends[0] * trials) / trials, np.round(ends[1] * trials) / trials
+        is_open = np.equal(weights, 0) & ~np.isnan(predictor)
+        least, most = family.limits
+        return np.where(is_open, least, ends[0]), np.where(is_open, most, ends[1])
+
+
+def model_class(family: str) -> type[NoisyModel]:
+    return NoisyModel if family == Normal.name else GeneralisedModel
+
+
+def noisy_model(training: Training, estimates: Estimates, noise: Noise) -> NoisyModel:
+    return model_class(noise.family.name)(training, estimates, noise)
