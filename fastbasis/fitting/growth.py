@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbasis.bases import Basis
+from fastbasis.bases.arguments import fitting_limit
 from fastbasis.bases.basis import On, Product, Sum
 from fastbasis.bases.facts import Facts, Needs
 from fastbasis.dataset import Advance, Dataset
@@ -23,7 +24,7 @@ from fastbasis.model import Model
 from fastbasis.sources import Chunk
 
 MOST_FUNCTIONS = 2600
-"""A basis does not grow beyond this."""
+"""The terms whose counts are open do not grow beyond this, all together."""
 
 _MOST_SUMS = 1 << 20  # Cells times targets, in one grid.
 _ROUNDING = 1e-9  # Residuals of this share of the targets' spread tell nothing.
@@ -44,8 +45,16 @@ class Trial(NamedTuple):
 
 def grows(asked: Basis, resolved: Basis, data: Dataset) -> bool:
     """Whether a basis leaves a count open, and the data can be read again to find it."""
-    is_open = any(family.may_grow for family in asked.families())
-    return is_open and data.source.rereadable and resolved.n_functions < MOST_FUNCTIONS
+    is_open = [family.may_grow for family in asked.families()]
+    return any(is_open) and data.source.rereadable and _room(resolved, is_open) > 0
+
+
+def _room(basis: Basis, is_open: list[bool]) -> int:
+    """How many more functions a basis may get."""
+    terms = zip(basis.terms, _origins(basis, itertools.count()), strict=True)
+    used = sum(term.places.size for term, own in terms if any(is_open[f[0][0]] for f in own))
+    support = sum(math.prod(own.support for own, _ in term.factors) for term in basis.terms)
+    return min(MOST_FUNCTIONS - used, fitting_limit(support) - basis.n_functions)
 
 
 def grown(asked: Basis, resolved: Basis, data: Dataset, fit: Callable[[Basis], Trial]) -> Trial:
@@ -54,11 +63,11 @@ def grown(asked: Basis, resolved: Basis, data: Dataset, fit: Callable[[Basis], T
     facts = functools.cache(functools.partial(facts_of, resolved, data))
     closed: set[Origin] = set()
     best = fit(resolved)
-    while best.model.basis.n_functions < MOST_FUNCTIONS:
+    while (room := _room(best.model.basis, is_open)) > 0:
         basis = best.model.basis
         needs = _needs(best, is_open, data)
         for wanted, is_sure in _steps(needs, closed):
-            finer = _within_limits(basis, wanted, best.model.n_rows, facts)
+            finer = _within_limits(basis, wanted, room, best.model.n_rows, facts)
             n_new = finer.n_functions - basis.n_functions
             trial = fit(finer) if n_new else best
             is_better = n_new and (is_sure or _gain(best.model, trial.model) > _LEAST_GAIN)
@@ -103,13 +112,13 @@ def _order(need: _Need) -> int:
 
 
 def _within_limits(
-    basis: Basis, wanted: dict[Origin, int], n_rows: int, facts: Callable[..., Facts]
+    basis: Basis, wanted: dict[Origin, int], room: int, n_rows: int, facts: Callable[..., Facts]
 ) -> Basis:
     """The refined basis, with fewer doublings if they would give too many functions."""
     wanted = dict(wanted)
     while any(wanted.values()):
         sizes = _sizes(basis, wanted)
-        if sum(sizes) <= MOST_FUNCTIONS and all(
+        if sum(sizes) <= basis.n_functions + room and all(
             size <= max(n_rows, term.places.size)
             for size, term in zip(sizes, basis.terms, strict=True)
         ):
