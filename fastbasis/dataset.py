@@ -73,13 +73,22 @@ class Dataset:
         """The same rows, for a pass that is too light to report."""
         return replace(self, reporter=Reporter(False, None))
 
+    def count(self) -> int:
+        """The number of rows, usable or not. It takes a light pass if the source does not know."""
+        if self.source.n_rows is not None:
+            return self.source.n_rows
+        return sum(self._lengths())
+
+    def _lengths(self) -> list[int]:
+        return self.silent().reduce(Request((), ()), _length, list.__add__)
+
     def numbered(self) -> Dataset:
         """The same rows, such that `chunk.positions()` count from the start of the whole source."""
         source = self.source
         if not isinstance(source, Partitioned) or source.lengths is not None:
             return self
         source = copy.copy(source)
-        source.lengths = self.silent().reduce(Request((), ()), _length, list.__add__)
+        source.lengths = self._lengths()
         source.n_rows = sum(source.lengths)
         return replace(self, source=source)
 
@@ -122,7 +131,9 @@ class Dataset:
         if not self.is_lazy:
             partition = Partition(self.source, 0, self.missing, self.reporter.next_pass())
             return _add_to(state, is_last, partition)
-        empty = State.empty(state.training.basis, state.training.targets)
+        empty = State.without_rows(
+            Training.empty(state.training.basis, state.training.targets), state.leeway
+        )
         read = functools.partial(_add_to, empty, True)
         return state.merged(self.reduce(self.request_of(state.training), read, State.merged))
 
@@ -145,7 +156,8 @@ def _read_partition(
 
 
 def _length(partition: Partition) -> list[int]:
-    return [partition.source.n_rows or 0]
+    chunks = partition.source.chunks(Request((), ()), targets=False)
+    return [partition.source.n_rows or sum(chunk.n_rows for chunk in chunks)]
 
 
 def _plus(first: Any, second: Any) -> Any:
@@ -167,7 +179,8 @@ def _total(
 
 
 def _add_to(state: State, is_last: bool, partition: Partition) -> State:
-    source, _, missing, advance = partition
+    source, number, missing, advance = partition
+    state = replace(state, leeway=state.leeway and state.leeway._replace(seed=number))
     for chunk in state.training.chunks_of(source):
         ends_source = chunk.n_rows == source.n_rows
         state = state.with_chunk(chunk, missing, advance, is_last=is_last and ends_source)

@@ -200,3 +200,17 @@ def test_powers_that_overflow_are_refused(n_rows, alpha):
     x = np.linspace(1, 2, n_rows)
     with pytest.raises(ValueError, match="overflow"):
         fb.fit(fb.Polynomial(10), 1e40 * x, x, alpha=alpha)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("n_chunks", [1, 40])
+def test_no_answer_depends_on_a_sample_of_the_rows(seed, n_chunks):
+    rng, n_rows = np.random.default_rng(seed), 400_000
+    X = np.c_[1 + rng.integers(-1, 2, n_rows) * 2e-16, rng.normal(size=n_rows)]
+    X[rng.choice(n_rows, 30), 0] = rng.uniform(0.5, 0.9, 30)
+    y = -50 * X[:, 0] + X[:, 1] + rng.normal(0, 0.1, n_rows)
+    chunks = zip(np.split(X, n_chunks), np.split(y, n_chunks), strict=True)
+    model = fb.fit(fb.Linear(), chunks)
+    expected = np.linalg.lstsq(np.c_[np.ones(n_rows), X], y, rcond=None)[0]
+    assert_allclose(model.coef, expected[1:], rtol=1e-7)
+    assert model.input_ranges[1][::2] == (X[:, 1].min(), X[:, 1].max())

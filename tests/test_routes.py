@@ -51,7 +51,10 @@ def test_a_route_keeps_the_contract_on_drifting_rows(route, feed):
 @pytest.mark.parametrize("weights", ["none", "mild"])
 def test_rare_rows_in_the_tails_leave_the_rest_to_the_sparse_route(feed, weights, rng):
     X = rng.lognormal(size=(30_000, 3))
-    basis, y = fb.Spline(15).resolve(X), np.log(X).sum(axis=1) + rng.normal(size=len(X))
+    basis, y = (
+        fb.Spline(15, spacing="even").resolve(X),
+        np.log(X).sum(axis=1) + rng.normal(size=len(X)),
+    )
     weights = WEIGHTS[weights](rng, len(X))
     with routes.forced("sparse"):
         model = FEEDS[feed](basis, X, y, weights, rng).solve(0)

@@ -19,7 +19,9 @@ from fastbasis.kernels.scans import summarise
 from fastbasis.kernels.steps.arithmetic import multiply, weigh
 from fastbasis.kernels.steps.matrix import allocate_outputs, allocate_zeros
 from fastbasis.kernels.steps.screening import blank_weightless, track_extremes
+from fastbasis.kernels.steps.stencils import Stencil
 from fastbasis.kernels.sums.dense import prepare_gram
+from fastbasis.kernels.sums.transposed import add_transposed_product
 
 Plan = TypeVar("Plan")
 GramPlan = Callable[["Design"], Callable[[Blocks], np.ndarray]]
@@ -86,15 +88,22 @@ class Design:
         out = np.empty((len(rows), len(outputs)), order="F") if out is None else out
         return evaluate(program, rows.blocks, Output(outputs[0], out))
 
-    def rmatvec(self, rows: Rows) -> np.ndarray:
-        """`Φ.T @ (w * y)`. With a reference fit, y is its residual, and Φ is computed only once."""
+    def rmatvec(self, rows: Rows, *, with_constant: bool = False) -> np.ndarray:
+        """The targets' columns of `A.T @ A`, and if asked the constant's after them.
+
+        With a reference fit, those are `Φ.T @ (w * residual)` and the rss, and Φ is computed once.
+        """
         program = self.start()
         targets = allocate_outputs(program, self.n_targets)
         self.fill_targets(program, targets)
-        if self.weighted:
-            multiply(program, targets, targets, self.weight_slot(program))
+        sources = np.append(targets, np.full(int(with_constant), ONE))
+        vectors = allocate_outputs(program, len(sources))
+        multiply(program, vectors, sources, self.weight_slot(program) if self.weighted else ONE)
+        own = Stencil.dense(targets, self.form.size + np.arange(self.n_targets))
+        stencils = [*self.functions.stencils(program), own]
+        shape, gathered = add_transposed_product(program, stencils, vectors)
         with reporting_to(rows.advance):
-            return self.functions.rmatvec(program, targets, rows.blocks)
+            return gathered(total(program, rows.blocks, shape), self.size)
 
     def transformed(self, rows: Rows, coef: np.ndarray, transform: RowTransform) -> Rows:
         """The same inputs, with the targets and weights that a transform makes of a fit to them."""
@@ -112,6 +121,9 @@ class Design:
 
     def forget_ranges(self) -> None:
         self._extremes[:] = np.inf
+
+    def widen_ranges(self, low: np.ndarray, high: np.ndarray) -> None:
+        np.minimum(self._extremes, np.column_stack([low, -high]), out=self._extremes)
 
     def ranges(self, rows: Rows | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The low and high of each numeric input, then of any weight, in all the rows so far.
@@ -136,10 +148,13 @@ class Design:
             self._plans[build] = build(self)
         return self._plans[build]
 
+    def new_program(self) -> Program:
+        return Program(self.form.reader.n_columns + self.n_targets + self.weighted)
+
     def start(self) -> Program:
         """A new program that reads the rows, tracks their ranges and blanks those of weight 0."""
         n_inputs, n_read = len(self.form.degrees), self.form.reader.n_columns
-        program = Program(n_read + self.n_targets + self.weighted)
+        program = self.new_program()
         weight = self.weight_slot(program)
         tracked = np.append(program.columns[:n_inputs], weight)
         track_extremes(program, tracked, weight[0] if self.weighted else ONE, self._extremes)

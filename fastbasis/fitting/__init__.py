@@ -7,11 +7,13 @@ from typing import Any
 
 from fastbasis.bases import Basis
 from fastbasis.bases.basis import check_basis
+from fastbasis.checks import choice
 from fastbasis.dataset import Dataset
-from fastbasis.estimation import Solver, penalty_for
+from fastbasis.estimation import penalty_for
 from fastbasis.fitting.grouping import fit_groups
 from fastbasis.fitting.noisy import Settings, asked_noise, fit_noisy
 from fastbasis.fitting.preparing import prepare
+from fastbasis.fitting.solvers import SOLVERS
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
@@ -64,6 +66,7 @@ def fit(
     cov_type: str | None = None,
     clusters: Any = None,
     ar1: float | str | None = None,
+    solver: str = "auto",
     by: Any = None,
     sample_weight: Any = None,
     missing: str = "raise",
@@ -89,6 +92,8 @@ def fit(
         clusters: A label for each row, or their column's name. The sandwich errors then hold
             under any correlation within a cluster.
         ar1: The correlation between the errors of neighbouring rows, or "auto" to estimate it.
+        solver: "direct" is `accumulate(...).solve(...)`. "iterative" solves a sketch of the rows,
+            and corrects that by passes at N·M operations each. "auto" takes the quickest way.
         by: A label for each row, or their column's name. Each label then gets a model of its own,
             on one shared basis, and the result is a `GroupedModel`.
         sample_weight: Relative precisions, or their column's name. Weight 0 leaves a row out.
@@ -98,8 +103,14 @@ def fit(
             `(rows_done, rows_total or None)`, which counts from 0 in each pass over the rows.
     """
     check_alpha(alpha, penalty)
+    choice("solver", solver, SOLVERS)
     keep = check_basis(basis).named_columns
     noise = asked_noise(family, offset, cov_type, clusters, ar1, by)
+    if solver == "iterative" and (by is not None or noise != Noise()):
+        raise ValueError(
+            'solver="iterative" is for one model with independent Gaussian noise. Leave it out '
+            "beside by=, family=, offset=, cov_type=, clusters= and ar1=."
+        )
     groups, title = (by, "by") if clusters is None else (clusters, "clusters")
     source = open_source(
         X, y, sample_weight, offset=offset, groups=groups, groups_title=title, keep=keep
@@ -108,14 +119,11 @@ def fit(
         if noise != Noise():
             return fit_noisy(basis, data, Settings(alpha, penalty, intercept), noise)
         prepared = prepare(basis, data, penalty)
-        if by is None and (model := prepared.model_for(alpha, penalty, intercept)):
-            return model
         basis = prepared.basis
-        terms = penalty_for(basis, alpha, penalty)
         if by is not None:
+            terms = penalty_for(basis, alpha, penalty)
             return fit_groups(State.empty(basis, source.targets), data, by, terms, intercept)
-        state = prepared.state(data)
-        return Model(state.training, Solver(state, intercept=intercept).solve(terms))
+        return prepared.model(data, alpha, penalty, intercept, solver)
 
 
 def load(path: str | os.PathLike[str]) -> Model | GroupedModel | Statistics:

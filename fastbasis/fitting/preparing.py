@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, cast
 
 from fastbasis.bases import Basis
 from fastbasis.dataset import Dataset
-from fastbasis.estimation import Solver, penalty_for
+from fastbasis.estimation import penalty_for
 from fastbasis.fitting.growth import Trial, grown, grows
 from fastbasis.fitting.resolving import AnyBasis, resolved_for_fit, resolved_on
+from fastbasis.fitting.solvers import direct, solved
 from fastbasis.gram.state import State
 from fastbasis.model import Model
 from fastbasis.sources import open_source
@@ -25,10 +26,15 @@ class Prepared(NamedTuple):
         """The sums of all the rows, by a pass unless they are at hand."""
         return self.trial.state if self.trial else _accumulated(self.basis, data)
 
-    def model_for(self, alpha: Any, penalty: Any, intercept: Any) -> Model | None:
-        """That fit, if these arguments ask for it."""
+    def model(self, data: Dataset, alpha: Any, penalty: Any, intercept: Any, solver: str) -> Model:
+        """The fit that these arguments ask for, from what is at hand where that will do."""
         is_default = isinstance(alpha, str) and alpha == "auto" and penalty is None
-        return self.trial.model if self.trial and is_default and intercept is True else None
+        if self.trial and solver != "iterative" and is_default and intercept is True:
+            return self.trial.model
+        terms = penalty_for(self.basis, alpha, penalty)
+        if self.trial and solver != "iterative":
+            return direct(self.trial.state, terms, intercept)
+        return solved(State.empty(self.basis, data.source.targets), data, terms, intercept, solver)
 
 
 def prepare(asked: Basis, data: Dataset, penalty: Any = None) -> Prepared:
@@ -62,5 +68,4 @@ def _accumulated(basis: Basis, data: Dataset) -> State:
 
 def _default_fit(data: Dataset, basis: Basis) -> Trial:
     state = _accumulated(basis, data)
-    estimates = Solver(state, intercept=True).solve(penalty_for(basis, "auto", None))
-    return Trial(Model(state.training, estimates), state)
+    return Trial(direct(state, penalty_for(basis, "auto", None), intercept=True), state)

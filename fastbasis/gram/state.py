@@ -20,7 +20,7 @@ from fastbasis.gram import routes
 from fastbasis.gram.alignment import aligned
 from fastbasis.gram.buffer import RowBuffer
 from fastbasis.gram.factor import Triangle
-from fastbasis.gram.routes.batch import Batch, Pending
+from fastbasis.gram.routes.batch import Batch, Leeway, Pending
 from fastbasis.gram.sparse_sums import ROUTE, SparseSums
 from fastbasis.kernels.scans import count_weights
 from fastbasis.kernels.threads import thread_limit
@@ -31,9 +31,7 @@ Sums = Triangle | SparseSums
 """The sums of the rows. Each kind has `merged`, `rescaled`, `reordered`, `weighted`, `nbytes`."""
 
 _MOST_FADING = 1e6
-_MEMORY_RANGE = (
-    1e140  # Beyond this, or below its inverse, float64 cannot hold the squares of weights.
-)
+_MEMORY_RANGE = 1e140  # Beyond this, or below its inverse, squares of weights overflow.
 
 
 @dataclass(frozen=True)
@@ -50,6 +48,7 @@ class State:
     buffer: RowBuffer = field(default_factory=RowBuffer)
     pending: Pending | None = None
     fading: float = 1.0
+    leeway: Leeway | None = None
 
     @classmethod
     def empty(cls, basis: Basis, targets: Targets) -> State:
@@ -57,9 +56,13 @@ class State:
         return cls.without_rows(Training.empty(basis, targets))
 
     @classmethod
-    def without_rows(cls, training: Training) -> State:
-        kind = SparseSums if routes.wants_sparse_sums(training.form) else Triangle
-        return cls(training, kind.zero(training.form.size, training.targets.n_columns))
+    def without_rows(cls, training: Training, leeway: Leeway | None = None) -> State:
+        kind = (
+            SparseSums if leeway is None and routes.wants_sparse_sums(training.form) else Triangle
+        )
+        return cls(
+            training, kind.zero(training.form.size, training.targets.n_columns), leeway=leeway
+        )
 
     @property
     def is_sparse(self) -> bool:
@@ -109,9 +112,7 @@ class State:
         if not n_rows:
             return self
         state = replace(self, training=self.training.counting(n_rows, 0, logs))
-        if 4 * n_rows < len(
-            rows
-        ):  # It is quicker to copy the few that count than to skip the rest.
+        if 4 * n_rows < len(rows):  # Copying the few that count is quicker than skipping the rest.
             rows = rows[np.flatnonzero(rows.blocks[-1][:, -1])]
         if self.fading != 1:
             rows = rows.weighted_by(np.full(len(rows), 1 / self.fading))
@@ -154,7 +155,9 @@ class State:
 
     def _batch(self, rows: Rows) -> Batch:
         n_before = max(0, self.training.n_rows - self.buffer.n_rows - len(rows))
-        return Batch(self.triangle, self.training.design(rows.weighted), rows, n_before)
+        return Batch(
+            self.triangle, self.training.design(rows.weighted), rows, n_before, self.leeway
+        )
 
     def _with_sums(self, sums: Sums, columns: ColumnSummary, *names: str) -> State:
         """With sums that hold more rows, which have these columns and came by these routes."""
@@ -268,4 +271,7 @@ class State:
         state = self.flushed()
         if state.training.n_rows:
             return State, (state.training, state.sums)
-        return State.without_rows, (state.training,)  # Its sums are large, and all zero.
+        return State.without_rows, (
+            state.training,
+            state.leeway,
+        )  # Its sums are large, and all zero.

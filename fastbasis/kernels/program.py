@@ -5,7 +5,6 @@ Steps are called by address, so each is compiled once, and a new program compile
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
@@ -78,12 +77,16 @@ class Program:
         self._steps: list[tuple[int, ...]] = []
         self._arrays: list[np.ndarray] = []  # These keep the addresses in `_steps` valid.
 
-    def copy(self) -> Program:
-        """A program with the same steps, to which others can be added."""
-        twin = copy.copy(self)
-        twin._built, twin._steps = dict(self._built), list(self._steps)
-        twin._arrays = list(self._arrays)
+    def without_steps(self) -> Program:
+        """A program with the same slots, which can take this one's steps any number of times."""
+        twin = Program(len(self.columns))
+        twin.n_slots = self.n_slots
         return twin
+
+    def add_steps_of(self, other: Program) -> None:
+        self._steps += other._steps
+        self._arrays += other._arrays
+        self.cycles += other.cycles
 
     def allocate(self, count: int) -> np.ndarray:
         """Reserve consecutive slots."""

@@ -41,6 +41,9 @@ LEFT, RIGHT = (6 if REGISTERS == 32 else 3), 4
 PRODUCTS_PER_CYCLE = 2 * LANES
 """The most multiply-adds that a core can do."""
 
+CYCLES_PER_SECOND = 3e9
+"""To weigh the measured time of reading a source against these costs."""
+
 CYCLES_PER_UPDATE = 2.2
 """The cost of adding one quad to the sums of a sparse Gram matrix."""
 

@@ -19,7 +19,16 @@ from fastbasis.design.training import Training
 from fastbasis.design.working import WorkingForm
 from fastbasis.gram import sparse_sums
 from fastbasis.gram.factor import Triangle
-from fastbasis.gram.routes import cells, dense, patches, polynomials, running, sparse, whitened
+from fastbasis.gram.routes import (
+    cells,
+    dense,
+    patches,
+    polynomials,
+    running,
+    sketched,
+    sparse,
+    whitened,
+)
 from fastbasis.gram.routes.batch import Batch, Offer, Pending
 
 Route = Callable[[Batch, float], Offer | None]
@@ -73,6 +82,8 @@ def _offers(batch: Batch) -> Iterator[tuple[str, Offer]]:
     """The routes to try, in turn."""
     if _has_many_targets(batch):
         yield "qr", whitened.offer_qr(batch, np.inf)
+    if sketch := sketched.offer(batch):
+        yield sketched.ROUTE, sketch
     if _forced.get() not in CAREFUL:
         name, plain = _cheapest(PLAIN, batch)
         if _forced.get() or dense.is_promising(batch, plain, whitened.least_cost(batch)):
@@ -91,20 +102,28 @@ def _cheapest(table: Mapping[str, Route], batch: Batch) -> tuple[str, Offer]:
     return min(offers.items(), key=lambda item: item[1].cycles)
 
 
+def costs_less(batch: Batch, cycles: float) -> bool:
+    """Whether some route is likely to take a batch accurately in fewer cycles than these."""
+    if _cheapest(CAREFUL, batch)[1].cycles < cycles or for_many_batches(batch):
+        return True
+    plain = _cheapest(PLAIN, batch)[1]
+    return plain.cycles < cycles and dense.seems_conditioned(batch, plain)
+
+
 def _has_many_targets(batch: Batch) -> bool:
     return batch.design.n_targets > max(_MOST_TARGETS, batch.design.form.size)
 
 
 def for_many_batches(batch: Batch) -> Pending | None:
     """Empty cells for this batch and those to come, if they would pay."""
-    if _forced.get() not in (None, "cells") or _has_many_targets(batch):
+    if _forced.get() not in (None, "cells") or _has_many_targets(batch) or sketched.offer(batch):
         return None
     return cells.starting_with(batch, at_any_cost=_forced.get() == "cells")
 
 
 def for_next_chunks(last: Batch) -> Pending | None:
     """A running Gram matrix for more chunks like the last, unless a shortcut would be better."""
-    if _forced.get() not in (None, "dense") or _has_many_targets(last):
+    if _forced.get() not in (None, "dense") or _has_many_targets(last) or sketched.offer(last):
         return None
     return running.starting_after(last)
 

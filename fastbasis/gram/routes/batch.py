@@ -22,6 +22,14 @@ DOUBT = 1.3
 _QR_SLOWDOWN = 4.0  # How much longer a product takes in LAPACK's QR than in our kernels.
 
 
+class Leeway(NamedTuple):
+    """How rough the sums may be, because the caller will correct their solution by more passes."""
+
+    ridge: float = 0.0  # The penalty is known to be at least this times ‖coef‖².
+    group_size: int = 1  # If this is above 1, the sums are a sketch of the rows.
+    seed: int = 0  # For the sketch's signs. Each Dask partition has its own.
+
+
 @dataclass(frozen=True, eq=False)
 class Batch:
     """Rows to add to the sums of `n_before` earlier ones."""
@@ -30,6 +38,7 @@ class Batch:
     design: Design
     rows: Rows
     n_before: int
+    leeway: Leeway | None = None
 
 
 class Offer(NamedTuple):

@@ -14,10 +14,16 @@ from fastbasis import linalg
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import Rows, require_finite
 from fastbasis.gram.factor import Triangle
-from fastbasis.gram.routes.batch import CALL, Batch, Offer, gram_cost, qr_cost
+from fastbasis.gram.routes.batch import CALL, Batch, Leeway, Offer, gram_cost, qr_cost
 
 CONDITION_LIMIT = 4e6
 """Of an equilibrated Gram matrix. Fitted values then err by about eps/2 times that: 5e-10."""
+
+ROUGH_LIMIT = 1e11
+"""The same with leeway, for the Gram matrix plus the ridge. Error bars then keep three digits."""
+
+WORTH_LEEWAY = 400 * CALL
+"""Leeway is not used for a batch that could be whitened in fewer cycles than this."""
 
 _HOPELESS = 1e10  # For a sample of the rows, which is worse conditioned than the whole.
 _LEAST_RESIDUAL = 1e-8  # Below this share of the sums that it is the difference of, rss is vague.
@@ -43,16 +49,42 @@ def is_promising(batch: Batch, plain: Offer, careful_cycles: float) -> bool:
         return True
     if n_rows + batch.n_before <= 2 * design.size:
         return False
-    count = 3 * design.size + 64
-    probing = gram_cost(count, design.size) + qr_cost(design.size / 4, design.size) + 2 * CALL
-    has_long_tails = (~design.scaling.chebyshev & (design.form.degrees > 2)).any()
-    # A sample would miss most local functions.
-    if plain.is_local or plain.cycles < (2 if has_long_tails else 10) * probing:
+    probing = gram_cost(_probe_size(design), design.size) + qr_cost(design.size / 4, design.size)
+    return plain.cycles < 3 * (probing + 2 * CALL) or seems_conditioned(batch, plain)
+
+
+def _probe_size(design: Design) -> int:
+    return 3 * design.size + 64
+
+
+def seems_conditioned(batch: Batch, plain: Offer) -> bool:
+    """Whether a sample of the rows leaves hope for a plain route."""
+    if plain.is_local:  # A sample would miss most of the functions.
         return True
-    # Once woken, BLAS's threads spin for a tenth of a second, into the pass that follows.
-    with linalg.blas_threads(design.size, 1 if design.size < 1500 else None):
-        gram = design.gram(batch.rows[batch.rows.spaced(count)])
-        return factorize(plus_earlier(gram, batch.before), design, _HOPELESS) is not None
+    design, n_rows, count = batch.design, len(batch.rows), _probe_size(batch.design)
+    gram = plus_earlier(design.gram(batch.rows[batch.rows.spaced(count)]), batch.before)
+    if (leeway := _leeway(batch)) is None:
+        return factorize(gram, design, _HOPELESS) is not None
+    ridge = leeway.ridge * (count + batch.n_before) / (n_rows + batch.n_before)
+    return factorize(gram, design, 10 * ROUGH_LIMIT, _ridge(design, ridge)) is not None
+
+
+def _leeway(batch: Batch) -> Leeway | None:
+    is_worth_it = 2 * gram_cost(len(batch.rows), batch.design.size) > WORTH_LEEWAY
+    return batch.leeway if is_worth_it else None
+
+
+def _ridge(design: Design, strength: float) -> np.ndarray:
+    """What ridge adds to the diagonal. Working polynomials are not the user's, so they get 0."""
+    diagonal = np.zeros(design.form.size)
+    for block in design.form.blocks[1:]:
+        diagonal[block.indices()] = strength * (len(block.monomials) == 1)
+    return diagonal
+
+
+def rounding_share(size: int) -> float:
+    """A bound on the error of an equilibrated Gram matrix, in any direction."""
+    return 16 * np.finfo(float).eps * math.sqrt(size)
 
 
 def limit_for(n_rows: int, n_before: int) -> float:
@@ -67,7 +99,10 @@ def add(batch: Batch, gram_of: GramOf, gram: np.ndarray | None = None) -> Triang
     """
     before, design, rows = batch.before, batch.design, batch.rows
     gram = gram_of(design, rows) if gram is None else gram
-    after = factorize(plus_earlier(gram, before), design, limit_for(len(rows), batch.n_before))
+    total = plus_earlier(gram, before)
+    if leeway := _leeway(batch):
+        return _roughly(total, design, leeway.ridge)
+    after = factorize(total, design, limit_for(len(rows), batch.n_before))
     if after is None:
         return None
     reference, margins = residual_margins(after)
@@ -77,6 +112,15 @@ def add(batch: Batch, gram_of: GramOf, gram: np.ndarray | None = None) -> Triang
     rest = gram_of(replace(design, reference=reference), rows)
     after = factorize(plus_earlier(rest, before.with_targets_plus(-reference)), design, np.inf)
     return after and after.with_targets_plus(reference)
+
+
+def _roughly(gram: np.ndarray, design: Design, ridge: float) -> Triangle | None:
+    """A factor that is good enough beside the ridge, even where the Gram matrix alone has none."""
+    factor = factorize(gram, design, ROUGH_LIMIT)
+    if factor or not (ridge and factorize(gram, design, ROUGH_LIMIT, _ridge(design, ridge))):
+        return factor
+    size = design.form.size
+    return factorize(gram, design, np.inf, rounding_share(size) * gram.diagonal()[:size])
 
 
 def plus_earlier(gram: np.ndarray, before: Triangle) -> np.ndarray:
@@ -94,8 +138,13 @@ def plus_earlier(gram: np.ndarray, before: Triangle) -> np.ndarray:
     return total
 
 
-def factorize(gram: np.ndarray, design: Design, limit: float) -> Triangle | None:
-    """Cholesky, with the columns that are zero or redundant by construction set aside."""
+def factorize(
+    gram: np.ndarray, design: Design, limit: float, shift: np.ndarray | None = None
+) -> Triangle | None:
+    """Cholesky, with the columns that are zero or redundant by construction set aside.
+
+    `shift` is added to the diagonal of the other functions.
+    """
     size, diagonal = design.form.size, gram.diagonal()
     if not np.isfinite(diagonal).all():
         return None
@@ -103,6 +152,9 @@ def factorize(gram: np.ndarray, design: Design, limit: float) -> Triangle | None
     keep = diagonal[:size] > 0
     keep[dropped] = False
     kept, zero = np.flatnonzero(keep), np.flatnonzero(diagonal[:size] <= 0)
+    if shift is not None:
+        gram = gram.copy()
+        gram[kept, kept] += shift[kept]
     factor = cholesky(gram, size, limit, kept)
     if factor is None or len(kept) == size:
         return factor

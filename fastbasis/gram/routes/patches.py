@@ -22,7 +22,7 @@ def offer(batch: Batch, to_beat: float) -> Offer | None:
     def priced(patches: Patches, count: int, size: float) -> Offer:
         cycles = _sorting_cost(batch, count, size) + gram_cost(len(batch.rows), size)
         call = functools.partial(dense.add, batch, functools.partial(_gram, patches))
-        return Offer(DOUBT * cycles, call, is_local=True)
+        return Offer(DOUBT * cycles, call, is_local=size < 100)
 
     offers = [priced(*grid) for grid in _grids(batch, to_beat)]
     return min(offers, key=lambda own: own.cycles, default=None)
