@@ -4,33 +4,79 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass
-from numbers import Real
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.checks import flag
-from fastbasis.design.blocks import partitions
+from fastbasis.design.blocks import open_labels, partitions
+from fastbasis.design.centring import Centring
 from fastbasis.design.roughness import flexible_terms
 from fastbasis.design.rounding import rounding_noise
 from fastbasis.design.scaling import Placement, Scaling
+from fastbasis.design.training import Training
 from fastbasis.design.working import WorkingForm
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import thread_limit
 from fastbasis.solve.coordinates import Coordinates, coordinates
-from fastbasis.solve.penalties import Penalty, interpret
+from fastbasis.solve.penalties import Alpha, Penalty, interpret, kind_of
+from fastbasis.solve.posterior import Posterior
 from fastbasis.solve.problem import Problem
-from fastbasis.solve.solution import Posterior, Solution, solve
+from fastbasis.solve.solution import Solution, solve
+from fastbasis.solve.undetermined import open_directions
 
 
-class _Details(NamedTuple):
+class Details(Protocol):
+    """The results that may cost as much as the fit, and so wait until they are needed."""
+
+    @property
+    def rank(self) -> int: ...
+    @property
+    def condition(self) -> float: ...
+    @property
+    def log_evidence(self) -> np.ndarray: ...
+    @property
+    def posterior(self) -> Posterior: ...
+
+
+class _Saved(NamedTuple):
     rank: int
     condition: float
+    log_evidence: np.ndarray
     posterior: Posterior
+
+
+@dataclass
+class _Pending:
+    solution: Solution
+    training: Training
+    centred: Callable[[np.ndarray], np.ndarray]
+
+    @property
+    def rank(self) -> int:
+        return self.solution.problem.reduced.rank
+
+    @property
+    def condition(self) -> float:
+        return self.solution.problem.reduced.condition
+
+    @property
+    def log_evidence(self) -> np.ndarray:
+        log_weight = self.training.mean_log_weight - np.log(self.training.weight_scale)
+        return self.solution.log_evidence(log_weight)
+
+    @property
+    def posterior(self) -> Posterior:
+        working, user, dof_shares, variances = self.solution.roots()
+        problem, null = self.solution.problem, self.solution.mixed.null
+        nulls = working[:, :0], user[:, :0]
+        if null.size:
+            nulls = open_directions(problem, null, self.training.form.redundancy, self.centred)
+        return Posterior(working, self.centred(user), dof_shares, variances, *nulls)
 
 
 @dataclass(frozen=True)
@@ -40,100 +86,158 @@ class Estimates:
     working: np.ndarray
     user: np.ndarray  # The intercept, then `coef`.
     rss: np.ndarray
-    total_squares: np.ndarray  # About the mean, if there is an intercept.
-    alpha: float | Mapping[str, float]
+    total_squares: np.ndarray
+    alpha: Alpha
     has_intercept: bool
-    details: _Details | Solution  # The second works out each when it is needed, as they cost M³.
+    spans_constant: bool  # Then `total_squares` is about the mean.
+    function_means: np.ndarray  # Of the working functions, over the training rows.
+    open_labels: list[int]  # The columns in which nothing is known of a label that is no level.
+    details: Details
 
     def __post_init__(self) -> None:
         for array in (self.working, self.user, self.rss):
             array.setflags(write=False)
 
+    def _detail(self, name: str) -> Any:
+        with _threads_for(len(self.working)):
+            return getattr(self.details, name)
+
     @functools.cached_property
     def rank(self) -> int:
-        with _threads_for(len(self.working)):
-            return self.details.rank
+        return self._detail("rank")
 
     @functools.cached_property
     def condition(self) -> float:
-        with _threads_for(len(self.working)):
-            return self.details.condition
+        return self._detail("condition")
+
+    @functools.cached_property
+    def log_evidence(self) -> np.ndarray:
+        return self._detail("log_evidence")
 
     @functools.cached_property
     def posterior(self) -> Posterior:
-        with _threads_for(len(self.working)):
-            return self.details.posterior
+        return self._detail("posterior")
+
+    def with_posterior(self, posterior: Posterior) -> Estimates:
+        return replace(
+            self, details=_Saved(self.rank, self.condition, self.log_evidence, posterior)
+        )
 
     def to_document(self) -> dict[str, Any]:
-        names = "working", "user", "rss", "total_squares", "rank", "condition", "alpha"
-        document = {name: getattr(self, name) for name in (*names, "has_intercept")}
+        names = [field.name for field in fields(self)[:-1]] + list(_Saved._fields[:-1])
+        document = {name: getattr(self, name) for name in names}
         return document | {"uncertainty": self.posterior._asdict()}
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Estimates:
-        fields = dict(document)
-        posterior = Posterior(**fields.pop("uncertainty"))
-        details = _Details(int(fields.pop("rank")), float(fields.pop("condition")), posterior)
-        return cls(**fields, details=details)
+        own = dict(document)
+        rank, condition = int(own.pop("rank")), float(own.pop("condition"))
+        saved = _Saved(
+            rank, condition, own.pop("log_evidence"), Posterior(**own.pop("uncertainty"))
+        )
+        return cls(**own, details=saved)
 
 
 class Solver:
-    """Solves one flushed state for any penalty. What they have in common is worked out once."""
+    """Solves one flushed state for any penalty. What they have in common is worked out once.
 
-    def __init__(self, state: State, *, intercept: bool) -> None:
+    Args:
+        totals: Φᵀw for the working functions, if the state's weights are not the user's.
+    """
+
+    def __init__(self, state: State, *, intercept: bool, totals: np.ndarray | None = None) -> None:
         training, factor = state.training, state.triangle
         if not training.n_rows:
             raise no_rows(training.n_dropped)
         form, scaling = training.form, training.scaling
-        self._form, self._placement = form, scaling.placement
-        self._n_rows = training.effective_rows
-        self._intercept = flag("intercept", intercept)
+        self._training, self._intercept = training, flag("intercept", intercept)
         if not (intercept or training.basis.n_functions):
             raise ValueError(
                 f"There is nothing to fit: {training.basis!r} has no functions. Keep the intercept."
             )
+        positions = factor.order.argsort()
+        norms = linalg.column_norms(factor.upper)[positions]
+        self._unit = factor.upper[:, positions[0], None] / norms[0]  # The constant's column.
+        about_mean = factor.rhs - self._unit * (self._unit.T @ factor.rhs)
+        self._centred_squares = np.einsum("ij,ij->j", about_mean, about_mean) + factor.leftover
+        if totals is None:
+            totals = linalg.product(factor.upper.T, self._unit)[positions, 0]
+        self._means = totals / totals[0]
         self._shift = scaling.target_shift * self._intercept
         if not intercept:  # Nothing can take up the targets' shift, so it goes back into them.
             factor = factor.with_targets_plus(np.eye(form.size, 1) * scaling.target_shift)
-        positions = factor.order.argsort()
-        norms = linalg.column_norms(factor.upper)[positions]
-        targets = factor.rhs
-        if intercept:
-            unit = factor.upper[:, positions[0], None] / norms[0]
-            targets = targets - unit * (unit.T @ targets)
-        self._total_squares = np.einsum("ij,ij->j", targets, targets) + factor.leftover
         self._factor = factor
         self._noise = rounding_noise(form, scaling, training.columns, norms)
         self._problems: dict[tuple[int, ...], Problem] = {}
 
     def _problem_for(self, penalty: Penalty) -> Problem:
-        form = self._form
+        form, placement = self._training.form, self._training.scaling.placement
         stand_in: tuple[int, ...] = ()
         if not self._intercept and form.blocks[0].degree:  # A term may stand in for the intercept.
             spared = (tuple(own) for own in partitions(form.blocks) if penalty.spares(own))
             stand_in = next(spared, ())
         if stand_in not in self._problems:
-            variables = _coordinates(form, self._placement, self._intercept or bool(stand_in))
+            variables = _coordinates(form, placement, self._intercept or bool(stand_in))
             if stand_in:
                 variables = variables.with_intercept_in(np.add(stand_in, 1))
-            upper, order, rhs, leftover = self._factor
-            rows = np.block([[upper, rhs], [np.zeros((1, len(upper))), np.sqrt(leftover)[None]]])
-            self._problems[stand_in] = Problem(rows, order, self._noise, variables, self._n_rows)
+            n_rows = self._training.effective_rows
+            self._problems[stand_in] = Problem(self._factor, self._noise, variables, n_rows)
         return self._problems[stand_in]
 
-    def solve(self, penalty: Penalty) -> Estimates:
-        with _threads_for(self._form.size):
-            solution = solve(self._problem_for(penalty), penalty)
+    def solve(
+        self, penalty: Penalty, *, start: Alpha | None = None, scale: float | None = None
+    ) -> Estimates:
+        """The estimates under a penalty.
+
+        Args:
+            start: An earlier `alpha` to descend from, in place of a search of the whole range.
+            scale: The variance of the noise, if it is known.
+        """
+        training = self._training
+        with _threads_for(training.form.size):
+            first = None if start is None else penalty.strengths_of(start)
+            solution = solve(self._problem_for(penalty), penalty, first, scale)
             working, user = solution.coefficients()
-            rss = solution.residual_squares()
+            rss, spans_constant = solution.residual_squares, self._spans_constant(solution)
         if not (np.isfinite(working).all() and np.isfinite(user).all()):
             raise ValueError(
                 "The coefficients overflow float64. Rescale the inputs or the targets."
             )
+        centred = centring(training, penalty, self._means, intercept=self._intercept)
+        user = centred(user)
         working[0] += self._shift
         user[0] += self._shift
-        alpha = penalty.as_alpha(solution.strengths)
-        return Estimates(working, user, rss, self._total_squares, alpha, self._intercept, solution)
+        is_chosen, factor = isinstance(penalty.strengths, str), self._factor
+        about_zero = np.einsum("ij,ij->j", factor.rhs, factor.rhs) + factor.leftover
+        return Estimates(
+            working,
+            user,
+            rss,
+            self._centred_squares if spans_constant else about_zero,
+            penalty.as_alpha(solution.strengths if is_chosen else np.array(penalty.strengths)),
+            self._intercept,
+            spans_constant,
+            self._means,
+            open_labels(training.form.blocks, self._means),
+            _Pending(solution, training, centred),
+        )
+
+    def _spans_constant(self, solution: Solution) -> bool:
+        blocks = self._training.form.blocks
+        if self._intercept or next(partitions(blocks), None) is not None:
+            return True
+        return solution.mixed.spans(solution.problem, self._unit)
+
+
+def centring(
+    training: Training, penalty: Penalty, totals: np.ndarray, *, intercept: bool
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The map on θ that makes flexible terms average zero, where the penalty lets them."""
+    if not penalty.is_active.any():
+        return lambda user: user
+    is_free = None if penalty.is_smooth else penalty.is_free
+    terms, blocks = training.basis.terms, training.form.blocks
+    return Centring(terms, blocks, totals, intercept=intercept, is_free=is_free)
 
 
 def no_rows(n_dropped: int) -> ValueError:
@@ -154,6 +258,5 @@ def _coordinates(form: WorkingForm, placement: Placement, intercept: bool) -> Co
 
 def penalty_for(basis: Basis, alpha: Any, penalty: Any) -> Penalty:
     """What `alpha` and `penalty` mean for a resolved basis."""
-    is_ridge = isinstance(alpha, Real) and penalty is None
-    smooth = [] if is_ridge else list(flexible_terms(basis).values())
+    smooth = list(flexible_terms(basis).values()) if kind_of(alpha, penalty) == "smooth" else []
     return interpret(alpha, penalty, basis.n_functions, smooth)

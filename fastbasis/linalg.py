@@ -85,6 +85,15 @@ def upper_cross(upper: np.ndarray) -> np.ndarray:
     return lapack.dlauum(lower, lower=True, overwrite_c=True)[0][::-1, ::-1]
 
 
+def inverse_of_cross(upper: np.ndarray) -> np.ndarray:
+    """The inverse of `upper.T @ upper`, in the memory of that triangle where BLAS allows."""
+    inverse = lapack.dtrtri(upper, overwrite_c=True)[0]
+    if len(upper) > _LARGEST_SYMMETRIC:
+        with blas_limited_to(1):
+            return _mirrored(lapack.dlauum(inverse, overwrite_c=True)[0])
+    return _mirrored(lapack.dlauum(inverse, overwrite_c=True)[0])
+
+
 def _bands(size: int, width: int = 128) -> list[slice]:
     """Work on a triangle goes a band at a time, to stay in cache and need no large temporary."""
     return [slice(start, min(start + width, size)) for start in range(0, size, width)]
@@ -193,15 +202,18 @@ def _growth(size: int, *turns: Callable[[np.ndarray], np.ndarray]) -> float:
     return growth
 
 
-def cholesky(gram: np.ndarray, limit: float = np.inf) -> np.ndarray | None:
+def cholesky(
+    gram: np.ndarray, limit: float = np.inf, *, overwrite: bool = False
+) -> np.ndarray | None:
     """The upper Cholesky factor, or None if `gram` is not positive definite.
 
     It is also None if `gram`, scaled to a unit diagonal, has a condition number above `limit`.
     """
-    diagonal = gram.diagonal()
+    diagonal = gram.diagonal().copy()
     if not _lie_between(1e-290, diagonal, np.inf):
         return None
-    upper = np.array(gram if gram.flags.f_contiguous else gram.T, np.float64, order="F")
+    upper = gram if gram.flags.f_contiguous else gram.T
+    upper = np.array(upper, np.float64, order="F", copy=None if overwrite else True)
     for band in _blocks(len(upper)):
         rest = slice(band.stop, None)
         square, failed = lapack.dpotrf(upper[band, band], overwrite_a=True)
@@ -214,3 +226,13 @@ def cholesky(gram: np.ndarray, limit: float = np.inf) -> np.ndarray | None:
         return upper
     least, greatest = extreme_singular_values(upper, np.sqrt(diagonal))
     return upper if greatest**2 <= limit * least**2 else None
+
+
+def pivoted_cholesky(matrix: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
+    """The rows whose pivots exceed `least`, and their upper factor. It overwrites `matrix`."""
+    if not matrix.size or matrix.diagonal().max() <= least:
+        return np.empty(0, np.intp), np.empty((0, 0))
+    matrix = matrix if matrix.flags.f_contiguous else matrix.T
+    with blas_limited_to(1) if len(matrix) > _LARGEST_SYMMETRIC else contextlib.nullcontext():
+        lower, order, rank, _ = lapack.dpstrf(matrix, tol=least, lower=True, overwrite_a=True)
+    return order[:rank].astype(np.intp) - 1, np.asfortranarray(np.tril(lower[:rank, :rank]).T)

@@ -100,4 +100,4 @@ def test_names_stay_text(rng):
 def test_an_exact_fit_has_a_summary_that_tells_of_its_rank(y):
     summary = fb.fit(fb.Polynomial(3), [1, 2], y).summary()
     assert tables(summary)["coefficient"]["x0"][1:] == ["nan"] * 3
-    assert "redundant" in str(summary)
+    assert "does not determine x0" in str(summary)

@@ -63,7 +63,7 @@ def test_a_model_comes_back_the_same(basis, y, path):
     model = fb.fit(basis, TABLE, y, sample_weight="w")
     for twin in copies(model, path):
         assert (twin.basis, twin.basis.names) == (model.basis, model.basis.names)
-        assert (twin.alpha, twin.target_names) == (model.alpha, model.target_names)
+        np.testing.assert_equal((twin.alpha, twin.target_names), (model.alpha, model.target_names))
         assert str(twin.summary()) == str(model.summary())
         for name in NUMBERS.split():
             assert_allclose(getattr(twin, name), getattr(model, name), rtol=1e-13)

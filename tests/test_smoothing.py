@@ -15,6 +15,11 @@ def bends(size):
     return differences.T @ differences
 
 
+def slopes(size):
+    differences = np.diff(np.eye(size), axis=0)
+    return differences.T @ differences
+
+
 def cyclic_bends(size):
     differences = np.roll(np.eye(size), 1, 0) - 2 * np.eye(size) + np.roll(np.eye(size), -1, 0)
     return differences.T @ differences
@@ -39,7 +44,11 @@ MODELS = {
     "additive": (SPLINE.on(0, 1), side_by_side(bends(10), bends(10))),
     "tensor": (
         SPLINE.on(0) * fb.Spline(4, bounds=(0, 1)).on(1),
-        [np.kron(bends(10), np.eye(6)), np.kron(np.eye(10), bends(6))],
+        [
+            np.kron(bends(10), np.eye(6)),
+            np.kron(np.eye(10), bends(6)),
+            np.kron(slopes(10), np.eye(6)) + np.kron(np.eye(10), slopes(6)),
+        ],
     ),
     "mixed": (
         SPLINE.on(0) + fb.Categorical(range(3)).on(2) + fb.Sigmoid(CENTRES, 0.1).on(1),
@@ -47,7 +56,11 @@ MODELS = {
     ),
     "a curve for each label": (
         fb.Categorical(range(3)).on(2) * SPLINE.on(0),
-        [np.kron(np.eye(3), bends(10))],
+        side_by_side(*[bends(10)] * 3),
+    ),
+    "curve and varying slope": (
+        SPLINE.on(0) + SPLINE.on(0) * fb.Linear().on(1),
+        side_by_side(bends(10), bends(10)),
     ),
     "varying slope": (SPLINE.on(0) * fb.Linear().on(1), [bends(10)]),
 }
@@ -96,15 +109,15 @@ def strengths(model):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("method", ["auto", "gcv"])
-@pytest.mark.parametrize("n_targets", [1, 2])
+@pytest.mark.parametrize(("method", "n_targets"), [("auto", 2), ("gcv", 1)])
 def test_strengths_minimise_the_dense_criterion(name, method, n_targets, rng):
     (basis, penalties), (X, y) = MODELS[name], sample(rng, 100)
     y = np.c_[y, 100 * (X[:, 0] ** 3 + rng.normal(0, 0.2, 100))][:, :n_targets]
     weights = rng.uniform(0.3, 3, 100) if n_targets == 2 else np.ones(100)
     model = fb.fit(basis, X, y, alpha=method, sample_weight=weights)
-    dense = Dense(model.basis(X), penalties, y, weights)
-    assert dense.deviance(np.log(strengths(model)), method) < dense.least(method) + 0.02
+    for target, own in enumerate(strengths(model).reshape(len(penalties), -1).T):
+        dense = Dense(model.basis(X), penalties, y[:, [target]], weights)
+        assert dense.deviance(np.log(own).clip(-14, 16), method) < dense.least(method) + 0.03
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -26,9 +26,21 @@ CELL_DEGREE = 22
 
 
 class Roughness(NamedTuple):
-    """The penalty ‖root @ coef‖². No root means the identity: ridge."""
+    """The penalty ‖root @ coef[kept]‖². No root means the identity: ridge.
+
+    Without `free` the root must hold every direction that the constraints allow, though it may be
+    as ill-conditioned as it likes. A square upper triangle is quickest.
+    """
 
     root: np.ndarray | None = None
+    kept: np.ndarray | None = None
+    """The functions in use, if not all. The coefficients of the others are 0."""
+    constraints: np.ndarray | None = None
+    """Independent rows C, for the condition C @ coef[kept] = 0."""
+    free: np.ndarray | None = None
+    """Columns that span the null space of the root exactly. The constant is the first."""
+    slope: np.ndarray | None = None
+    """The root of a penalty on slope, for a product with another such family."""
 
 
 def ridge_over(centers: np.ndarray) -> Roughness:

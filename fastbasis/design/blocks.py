@@ -204,7 +204,7 @@ def _margins(block: Block) -> Iterator[tuple[tuple[Factor, ...], np.ndarray]]:
 def partitions(blocks: Sequence[Block]) -> Iterator[np.ndarray]:
     """The places in `coef` of each term whose functions sum to one, on new rows too."""
     for block in blocks[1:]:
-        if all(map(_always_sums_to_one, block.carriers)):
+        if all(map(always_sums_to_one, block.carriers)):
             for member in block.members:
                 if len(member.exponents) == 1 and not member.exponents.any():
                     yield member.places.ravel()
@@ -213,10 +213,31 @@ def partitions(blocks: Sequence[Block]) -> Iterator[np.ndarray]:
 def has_sure_relations(blocks: Sequence[Block]) -> bool:
     """Whether no row can break one of the `relations`."""
     carriers = (carrier for block in blocks for carrier in block.carriers)
-    return all(_always_sums_to_one(own) for own in carriers if own.functions.sums_to_one)
+    return all(always_sums_to_one(own) for own in carriers if own.functions.sums_to_one)
 
 
-def _always_sums_to_one(carrier: Factor) -> bool:
+def always_sums_to_one(carrier: Factor) -> bool:
     functions = carrier.functions
     ignores = isinstance(functions, Categorical) and functions.unseen == "ignore"
     return functions.sums_to_one and not ignores
+
+
+def open_labels(blocks: Sequence[Block], means: np.ndarray) -> list[int]:
+    """The columns that let a new label through as zeros, though no training row had one.
+
+    Args:
+        means: Those of the working functions over the training rows.
+    """
+    lenient, trained = set(), set()
+    for block in blocks:
+        ignoring = {
+            carrier.columns[0]
+            for carrier in block.carriers
+            if isinstance(functions := carrier.functions, Categorical)
+            and functions.unseen == "ignore"
+            and not functions.is_flexible
+        }
+        lenient |= ignoring
+        if ignoring and all(carrier.functions.sums_to_one for carrier in block.carriers):
+            trained |= ignoring if means[block.indices()[0]].sum() < 1 - 1e-11 else set()
+    return sorted(lenient - trained)

@@ -2,40 +2,90 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 
-from fastbasis import linalg
 from fastbasis.bases.basis import Basis
-from fastbasis.bases.terms import term_labels
-from fastbasis.solve.penalties import Flexible, Margin
+from fastbasis.bases.family import Roughness
+from fastbasis.bases.terms import Factor, Term, term_labels
+from fastbasis.design.centring import is_flexible, overlaps
+from fastbasis.solve.penalties import AxisPenalty, Flexible, Margin
+from fastbasis.sources import Schema
+
+MOST_LEVELS = 50
+"""A spline times indicators has a strength for each level, up to this many. Beyond, they share."""
 
 
 def flexible_terms(basis: Basis) -> dict[str, Flexible]:
     """By the label of the term."""
-    flexible = {}
-    for term, label in zip(
-        basis.terms, term_labels(basis.terms, basis.resolved_schema), strict=True
-    ):
-        roots = {
-            axis: _with_independent_rows(rough.root)
-            for axis, factor in enumerate(term.factors)
-            if (rough := factor.functions.roughness())
-        }
-        ridges = [axis for axis, root in roots.items() if root is None]
-        # Ridge is the same along any axis, so one will do.
-        axes = [axis for axis in roots if axis not in ridges[1:]]
-        margins = [
-            Margin(label if len(axes) == 1 else f"{label} [{axis}]", axis, roots[axis])
-            for axis in axes
-        ]
-        if margins and term.places.size:
-            flexible[label] = Flexible(term.places, margins)
-    return flexible
+    terms, schema = basis.terms, basis.resolved_schema
+    labels = zip(term_labels(terms, schema), terms, strict=True)
+    flexible = {label: term for label, term in labels if term.places.size and is_flexible(term)}
+    repeats = {
+        label: tuple(overlap.axes for overlap in overlaps(term, terms))
+        for label, term in flexible.items()
+    }
+    # Indicators become the constant and contrasts where a simpler term has a curve of its own.
+    # Terms that differ only in polynomials are solved for together, so they must agree on that.
+    contrasted = {
+        (_carriers(term), term.factors[axis])
+        for label, term in flexible.items()
+        for axes in repeats[label]
+        for axis in axes
+        if any(f.functions.is_flexible for a, f in enumerate(term.factors) if a not in axes)
+    }
+    return {
+        label: _flexible(label, term, schema, repeats[label], contrasted)
+        for label, term in flexible.items()
+    }
 
 
-def _with_independent_rows(root: np.ndarray | None) -> np.ndarray | None:
-    """The same penalty. Round a period the bends add up to nothing, so one row is too many."""
-    if root is None or len(root) < root.shape[1]:
-        return root
-    upper = linalg.triangular(root)
-    return upper[abs(upper).max(axis=1) > 1e-10 * abs(root).max(axis=0)]
+def _carriers(term: Term) -> frozenset[tuple[Factor, int]]:
+    carriers = (factor for factor in term.factors if not factor.functions.as_polynomial())
+    return frozenset(Counter(carriers).items())
+
+
+def _flexible(
+    label: str,
+    term: Term,
+    schema: Schema,
+    repeats: tuple[tuple[int, ...], ...],
+    contrasted: set[tuple[frozenset[tuple[Factor, int]], Factor]],
+) -> Flexible:
+    roughness = [factor.functions.roughness() for factor in term.factors]
+    axes = []
+    for factor, rough in zip(term.factors, roughness, strict=True):
+        if rough is not None:
+            axes.append(AxisPenalty(rough.root, rough.kept, rough.constraints, rough.free))
+        elif contrasted and (_carriers(term), factor) in contrasted:
+            axes.append(AxisPenalty(free=np.ones((factor.functions.size, 1))))
+        else:
+            axes.append(AxisPenalty())
+    margins = _margins(label, roughness)
+    levelled = [axis for axis, f in enumerate(term.factors) if f.functions.reads == "labels"]
+    if len(margins) == len(levelled) == 1 and margins[0].root is not None:
+        [axis], [margin] = levelled, margins
+        functions, _ = factor = term.factors[axis]
+        if axes[axis].free is None and 1 < functions.size <= MOST_LEVELS:
+            names = enumerate(functions.labels(factor.input_names(schema)))
+            margins = [margin._replace(label=f"{label} [{n}]", level=(axis, i)) for i, n in names]
+    return Flexible(term.places, margins, tuple(axes), repeats)
+
+
+def _margins(label: str, roughness: list[Roughness | None]) -> list[Margin]:
+    """A margin for each factor that bends, and one for all that have a norm.
+
+    Bending alone lets a surface overshoot far into gaps, so two splines also pay for their slope.
+    """
+    flexible = {axis: rough for axis, rough in enumerate(roughness) if rough is not None}
+    norms = [axis for axis, rough in flexible.items() if rough.free is None]
+    roots = {a: None if a in norms else flexible[a].root for a in flexible if a not in norms[1:]}
+    margins = [
+        Margin(label if len(roots) == 1 else f"{label} [{axis}]", axis, root)
+        for axis, root in roots.items()
+    ]
+    slopes = {axis: rough.slope for axis, rough in flexible.items() if rough.slope is not None}
+    if len(slopes) > 1:
+        margins += [Margin(f"{label} [slope]", axis, root) for axis, root in slopes.items()]
+    return margins

@@ -37,6 +37,7 @@ class Training(NamedTuple):
     routes: tuple[str, ...] = ()
     memory: Memory | None = None  # None if nothing was forgotten, so that each f is 1.
     has_whole_targets: bool = True  # In a sample of each batch. It serves only for advice.
+    has_unit_default: bool = False  # Whether a new row weighs 1, as it did in files of format 1.
 
     @classmethod
     def empty(cls, basis: Basis, targets: Targets) -> Training:
@@ -104,6 +105,11 @@ class Training(NamedTuple):
     def effective_rows(self) -> float:
         """(Σf)² / Σf²: so many rows, with none forgotten, would give a mean of equal variance."""
         return self.remembered.total * self.weight_scale
+
+    @property
+    def new_weight(self) -> float:
+        """That of a new row whose weight is not given."""
+        return 1.0 if self.has_unit_default else math.exp(self.mean_log_weight)
 
     @property
     def mean_log_weight(self) -> float:

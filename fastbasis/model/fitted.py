@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -9,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.bases.terms import split_linear, term_labels
-from fastbasis.design.roughness import flexible_terms
+from fastbasis.design.centring import is_flexible
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
 from fastbasis.model.scoring import r_squared
@@ -70,10 +70,13 @@ class Fitted:
         return list(names or (["y"] if is_single else [f"y{k}" for k in range(n_targets)]))
 
     @property
-    def alpha(self) -> float | dict[str, float]:
-        """The strength of the penalty, or of each term's. `alpha=` takes it back."""
+    def alpha(self) -> Any:
+        """The strength of the penalty, or a dict of each term's. `alpha=` takes it back.
+
+        Strengths that were chosen for several targets are arrays.
+        """
         alpha = self._estimates.alpha
-        return float(alpha) if isinstance(alpha, float | int) else dict(alpha)
+        return float(alpha) if isinstance(alpha, int) else copy.deepcopy(alpha)
 
     @property
     def n_rows(self) -> int:
@@ -111,9 +114,9 @@ class Fitted:
     @functools.cached_property
     def terms(self) -> list[TermInfo]:
         """The additive parts: a term for each input of an additive family, and of `Linear`."""
-        terms, flexible = split_linear(self.basis.terms), flexible_terms(self.basis)
+        terms = split_linear(self.basis.terms)
         return [
-            TermInfo(label, term.places.ravel(), term.columns, label in flexible)
+            TermInfo(label, term.places.ravel(), term.columns, is_flexible(term))
             for term, label in zip(
                 terms, term_labels(terms, self.basis.resolved_schema), strict=True
             )
@@ -164,26 +167,37 @@ class Fitted:
 
     @property
     def r2(self) -> Any:
-        """R² in training: uncentred if there is no intercept."""
+        """R² in training: about the mean if the model spans the constant, and otherwise about 0."""
         return self._shaped(r_squared(self._estimates.rss, self._estimates.total_squares))
 
+    @property
+    def _strengths(self) -> list[Any]:
+        alpha = self._estimates.alpha
+        return list(alpha.values()) if isinstance(alpha, dict) else [alpha]
+
+    def _by_target(self, values: np.ndarray) -> Any:
+        """An array if the targets have strengths of their own, and otherwise one number."""
+        if any(map(np.ndim, self._strengths)):
+            return np.broadcast_to(values, self._estimates.rss.shape)
+        return float(values[0])
+
     @functools.cached_property
-    def dof(self) -> float:
+    def dof(self) -> Any:
         """The effective number of parameters, with the intercept."""
-        alpha = self.alpha
-        penalised = any(alpha.values()) if isinstance(alpha, dict) else alpha > 0
-        return float(self._estimates.posterior.dof_shares.sum()) if penalised else float(self.rank)
+        if not any(map(np.any, self._strengths)):
+            return float(self.rank)
+        return self._by_target(self._estimates.posterior.dof_shares.sum(axis=0))
 
     @property
-    def term_dof(self) -> dict[str, float]:
+    def term_dof(self) -> dict[str, Any]:
         """Each term's share of `dof`."""
         shares = self._estimates.posterior.dof_shares[1:]
-        return {term.label: float(shares[term.places].sum()) for term in self.terms}
+        return {term.label: self._by_target(shares[term.places].sum(axis=0)) for term in self.terms}
 
     @property
-    def _spare_rows(self) -> float:
+    def _spare_rows(self) -> Any:
         spare = self.effective_rows - self.dof
-        return spare if spare > 1e-9 * self.effective_rows else np.nan
+        return np.where(spare > 1e-9 * self.effective_rows, spare, np.nan)[()]
 
     @property
     def _sigmas(self) -> np.ndarray:
@@ -207,6 +221,11 @@ class Fitted:
         return self.effective_rows / 2 * (log_precision - 1)
 
     @property
+    def log_evidence(self) -> Any:
+        """The log of the restricted marginal likelihood, which `alpha="auto"` maximises."""
+        return self._shaped(self._estimates.log_evidence.copy())
+
+    @property
     def _n_parameters(self) -> Any:
         return self.dof
 
@@ -225,16 +244,16 @@ class Fitted:
 
     @property
     def covariance(self) -> np.ndarray:
-        """Of `coef`: sigma² times the inverse penalised Gram matrix."""
-        at_unit_noise = linalg.cross(self._estimates.posterior.user_root[1:].T)
-        return self._shaped(at_unit_noise[..., None] * self._sigmas**2)
+        """Of `coef`: sigma² times the inverse penalised Gram matrix. NaN where undetermined."""
+        return self._shaped(self._estimates.posterior.covariance() * self._sigmas**2)
 
     @property
     def _stderrs(self) -> np.ndarray:
-        return np.outer(linalg.column_norms(self._estimates.posterior.user_root.T), self._sigmas)
+        return self._estimates.posterior.deviations() * self._sigmas
 
     @property
     def stderr(self) -> np.ndarray:
+        """Of `coef`. It is NaN for a coefficient that the data does not determine."""
         return self._shaped(self._stderrs[1:])
 
     @property

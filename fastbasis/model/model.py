@@ -15,9 +15,11 @@ from fastbasis.kernels.runner import evaluate
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model.fitted import Fitted
 from fastbasis.model.new_rows import NewRows
-from fastbasis.model.prediction import Outputs, Predictor, differences
+from fastbasis.model.prediction import Outputs, Predictor
 from fastbasis.model.scoring import score
+from fastbasis.model.shares import Shares
 from fastbasis.model.summary import Summary, summarise
+from fastbasis.model.uncertainty import Uncertainty
 from fastbasis.noise import Likelihood, Normal
 from fastbasis.sources import Chunk, Source, check_missing, is_dask, open_source
 from fastbasis.sources.opening import IfPresent
@@ -38,6 +40,14 @@ class Model(Fitted):
     @functools.cached_property
     def _predictor(self) -> Predictor:
         return Predictor(self._training, self._estimates)
+
+    @functools.cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return Uncertainty(self._training, self._estimates)
+
+    @functools.cached_property
+    def _shares(self) -> Shares:
+        return Shares(self._training, self._estimates, [term.places for term in self.terms])
 
     def summary(self, max_rows: int | None = 60) -> Summary:
         """The coefficients and the flexible terms as tables: text, or HTML in a notebook.
@@ -72,8 +82,9 @@ class Model(Fitted):
     ) -> Any:
         """The mean and, if asked, the standard deviation of a new observation of `sample_weight`.
 
-        A row with a missing input gives NaN. Dask input gives lazy Dask arrays. Left out, `offset`
-        is the column that the fit used, if X has it, and otherwise 0.
+        That weight is `typical_weight` if it is left out. The deviation is infinite where the data
+        does not determine the mean. A row with a missing input gives NaN. Dask input gives lazy
+        Dask arrays. Left out, `offset` is the column that the fit used, if X has it, or else 0.
         """
         if is_dask(X):
             from fastbasis.model.lazy import predict_lazily
@@ -116,19 +127,19 @@ class Model(Fitted):
         source = open_source(X, None, sample_weight, targets=False, keep=self.basis.named_columns)
         weights = [np.empty(0)]
         with limited_to(threads):
-            outputs, reader = self._predictor.means_and_variance, self._training.form.reader
-            both = map_rows(*outputs, reader, source, weights=weights, order="F")
-        variance, noise = both[:, -1], np.concatenate(weights) if len(weights) > 1 else 1.0
-        if np.any(noise < 0):
+            means, variances = self._uncertainty.at(source, weights)
+        given = np.concatenate(weights)[:, None] if len(weights) > 1 else self._training.new_weight
+        if np.any(given < 0):
             raise ValueError(
-                f"sample_weight is negative in row {np.argmax(noise < 0)}. Weights are relative "
+                f"sample_weight is negative in row {np.argmax(given < 0)}. Weights are relative "
                 f"precisions: give 0 or more."
             )
-        with np.errstate(divide="ignore"):
-            variance += self._training.weight_scale / noise if with_noise else 0.0
-        deviation = np.sqrt(variance, variance)[:, None]
-        std = np.multiply(deviation, self._sigmas, deviation if len(self._sigmas) == 1 else None)
-        return self._shaped(both[:, :-1]), self._shaped(std)
+        if with_noise:
+            with np.errstate(divide="ignore"):
+                variances += self._training.weight_scale / given
+        return self._shaped(means), self._shaped(
+            _times(np.sqrt(variances, variances), self._sigmas)
+        )
 
     def interval(
         self,
@@ -146,7 +157,7 @@ class Model(Fitted):
         rows = self._new_rows(X, sample_weight, offset)
         mean, half = self._mean_and_std(rows.source, None, threads, with_noise=with_noise)
         mean = rows.plus_offsets(mean)
-        half *= reach
+        half = _times(half, reach)
         return mean - half, mean + half
 
     def contrast(
@@ -156,31 +167,55 @@ class Model(Fitted):
 
         The interval is for that difference, so the uncertainty that the rows share cancels.
         """
-        reach, n_targets = self._t_quantile(level), self._training.targets.n_columns
-        coef = np.hstack([self._estimates.working, self._estimates.posterior.working_root])
-        outputs = self._predictor.values(coef)
+        reach = self._t_quantile(level)
         with limited_to(threads):
-            difference, spread = differences(
-                self._training, outputs, n_targets, X, reference, self._link
-            )
-        half = np.outer(spread, reach * self._sigmas)
+            difference, variances = self._uncertainty.differences(X, reference, self._link)
+        half = _times(np.sqrt(variances), reach * self._sigmas)
         low, high = difference - half, difference + half
         return self._shaped(difference), self._shaped(low), self._shaped(high)
 
-    def _t_quantile(self, level: float) -> float:
+    def _t_quantile(self, level: float) -> Any:
         from scipy.special import stdtrit
 
         if not (isinstance(level, float | np.floating) and 0 < level < 1):
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
         return stdtrit(self._spare_rows, (1 + level) / 2)
 
-    def predict_terms(self, X: Any, *, threads: int | None = None) -> dict[str, np.ndarray]:
-        """Each term's share of the mean, by label. With the intercept they add up to `predict`."""
-        shares = self._run(self._predictor.shares([term.places for term in self.terms]), X, threads)
-        parts = np.hsplit(shares, len(self.terms))
-        return {
-            term.label: self._shaped(part) for term, part in zip(self.terms, parts, strict=True)
-        }
+    def predict_terms(self, X: Any, return_std: bool = False, *, threads: int | None = None) -> Any:
+        """Each term's share of the mean, in a dict by label; if asked, a dict of deviations too.
+
+        With `baseline` the shares add up to `predict`.
+        """
+        estimates, labels = self._estimates, [term.label for term in self.terms]
+        if not return_std:
+            parts = [
+                self._shares.part(n, estimates.working, estimates.user) for n in range(len(labels))
+            ]
+            shares = self._run(self._predictor.values(np.hstack(parts)), X, threads)
+            return dict(zip(labels, map(self._shaped, np.hsplit(shares, len(labels))), strict=True))
+        source, posterior = open_source(X, targets=False), estimates.posterior
+        if len(labels) > 1 and not source.rereadable:
+            raise ValueError(
+                "The terms' error bars read X once for each term. Pass a list or a table."
+            )
+        working = np.hstack([estimates.working, posterior.working_root, posterior.working_null])
+        user = np.hstack([estimates.user, posterior.user_root, posterior.user_null])
+        means, stds = {}, {}
+        for index, term in enumerate(self.terms):
+            part = self._shares.part(index, working, user)
+            with limited_to(threads):
+                mean, variances = self._uncertainty.of_part(source, term.columns, part)
+            means[term.label] = self._shaped(mean)
+            stds[term.label] = self._shaped(_times(np.sqrt(variances), self._sigmas))
+        return means, stds
+
+    @property
+    def baseline(self) -> Any:
+        """What `predict` has beyond the sum of `predict_terms`.
+
+        It is `intercept`, unless powers of inputs far from 0 make that too large to add to.
+        """
+        return self._shaped(self._shares.baseline)
 
     def gradient(self, X: Any, *, offset: Any = None, threads: int | None = None) -> np.ndarray:
         """The (N, D) slopes of the mean, by the inputs of training and in their order.
@@ -264,3 +299,12 @@ class Model(Fitted):
 
     def __repr__(self) -> str:
         return f"<Model of {self.basis!r}, fitted to {self.n_rows:,} rows>"
+
+
+def _times(deviations: np.ndarray, factors: Any) -> np.ndarray:
+    """The product, in which an infinite deviation stays so, even if its factor is 0 or NaN."""
+    if np.all(factors > 0):
+        fits = np.shape(factors) in ((), (1,), deviations.shape[1:])
+        return np.multiply(deviations, factors, deviations if fits else None)
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isinf(deviations), np.inf, deviations * factors)

@@ -7,7 +7,7 @@ import html
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,8 +76,8 @@ def summarise(model: Fitted, max_rows: int | None = 60) -> Summary:
     parts: list[str | Table] = [
         f"{_listed(targets, ', ')} ~ {_listed([term.label for term in model.terms], ' + ')}",
         f"{model.n_rows:,} rows{dropped}, {model.basis.n_functions:,} functions, "
-        f"rank {model.rank:,}, effective dof {model.dof:.5g}, condition {model.condition:.2g}, "
-        f"route {model.route}",
+        f"rank {model.rank:,}, effective dof {_range(model.dof, '.5g')}, "
+        f"condition {model.condition:.2g}, route {model.route}",
         *model._remarks(),
         _fit_table(model, targets, limit),
         *_coefficient_tables(model, shown, len(targets) > 1, limit),
@@ -95,7 +95,7 @@ def _fit_table(model: Fitted, targets: list[str], limit: int | None) -> Table:
     is_gaussian = model.family == "gaussian"
     share = "R²" if model.family in ("gaussian", "student") else "deviance explained"
     columns = {
-        share if model.has_intercept or not is_gaussian else "uncentred R²": model.r2,
+        share if model._estimates.spans_constant or not is_gaussian else "uncentred R²": model.r2,
         "sigma": model.sigma,
         "log likelihood": model.log_likelihood,
         "AIC": model.aic,
@@ -143,34 +143,39 @@ def _p_value(p: float) -> str:
 
 def _flexible_table(model: Fitted, limit: int | None) -> Table:
     terms = [term for term in model.terms if term.is_flexible]
-    dof = model.term_dof
+    dof, alpha = model.term_dof, model.alpha
 
     def row(index: int) -> Row:
         label, places = terms[index].label, terms[index].places
-        return label, f"{len(places):,}", f"{dof[label]:.2f}", _strengths(model.alpha, label)
+        return label, f"{len(places):,}", _range(dof[label], ".2f"), _strengths(alpha, label)
 
     header = ("flexible term", "functions", "effective dof", "alpha")
     return abridged(header, range(len(terms)), row, limit)
 
 
-def _strengths(alpha: float | dict[str, float], label: str) -> str:
-    """A term's strength, or that of each margin of a product."""
+def _range(values: float | np.ndarray, form: str) -> str:
+    """A number, or the least and the greatest of those of the targets."""
+    return " to ".join(dict.fromkeys(format(end(values), form) for end in (np.min, np.max)))
+
+
+def _strengths(alpha: Any, label: str) -> str:
+    """A term's strength, or that of each margin or level of a product."""
     if not isinstance(alpha, dict):
-        return f"{alpha:.3g}"
-    own = (value for key, value in alpha.items() if label in (key, key.rpartition(" [")[0]))
-    return ", ".join(f"{value:.3g}" for value in own)
+        return _range(alpha, ".3g")
+    own = [value for key, value in alpha.items() if key == label or key.startswith(f"{label} [")]
+    return _listed([_range(value, ".3g") for value in own], ", ")
 
 
 def _notes(model: Fitted, n_hidden_targets: int) -> Iterator[str]:
-    if isinstance(model.alpha, float) and model.alpha > 0:
-        yield f"Penalised with alpha = {model.alpha:.3g}. Standard errors are the posterior's."
+    if not isinstance(model.alpha, dict) and np.any(model.alpha):
+        alpha = _range(model.alpha, ".3g")
+        yield f"Penalised with alpha = {alpha}. Standard errors are the posterior's."
     if model.effective_rows != model.n_rows:
         yield f"After forgetting, the rows count as {model.effective_rows:,.1f}."
-    short = model.basis.n_functions + model.has_intercept - model.rank
-    if short > 0:
+    if names := _undetermined(model):
         yield (
-            f"The rank is {short:,} short of full. The coefficients of redundant functions, such "
-            f"as an intercept and a spline, have no meaning alone."
+            f"The data does not determine {_listed(names, ', ')}. These are not estimable: other "
+            f"values fit as well, so they have no standard error."
         )
     notes = (whole_number_note(model, target) for target in range(len(model.target_labels)))
     yield from (" ".join(note) for note in itertools.islice(filter(None, notes), _MOST_TARGETS))
@@ -198,6 +203,20 @@ def whole_number_note(model: Fitted, target: int) -> tuple[str, str] | None:
         f"{label} holds whole numbers from {low:,.0f} up, but was fitted as Gaussian.",
         'If they are counts, pass family="poisson" or "negative_binomial".',
     )
+
+
+def _undetermined(model: Fitted) -> list[str]:
+    """The coefficients that are, with a flexible term named as a whole, and the intercept last."""
+    is_open = model._estimates.posterior.is_undetermined
+    if not is_open.any():
+        return []
+    names, functions = [], model.basis.names
+    for term in sorted(model.terms, key=lambda term: len(term.places)):
+        places = term.places[is_open[term.places + 1]]
+        names += (
+            [term.label] if term.is_flexible and len(places) else [functions[p] for p in places]
+        )
+    return names + ["(intercept)"] * bool(is_open[0])
 
 
 def abridged(

@@ -31,6 +31,10 @@ class Coordinates(NamedTuple):
     owners: np.ndarray  # The place in θ that each variable stands for.
     converted: np.ndarray  # Whether it differs from that coefficient.
 
+    def working(self, variables: np.ndarray) -> np.ndarray:
+        """The working coefficients for some values of the variables."""
+        return variables if self.to_working is None else linalg.product(self.to_working, variables)
+
     def with_intercept_in(self, places: np.ndarray) -> Coordinates:
         """The same fits with no intercept: it is added to `coef` where the functions sum to one.
 

@@ -1,182 +1,224 @@
-"""What the strengths minimise, on the scale of a deviance, as a function of their logarithms.
+"""The score of some strengths and its derivatives by their logarithms, in dense algebra.
 
-Each target has its own noise level, which is profiled out, and the targets' criteria are added.
+Each target has its own noise level, and the targets' scores are added.
 """
 
 from __future__ import annotations
 
 import functools
-from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from fastbasis import linalg
-from fastbasis.solve.system import System
+from fastbasis.solve.matrices import bands
+from fastbasis.solve.ray import Ray, Score, eigenvectors, ray_through
+from fastbasis.solve.search import Evaluation
+from fastbasis.solve.system import Solved, System
 
-_SEARCH_LIMIT = 1e11  # Cholesky is good enough to steer by up to this condition number.
-_NUDGE = 0.01  # Of a log strength, for a Hessian by differences.
+SEARCH_LIMIT = 1e11
+"""Cholesky is good enough to steer by up to this condition number."""
 
-
-class Criterion(ABC):
-    """`spectrum @ strengths` are the non-zero eigenvalues of the penalty."""
-
-    def __init__(self, system: System, spectrum: np.ndarray, n_rows: float) -> None:
-        equations = system.equations
-        self.system = system
-        self.spectrum = spectrum
-        self.n_rows = n_rows
-        self.n_variables, self.n_targets = equations.data.shape[1], equations.rhs.shape[1]
-        self.n_unpenalised = self.n_variables - len(spectrum)
-        self.totals = equations.leftover + linalg.column_norms(equations.rhs) ** 2
-        self.floor = 1e-30 * self.totals + 1e-300  # Exact targets leave only rounding.
-        self.starts = np.searchsorted(system.owners, np.arange(spectrum.shape[1]))
-
-    @abstractmethod
-    def along(self, ray: Ray, shifts: np.ndarray) -> np.ndarray:
-        """Numbers in the order of the values at these amounts added to all the logs."""
-
-    @abstractmethod
-    def value(self, point: Point) -> float: ...
-
-    @abstractmethod
-    def gradient(self, point: Point) -> np.ndarray: ...
-
-    def hessian(self, point: Point) -> np.ndarray:
-        nearby = [Point(self, point.logs + _NUDGE * unit) for unit in np.eye(len(point.logs))]
-        gradients = np.array([self.gradient(other) for other in nearby])
-        return (gradients - self.gradient(point)) / _NUDGE
+_LARGEST_SCANNED = 150  # With more variables, a dozen Cholesky factors beat one eigendecomposition.
 
 
-class Ray:
-    """All the fits with strengths in proportion to some given ones, from one eigendecomposition."""
+class Criterion:
+    """Evaluates a score. It keeps one square matrix, for the latest point, to bound the memory.
 
-    def __init__(self, criterion: Criterion, logs: np.ndarray) -> None:
-        system = criterion.system
-        self._totals = criterion.totals
-        whitened = system.solve(np.exp(logs), _SEARCH_LIMIT).whiten(system.equations.data)
-        shares, vectors = scipy.linalg.eigh(
-            linalg.cross(whitened), driver="evd", overwrite_a=True, check_finite=False
-        )
-        self.data_shares = shares.clip(0, 1)  # Of the precision in each direction.
-        self.data_shares[len(shares) - criterion.n_unpenalised :] = 1.0
-        pulls = linalg.product(whitened.T, system.equations.rhs)
-        self._energies = linalg.product(vectors.T, pulls) ** 2
+    Args:
+        spectrum: From strengths to the eigenvalues of the penalty, split by strength.
+        floor: What rounding leaves of the rss of an exact target.
+    """
 
-    def variances(self, shifts: np.ndarray) -> np.ndarray:
-        """In each direction, with a row for each shift."""
-        return 1 / (self.data_shares + np.outer(np.exp(shifts), 1 - self.data_shares))
+    def __init__(
+        self,
+        system: System,
+        score: Score,
+        spectrum: Callable[[np.ndarray], np.ndarray],
+        floor: np.ndarray,
+    ) -> None:
+        self.system, self.score, self.spectrum, self.floor = system, score, spectrum, floor
+        self._latest: tuple[np.ndarray, Solved | np.ndarray] | None = None
 
-    def unexplained(self, gains: np.ndarray) -> np.ndarray:
-        """The targets' sums of squares, less each direction's part times its gain."""
-        explained = linalg.product(gains, self._energies)
-        return np.maximum(self._totals - explained, 1e-14 * self._totals + 1e-300)
+    def __call__(self, logs: np.ndarray) -> Point:
+        return Point(self, logs)
 
-    def is_exact_at(self, shift: float) -> bool:
-        """Whether enough digits are left there, after the squaring and the subtraction."""
-        misfit = self.unexplained(self.variances(np.array([shift])))
-        return abs(shift) < 18 and bool((misfit > 1e-7 * self._totals).all())
+    def solved(self, strengths: np.ndarray) -> Solved:
+        if self._latest and self._latest[0] is strengths and isinstance(self._latest[1], Solved):
+            return self._latest[1]
+        self._latest = None
+        solved = self.system.solve(strengths, SEARCH_LIMIT)
+        self._latest = strengths, solved
+        return solved
+
+    def scaled_inverse(self, strengths: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """H⁻¹ with its rows and its columns times `scales`."""
+        if (
+            self._latest
+            and self._latest[0] is strengths
+            and not isinstance(self._latest[1], Solved)
+        ):
+            return self._latest[1]
+        solved, self._latest = self.solved(strengths), None
+        if solved.graded:
+            inverse = linalg.cross(solved.inverse_root().T * scales)
+        else:
+            inverse = linalg.inverse_of_cross(np.divide(solved.upper, scales, solved.upper))
+        self._latest = strengths, inverse
+        return inverse
 
 
-class Point:
-    """The fit at some log strengths. E is the penalty's rows, and R the penalised factor."""
+class _Couplings(NamedTuple):
+    """For each pair of penalties Sₖ and Sₗ, with their strengths in them."""
+
+    overlaps: np.ndarray  # tr(H⁻¹·Sₖ·H⁻¹·Sₗ)
+    pulls: np.ndarray  # aᵀ·Sₖ·H⁻¹·Sₗ·a for each target's solution a, summed with its precision.
+
+
+class Point(Evaluation):
+    """The fit at some log strengths."""
 
     def __init__(self, criterion: Criterion, logs: np.ndarray) -> None:
-        system, strengths = criterion.system, np.exp(logs)
-        self.logs = logs
-        self._starts = criterion.starts
-        self.solved = system.solve(strengths, _SEARCH_LIMIT)
-        self.rss = system.equations.residual_squares(self.solved.solution) + criterion.floor
-        self._rows = system.penalty_rows(strengths)
-        self._bends = linalg.product(self._rows, self.solved.solution)
-        self.penalties = self._by_strength(self._bends**2)  # For each target.
-        self.objective = self.rss + self.penalties.sum(axis=0)
-
-    def _by_strength(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, self._starts)
-
-    @functools.cached_property
-    def _whitened(self) -> np.ndarray:
-        """E·R⁻¹."""
-        return self.solved.divide(self._rows)
-
-    @functools.cached_property
-    def taken(self) -> np.ndarray:
-        """The degrees of freedom that each penalty takes."""
-        return self._by_strength(np.einsum("ij,ij->i", self._whitened, self._whitened))
+        system, score = criterion.system, criterion.score
+        self._criterion, self._stiffness, self.logs = criterion, system.stiffness, logs
+        self._strengths = strengths = np.exp(logs)
+        solved = criterion.solved(strengths)
+        self._solution, log_determinant = solved.solution, solved.log_determinant
+        del solved
+        self._penalties = strengths[:, None] * system.stiffness.energies(self._solution)
+        self._squares = system.equations.residual_squares(self._solution) + criterion.floor
+        self._n_targets = len(self._squares)
+        if score.is_likelihood:
+            self._squares += self._penalties.sum(axis=0)
+            spectrum = criterion.spectrum(strengths)
+            self._prior_shares = spectrum / (eigenvalues := spectrum.sum(axis=1, keepdims=True))
+            cost = log_determinant - np.log(eigenvalues).sum()
+        else:
+            cost, self._cost_of_dof = score.charge(system.size - self._taken.sum())
+        self.misfit = score.misfit(self._squares).sum()
+        self.least_misfit = score.misfit(system.equations.leftover + criterion.floor).sum()
+        self.value = self.misfit + self._n_targets * cost
 
     @functools.cached_property
-    def overlaps(self) -> np.ndarray:
-        """tr(H⁻¹·Sₖ·H⁻¹·Sₗ), for the penalised Gram matrix H and each pair of penalties."""
-        return self._by_strength(self._by_strength(linalg.cross(self._whitened.T) ** 2).T)
-
-    @functools.cached_property
-    def pulls(self) -> np.ndarray:
-        """aᵀ·Sₖ·H⁻¹·Sₗ·a, for each pair of penalties and each target's solution a."""
-        cuts = self._starts[1:]
-        parts = zip(np.split(self._whitened, cuts), np.split(self._bends, cuts), strict=True)
-        pulls = np.array([linalg.product(rows.T, bends) for rows, bends in parts])
-        return np.einsum("kat,lat->klt", pulls, pulls)
-
-
-class RestrictedLikelihood(Criterion):
-    """(N − unpenalised)·log(rss + penalty) + log det H − log det S."""
+    def gradient(self) -> np.ndarray:
+        if self._criterion.score.is_likelihood:
+            volume = self._taken - self._prior_shares.sum(axis=0)
+            return self._penalties @ self._precisions + self._n_targets * volume
+        overlaps, pulls = self._couplings
+        freed = self._taken - overlaps.sum(axis=1)
+        return 2 * pulls.sum(axis=1) - self._n_targets * self._cost_of_dof * freed
 
     @property
-    def _n_contrasts(self) -> float:
-        return self.n_rows - self.n_unpenalised
+    def hessian(self) -> np.ndarray | None:
+        score = self._criterion.score
+        if not score.is_likelihood:
+            return None
+        overlaps, pulls = self._couplings
+        volume = overlaps - self._prior_shares.T @ self._prior_shares
+        hessian = np.diag(self.gradient) - 2 * pulls - self._n_targets * volume
+        if score.scale is None:
+            shares = self._penalties / self._squares
+            hessian -= score.n_residuals * shares @ shares.T
+        return hessian
 
-    def along(self, ray: Ray, shifts: np.ndarray) -> np.ndarray:
-        variances = ray.variances(shifts)
-        misfit = np.log(ray.unexplained(variances)).mean(axis=1)
-        volume = -np.log(variances).sum(axis=1) - len(self.spectrum) * shifts
-        return self._n_contrasts * misfit + volume
+    def scan(self, moving: np.ndarray, least: float, most: float) -> tuple[float, float] | None:
+        criterion, system = self._criterion, self._criterion.system
+        is_moving = np.zeros(len(self.logs), bool)
+        is_moving[moving] = True
+        if is_moving.all() and system.size <= _LARGEST_SCANNED:
+            solved = criterion.solved(self._strengths)
+            ray, _ = ray_through(system, self._strengths, solved, criterion.floor)
+            return ray.best_shift(criterion.score, least, most)
+        is_held = self._stiffness.full_diagonals > 0
+        block = np.flatnonzero(is_held[:, is_moving].any(axis=1))
+        is_apart = not (
+            is_held[block][:, ~is_moving].any() or self._stiffness.roots.keys() & set(moving)
+        )
+        is_small = len(block) <= max(_LARGEST_SCANNED, system.size / 2)
+        if criterion.score.is_likelihood and is_apart and is_small:
+            return self._ray_of_block(block).best_shift(criterion.score, least, most)
+        return None
 
-    def value(self, point: Point) -> float:
-        misfit = np.log(point.objective).sum()
-        volume = 2 * np.log(abs(point.solved.upper.diagonal())).sum()
-        volume -= np.log(self.spectrum @ np.exp(point.logs)).sum()
-        return self._n_contrasts * misfit + self.n_targets * volume
+    def _ray_of_block(self, block: np.ndarray) -> Ray:
+        """The ray for the penalty on some variables, with all the others integrated out."""
+        data, scales = self._criterion.system.equations.data, self._scales
+        inverse = self._inverse[:, block]
+        # This is the identity less the block of `inverse`, with the digits of a stiff penalty too.
+        shares = linalg.product(linalg.product(data, inverse / scales[:, None]).T, data[:, block])
+        shares /= scales[block]
+        data_shares, vectors = eigenvectors((shares + shares.T) / 2)
+        penalty_shares = np.einsum("ij,ij->j", vectors, linalg.product(inverse[block], vectors))
+        bends = linalg.product(vectors.T, scales[block, None] * self._solution[block])
+        data_shares = np.maximum(data_shares, 1e-14 * abs(data_shares[-1]))
+        return Ray(data_shares, np.maximum(penalty_shares, 1e-17), bends**2, self._squares)
 
-    def _prior_shares(self, point: Point) -> np.ndarray:
-        parts = self.spectrum * np.exp(point.logs)
-        return parts / parts.sum(axis=1, keepdims=True)
+    @property
+    def _precisions(self) -> np.ndarray:
+        return self._criterion.score.precision(self._squares)
 
-    def gradient(self, point: Point) -> np.ndarray:
-        misfit = (point.penalties / point.objective).sum(axis=1)
-        volume = point.taken - self._prior_shares(point).sum(axis=0)
-        return self._n_contrasts * misfit + self.n_targets * volume
+    @functools.cached_property
+    def _scales(self) -> np.ndarray:
+        """The root of the penalty's diagonal."""
+        return np.sqrt(self._stiffness.full_diagonals @ self._strengths)
 
-    def hessian(self, point: Point) -> np.ndarray:
-        prior = self._prior_shares(point)
-        shares = point.penalties / point.objective
-        misfit = 2 * (point.pulls / point.objective).sum(axis=2) + shares @ shares.T
-        volume = point.overlaps - prior.T @ prior
-        return np.diag(self.gradient(point)) - self._n_contrasts * misfit - self.n_targets * volume
+    @property
+    def _inverse(self) -> np.ndarray:
+        return self._criterion.scaled_inverse(self._strengths, self._scales)
 
+    @property
+    def _needs_roots(self) -> bool:
+        """Whether the penalties' diagonals will not do for their overlaps."""
+        is_exact = not self._criterion.score.is_likelihood
+        return self._stiffness.is_graded or (is_exact and bool(self._stiffness.roots))
 
-class GeneralisedCrossValidation(Criterion):
-    """N·log(rss / (N − dof)²)."""
+    @functools.cached_property
+    def _diagonal_shares(self) -> np.ndarray:
+        return self._stiffness.full_diagonals * self._strengths / self._scales[:, None] ** 2
 
-    def along(self, ray: Ray, shifts: np.ndarray) -> np.ndarray:
-        variances = ray.variances(shifts)
-        dof = variances * ray.data_shares
-        misfit = np.log(ray.unexplained(variances * (2 - dof))).mean(axis=1)
-        return misfit - 2 * np.log(np.maximum(self.n_rows - dof.sum(axis=1), 1e-2))
+    @functools.cached_property
+    def _taken(self) -> np.ndarray:
+        """tr(H⁻¹·Sₖ): the degrees of freedom that each penalty takes."""
+        if self._needs_roots:
+            taken = np.zeros(len(self.logs))
+            for index, _, whitened in self._whitened_roots():
+                taken[index] += np.einsum("ij,ij", whitened, whitened)
+            return taken
+        inverse, scales = self._inverse, self._scales
+        taken = inverse.diagonal() @ self._diagonal_shares
+        for index, (rows, columns, values) in self._stiffness.entries.items():
+            values = (rows < columns) * values * self._strengths[index] / scales[rows]
+            taken[index] += 2 * (values / scales[columns]) @ inverse[rows, columns]
+        return taken
 
-    def _spare_rows(self, point: Point) -> float:
-        return max(self.n_rows - self.n_variables + point.taken.sum(), 1e-6)
+    def _whitened_roots(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """For each root E of a penalty: its strength's position, E·a and E·R⁻¹."""
+        inverse_root = self._criterion.solved(self._strengths).inverse_root()
+        return [
+            (index, linalg.product(root, self._solution), linalg.product(root, inverse_root))
+            for index, root in self._stiffness.rows(self._strengths)
+        ]
 
-    def value(self, point: Point) -> float:
-        return self.n_rows * np.log(point.rss / self._spare_rows(point) ** 2).sum()
-
-    def gradient(self, point: Point) -> np.ndarray:
-        misfit = (point.pulls.sum(axis=1) / point.rss).sum(axis=1)
-        freed = (point.taken - point.overlaps.sum(axis=1)) / self._spare_rows(point)
-        return 2 * self.n_rows * (misfit - self.n_targets * freed)
-
-
-CRITERIA: dict[str, type[Criterion]] = {
-    "auto": RestrictedLikelihood,
-    "gcv": GeneralisedCrossValidation,
-}
+    @functools.cached_property
+    def _couplings(self) -> _Couplings:
+        count, weights = len(self.logs), np.sqrt(self._precisions)
+        if self._needs_roots:
+            indices, bends, whitened = zip(*self._whitened_roots(), strict=True)
+            owners = np.eye(count)[np.repeat(indices, list(map(len, whitened)))]
+            overlaps = owners.T @ linalg.cross(np.vstack(whitened).T) ** 2 @ owners
+            pulls = np.zeros((count, *self._solution.shape))
+            for index, own, rows in zip(indices, bends, whitened, strict=True):
+                pulls[index] += linalg.product(rows.T, own * weights)
+            return _Couplings(overlaps, np.einsum("kit,lit->kl", pulls, pulls))
+        inverse, shares = self._inverse, self._diagonal_shares
+        overlaps = np.zeros((count, count))
+        for band in bands(*inverse.shape):
+            overlaps += shares[band].T @ linalg.product(inverse[:, band].T ** 2, shares)
+        solution = self._solution * weights
+        bends = (self._stiffness.diagonals * self._strengths)[:, :, None] * solution[:, None]
+        for index, root in self._stiffness.roots.items():
+            stretched = self._strengths[index] * linalg.product(root, solution)
+            bends[:, index] += linalg.product(root.T, stretched)
+        bends /= self._scales[:, None, None]
+        pulled = linalg.product(inverse, bends.reshape(len(bends), -1)).reshape(bends.shape)
+        return _Couplings(overlaps, np.einsum("ikt,ilt->kl", bends, pulled))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from fastbasis import linalg
 
@@ -22,12 +22,13 @@ def assemble(
 ) -> Matrix:
     """A matrix from (rows, columns, block): block[i, j] goes to each (rows[i, k], columns[j, k]).
 
-    No block means the identity.
+    A block may also be the vector of a diagonal, or None for the identity.
     """
     entries = []
     for rows, columns, block in parts:
-        down, across = (np.arange(len(rows)),) * 2 if block is None else np.nonzero(block)
-        values = np.ones(len(down)) if block is None else block[down, across]
+        block = np.ones(len(rows)) if block is None else block
+        places = np.nonzero(block)
+        down, across, values = places[0], places[-1], block[places]
         entries.append((rows[down].ravel(), columns[across].ravel(), values.repeat(rows.shape[1])))
     rows, columns, values = map(np.concatenate, zip(*entries, strict=True))
     if shape[0] * shape[1] <= max(_LARGEST_DENSE, len(values) / _MOST_FILLED):
@@ -43,19 +44,10 @@ def dense(matrix: Matrix) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
-def scale_rows(matrix: Matrix, factors: np.ndarray) -> Matrix:
-    scaled = matrix * factors[:, None]
-    return scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
-
-
-def plus_gram(gram: np.ndarray, rows: Matrix) -> np.ndarray:
-    """`gram + rows.T @ rows`, in the upper triangle."""
-    total = np.array(gram, order="F")
-    if isinstance(rows, np.ndarray):
-        return blas.dsyrk(1.0, rows.T, beta=1.0, c=total, overwrite_c=True)
-    square = (rows.T @ rows).tocoo()
-    total[square.row, square.col] += square.data
-    return total
+def bands(n_rows: int, n_columns: int) -> list[slice]:
+    """Slices of the rows of a matrix, so that copies of one take little of its memory."""
+    step = max(n_rows // 16, 2**17 // max(n_columns, 1), 1)
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
 class GradedQR:
@@ -94,8 +86,18 @@ def pivoted_qr(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def apply_reflectors(
-    packed: np.ndarray, scales: np.ndarray, right: np.ndarray, how: str
+    packed: np.ndarray, scales: np.ndarray, right: np.ndarray, how: str, *, overwrite: bool = False
 ) -> np.ndarray:
-    return lapack.dormqr(
-        "L", how, packed[:, : len(scales)], scales, right, 64 * right.shape[1] + 4160
-    )[0]
+    """`Q @ right` if `how` is "N", or `Q.T @ right` if it is "T"."""
+    if not (right.size and scales.size):
+        return right
+    reflectors, work = packed[:, : len(scales)], 64 * right.shape[1] + 4160
+    return lapack.dormqr("L", how, reflectors, scales, right, work, overwrite_c=overwrite)[0]
+
+
+def complement(columns: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of what is orthogonal to some independent columns."""
+    packed, scales, _, _ = lapack.dgeqrf(columns)
+    size, count = columns.shape
+    rest = np.eye(size, size - count, -count, order="F")
+    return apply_reflectors(packed, scales, rest, "N", overwrite=True)

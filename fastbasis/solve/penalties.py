@@ -7,144 +7,164 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from fastbasis import linalg
-from fastbasis.solve.criteria import CRITERIA
-from fastbasis.solve.matrices import Matrix, assemble
+
+METHODS = ("auto", "gcv")
+ROUNDING = 2e-15
+"""vᵀSv is only rounding below this times vᵀv, if the matrix S has a unit diagonal."""
+
+Alpha = float | np.ndarray | dict[str, Any]
+
+
+class AxisPenalty(NamedTuple):
+    """One index of a term's coefficients. The fields mean what they do in `Roughness`."""
+
+    root: np.ndarray | None = None
+    kept: np.ndarray | None = None
+    constraints: np.ndarray | None = None
+    free: np.ndarray | None = None
 
 
 class Margin(NamedTuple):
-    """‖root @ coef‖² along one axis of a term's coefficients. No root means the identity."""
+    """‖root @ coef‖² along one axis of a term. Margins with the same label share a strength.
+
+    No root means the norm of all the coefficients, in the metric of each axis that has one.
+    """
 
     label: str
     axis: int
     root: np.ndarray | None
+    level: tuple[int, int] | None = None  # It holds only where this other axis has this index.
 
 
 class Flexible(NamedTuple):
-    """A term that is penalised, with a strength for each margin."""
+    """A term that is penalised."""
 
-    places: np.ndarray  # In `coef`.
+    places: np.ndarray  # In `coef`, with an axis for each factor.
     margins: list[Margin]
-
-    def spectrum(self) -> np.ndarray:
-        """The non-zero eigenvalues of its penalty are `spectrum @ strengths`: margins commute."""
-        spectrum = np.zeros((*self.places.shape, len(self.margins)))
-        for index, (_, axis, root) in enumerate(self.margins):
-            values = np.ones(self.places.shape[axis])
-            if root is not None:  # Roots have independent rows. One margin needs only the count.
-                values[len(root) :] = 0.0
-                if len(self.margins) > 1:
-                    values[: len(root)] = np.maximum(scipy.linalg.svdvals(root) ** 2, 1e-300)
-            np.moveaxis(spectrum[..., index], axis, -1)[...] = values
-        return spectrum[spectrum.any(axis=-1)]
+    axes: tuple[AxisPenalty, ...]
+    repeats: tuple[tuple[int, ...], ...] = ()
+    """Sets of axes. What is constant along all of a set is left to a simpler term."""
 
 
 class Penalty(NamedTuple):
     """The terms, and their strengths or the method that chooses them."""
 
     terms: Sequence[Flexible]
-    strengths: np.ndarray | str
+    strengths: np.ndarray | str  # A row for each label, with one column or one for each target.
     size: int
     is_single: bool  # Whether one number says it all.
+    is_smooth: bool = False  # Whether the terms are the basis's own choice.
 
     @property
-    def is_definite(self) -> bool:
-        """Whether one strength above 0 holds every direction of `coef`, as in ridge."""
-        if len(self.terms) != 1 or not (isinstance(self.strengths, str) or self.strengths[0] > 0):
-            return False
-        [(places, (margin, *others))] = self.terms
-        is_square = margin.root is None or len(margin.root) == self.size
-        return is_square and not others and places.size == self.size
+    def labels(self) -> list[str]:
+        """The name of each strength."""
+        return list(dict.fromkeys(margin.label for term in self.terms for margin in term.margins))
 
     @property
-    def is_ridge(self) -> bool:
-        return self.is_definite and self.terms[0].margins[0].root is None
+    def is_active(self) -> np.ndarray:
+        """Which of the strengths are above 0."""
+        if isinstance(self.strengths, str):
+            return np.ones(len(self.labels), bool)
+        return self.strengths[:, 0] > 0
 
     def spares(self, places: np.ndarray) -> bool:
         """Whether these places in `coef` go unpenalised."""
-        if not isinstance(self.strengths, str) and not self.strengths.any():
-            return True
-        return not any(np.isin(term.places, places).any() for term in self.terms)
+        is_touched = (np.isin(term.places, places).any() for term in self.terms)
+        return not (self.is_active.any() and any(is_touched))
 
-    def coef_behind(self, rows: np.ndarray) -> np.ndarray:
-        """The `coef` at which the root of a definite penalty gives these rows."""
-        root = self.terms[0].margins[0].root
-        return rows if root is None else np.linalg.solve(root, rows)
+    def is_free(self, direction: np.ndarray) -> bool:
+        """Whether a penalty matrix, or ridge, lets θ (the intercept, then `coef`) move this way."""
+        [(places, _, [(root, kept, _, _)], _)] = self.terms
+        if root is None:
+            return False
+        own = direction[1:][places][kept]
+        return bool(np.linalg.norm(root @ own) <= 1e-7 * np.linalg.norm(abs(root) @ abs(own)))
 
-    def root(self, to_user: Matrix) -> tuple[Matrix, np.ndarray]:
-        """The roots of the penalties that are not 0, times `to_user`; and each row's strength."""
-        if self.is_ridge:
-            return to_user[1:], np.zeros(self.size, np.intp)
-        margins = [(places, margin) for places, own in self.terms for margin in own]
-        parts, owners = [], np.empty(0, np.intp)
-        for index, (places, (_, axis, root)) in enumerate(margins):
-            if isinstance(self.strengths, str) or self.strengths[index] > 0:
-                columns = np.moveaxis(places + 1, axis, 0).reshape(places.shape[axis], -1)
-                count = len(columns if root is None else root)
-                rows = len(owners) + np.arange(count * columns.shape[1]).reshape(count, -1)
-                parts.append((rows, columns, root))
-                owners = np.append(owners, np.full(rows.size, index))
-        if not parts:
-            return np.empty((0, to_user.shape[1])), owners
-        return linalg.product(assemble((len(owners), self.size + 1), parts), to_user), owners
-
-    def spectrum(self) -> np.ndarray:
-        """The non-zero eigenvalues of the whole penalty are `spectrum @ strengths`."""
-        return scipy.linalg.block_diag(*(term.spectrum() for term in self.terms))
-
-    def as_alpha(self, strengths: np.ndarray) -> float | dict[str, float]:
+    def as_alpha(self, strengths: np.ndarray) -> Alpha:
         """What `alpha=` takes back."""
+        values = [own.item() if len(own) == 1 else own for own in strengths]
         if self.is_single or not self.terms:
-            return float(strengths[0]) if len(strengths) else 0.0
-        return dict(zip(_labels(self.terms), strengths.tolist(), strict=True))
+            return values[0] if values else 0.0
+        return dict(zip(self.labels, values, strict=True))
 
-
-def _labels(terms: Sequence[Flexible]) -> list[str]:
-    return [margin.label for term in terms for margin in term.margins]
+    def strengths_of(self, alpha: Any) -> np.ndarray:
+        """The inverse of `as_alpha`."""
+        labels = self.labels
+        if isinstance(alpha, Mapping) and set(alpha) != set(labels):
+            raise ValueError(
+                f"alpha has strengths for {list(alpha)}, but the penalised terms are {labels}."
+            )
+        given = (alpha[label] if isinstance(alpha, Mapping) else alpha for label in labels)
+        values = [np.atleast_1d(np.asarray(value, float)) for value in given]
+        if len({len(value) for value in values} - {1}) > 1:
+            raise ValueError("The arrays in alpha differ in length. Give a strength a target.")
+        strengths = np.array(np.broadcast_arrays(*values)) if values else np.empty((0, 1))
+        if ((strengths > 0) != (strengths[:, :1] > 0)).any():
+            raise ValueError("A strength must be 0 for all targets or for none. Fit them apart.")
+        return strengths
 
 
 def check_alpha(alpha: Any, penalty: Any) -> None:
     """What can be checked before the data is read."""
     if isinstance(penalty, str) and penalty not in ("ridge", "smooth"):
         raise ValueError(f'penalty must be "ridge", "smooth", a matrix or None, not {penalty!r}.')
-    if isinstance(alpha, str) and alpha in CRITERIA:
+    if isinstance(alpha, str) and alpha in METHODS:
         return
     for value in alpha.values() if isinstance(alpha, Mapping) else [alpha]:
-        if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < np.inf:
-            raise (ValueError if isinstance(value, Real | str) else TypeError)(
+        if isinstance(value, np.ndarray):
+            is_number = value.ndim == 1 and value.size > 0 and value.dtype.kind in "iuf"
+        else:
+            is_number = isinstance(value, Real) and not isinstance(value, bool)
+        if not is_number or not np.all((value >= 0) & (value < np.inf)):
+            raise (ValueError if isinstance(value, Real | str | np.ndarray) else TypeError)(
                 f'alpha must be a finite number that is 0 or more, "auto", "gcv", or a mapping '
-                f"like model.alpha; not {value!r}."
+                f"or array like model.alpha; not {value!r}."
             )
+
+
+def kind_of(alpha: Any, penalty: Any) -> str:
+    """ "ridge", "smooth" or "matrix"."""
+    if penalty is None:
+        return "ridge" if isinstance(alpha, Real | np.ndarray) else "smooth"
+    return penalty if isinstance(penalty, str) else "matrix"
 
 
 def interpret(alpha: Any, penalty: Any, size: int, smooth: Sequence[Flexible]) -> Penalty:
     """What the two arguments ask for. `smooth` is the basis's own choice of penalties."""
     check_alpha(alpha, penalty)
-    if penalty is None:
-        penalty = "ridge" if isinstance(alpha, Real) else "smooth"
-    if isinstance(penalty, str) and penalty == "smooth":
-        terms, margins = smooth, [margin for term in smooth for margin in term.margins]
-        is_single = len(margins) == 1 and margins[0].root is None and terms[0].places.size == size
+    kind, is_single = kind_of(alpha, penalty), True
+    if kind == "smooth":
+        terms = smooth
+        is_single = len(terms) == 1 and terms[0].places.size == size and _is_ridge(terms[0])
+    elif kind == "ridge":
+        terms = [Flexible(np.arange(size), [Margin("penalty", 0, None)], (AxisPenalty(),))] * bool(
+            size
+        )
     else:
-        root, is_single = None if isinstance(penalty, str) else _matrix_root(penalty, size), True
-        is_empty = not size or (root is not None and not len(root))
-        terms = [] if is_empty else [Flexible(np.arange(size), [Margin("penalty", 0, root)])]
-    labels = _labels(terms)
-    if isinstance(alpha, Mapping):
-        if set(alpha) != set(labels):
-            raise ValueError(
-                f"alpha has strengths for {list(alpha)}, but the penalised terms are {labels}."
-            )
-        return Penalty(terms, np.array([alpha[label] for label in labels], float), size, False)
+        terms = _matrix_terms(penalty, size)
+    chosen = Penalty(terms, np.empty((0, 1)), size, is_single, kind == "smooth")
     if isinstance(alpha, str):
-        return Penalty(terms, alpha if terms else np.empty(0), size, is_single)
-    return Penalty(terms, np.full(len(labels), float(alpha)), size, True)
+        return chosen._replace(strengths=alpha) if terms else chosen
+    strengths = chosen.strengths_of(alpha)
+    if not strengths.any():  # This is plain least squares, but for the families' own constraints.
+        plain = (tuple(AxisPenalty(None, a.kept, a.constraints) for a in t.axes) for t in terms)
+        terms = [t._replace(axes=axes, repeats=()) for t, axes in zip(terms, plain, strict=True)]
+    return chosen._replace(
+        terms=terms, strengths=strengths, is_single=not isinstance(alpha, Mapping)
+    )
 
 
-def _matrix_root(penalty: Any, size: int) -> np.ndarray:
-    """E with independent rows and EᵀE = penalty."""
+def _is_ridge(term: Flexible) -> bool:
+    return not term.repeats and all(part is None for axis in term.axes for part in axis)
+
+
+def _matrix_terms(penalty: Any, size: int) -> list[Flexible]:
+    """A penalty matrix as a term, on the places that it touches.
+
+    The root is a pivoted Cholesky factor, which stops where the matrix has no digits left.
+    """
     matrix = np.asarray(penalty.toarray() if hasattr(penalty, "toarray") else penalty)
     is_square = matrix.shape == (size, size)
     if not (is_square and matrix.dtype.kind in "biuf" and np.isfinite(matrix).all()):
@@ -152,12 +172,23 @@ def _matrix_root(penalty: Any, size: int) -> np.ndarray:
             f"A penalty matrix must hold finite numbers and have shape ({size}, {size}), a row for "
             f"each function and none for the intercept. This has shape {matrix.shape}."
         )
-    scales = np.sqrt(abs(matrix.diagonal()), dtype=float)
-    scaled = matrix / np.outer(*[np.where(scales > 0, scales, 1.0)] * 2)
-    values, vectors = scipy.linalg.eigh(scaled)
-    if abs(scaled - scaled.T).max() > 1e-8 or values[0] < -1e-8 * abs(values[-1]):
+    places = np.flatnonzero(matrix.any(axis=0) | matrix.any(axis=1))
+    if not len(places):
+        return []
+    scales = np.sqrt(abs(matrix.diagonal()[places]), dtype=float)
+    scales[scales == 0] = 1.0
+    scaled = matrix[np.ix_(places, places)] / scales / scales[:, None]
+    pivots, upper = linalg.pivoted_cholesky(scaled.copy(), ROUNDING)
+    lengths = linalg.column_norms(linalg.invert_upper(upper))
+    rank = np.argmax(np.append(lengths**2 * ROUNDING > 1, True))
+    pivots, upper = pivots[:rank], upper[:rank, :rank]
+    rest = np.setdiff1d(np.arange(len(places)), pivots)
+    beside = linalg.solve_upper(upper, scaled[np.ix_(pivots, rest)], transposed=True)
+    remainder = scaled[np.ix_(rest, rest)] - linalg.cross(beside)
+    root, pivots = np.hstack([upper, beside]), np.append(pivots, rest)
+    if max(abs(scaled - scaled.T).max(), abs(remainder).max(initial=0)) > 1e-7:
         raise ValueError(
             "A penalty matrix must be symmetric and positive semi-definite, as DᵀD is."
         )
-    kept = values > 1e-15 * np.sqrt(size) * values[-1]
-    return np.sqrt(values[kept])[:, None] * vectors[:, kept].T * scales
+    axis = AxisPenalty(np.asfortranarray(root * scales[pivots]), kept=pivots)
+    return [Flexible(places, [Margin("penalty", 0, None)], (axis,))]

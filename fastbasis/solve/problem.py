@@ -1,75 +1,94 @@
-"""Least squares on a factor, and which of its variables the data and a penalty determine."""
+"""Least squares on a triangular factor, in the variables that are solved for."""
 
 from __future__ import annotations
 
 import functools
+from typing import Protocol
 
 import numpy as np
 
 from fastbasis import linalg
 from fastbasis.solve.coordinates import Coordinates
-from fastbasis.solve.matrices import Matrix, dense
-from fastbasis.solve.rank import Reduced, reduce
+from fastbasis.solve.matrices import bands
+from fastbasis.solve.rank import CUTOFF, Reduced, reduce
 from fastbasis.solve.system import Equations
 
 
+class Factor(Protocol):
+    """‖upper @ c[order] − rhs‖² + leftover, for working coefficients c, as `Triangle` has it."""
+
+    @property
+    def upper(self) -> np.ndarray: ...
+    @property
+    def order(self) -> np.ndarray: ...
+    @property
+    def rhs(self) -> np.ndarray: ...
+    @property
+    def leftover(self) -> np.ndarray: ...
+
+
 class Problem:
-    """‖A·c − targets‖² over the working coefficients c that the user's functions can reach.
+    """A sum of squares, over the working coefficients that the user's functions can reach.
 
     Args:
-        upper: The factor of [A, targets], with the columns in `order`.
-        noise: How much of each column of A is rounding.
+        noise: How much of each working column is rounding.
     """
 
     def __init__(
-        self,
-        upper: np.ndarray,
-        order: np.ndarray,
-        noise: np.ndarray,
-        coordinates: Coordinates,
-        n_rows: float,
+        self, factor: Factor, noise: np.ndarray, coordinates: Coordinates, n_rows: float
     ) -> None:
-        size, to_working = len(noise), coordinates.to_working
-        data, targets, order = upper[:, :size], upper[:, size:], order[:size]
-        noise = noise[order]
-        if to_working is not None:
-            mapping = to_working[order]
-            noise = abs(mapping).T @ np.maximum(noise, 1e-15 * linalg.column_norms(data))
-            data, order = linalg.product(data, mapping), np.arange(mapping.shape[1])
-        self.coordinates, self.n_rows, self.noise = coordinates, n_rows, noise
-        self.whole = Equations(order, data, targets, np.zeros(targets.shape[1]), to_working is None)
+        self.factor, self.coordinates, self.n_rows = factor, coordinates, n_rows
+        self.order, self.noise, self._mapping = factor.order, noise, None
+        if coordinates.to_working is not None:
+            self._mapping = coordinates.to_working[factor.order]
+            least = 1e-15 * linalg.column_norms(factor.upper)
+            self.noise = abs(self._mapping).T @ np.maximum(noise[factor.order], least)
+            self.order = np.arange(len(self.noise))
+
+    def rows(self, band: slice) -> np.ndarray:
+        """Some rows of the data, with the variables in `order`."""
+        rows = self.factor.upper[band]
+        return rows if self._mapping is None else linalg.product(rows, self._mapping)
+
+    def fitted(self, variables: np.ndarray) -> np.ndarray:
+        """The data times some values of the variables."""
+        working = self.coordinates.working(variables)
+        return linalg.product(self.factor.upper, working[self.factor.order])
+
+    def pull(self, residuals: np.ndarray) -> np.ndarray:
+        """The transpose of `fitted`."""
+        pulls = linalg.product(self.factor.upper.T, residuals)
+        if self._mapping is None:
+            return pulls[np.argsort(self.order)]
+        return linalg.product(self._mapping.T, pulls)
+
+    @functools.cached_property
+    def norms(self) -> np.ndarray:
+        """The norm of each variable's column."""
+        size = len(self.order)
+        parts = [
+            linalg.column_norms(self.rows(band)) for band in bands(len(self.factor.upper), size)
+        ]
+        return np.hypot.reduce(parts)[np.argsort(self.order)]
+
+    @property
+    def thresholds(self) -> np.ndarray:
+        """The part of each variable's column that is too small to count."""
+        return np.maximum(self.noise, CUTOFF * self.norms)
 
     @functools.cached_property
     def reduced(self) -> Reduced:
-        return reduce(self.whole, self.noise)
-
-    def determined(self, root: Matrix, owners: np.ndarray) -> tuple[Equations, np.ndarray]:
-        """Equations that have one solution under a penalty, and the directions left out of them."""
-        joint = self.reduced
-        if joint.null.size and len(owners):
-            # Not from the data's own null directions, which are no more exact than its condition.
-            rows = _on_the_scale_of(self.whole.data, dense(root[:, self.whole.order]), owners)
-            joint = reduce(self.whole.with_rows(rows), self.noise)
-        equations, kept = self.reduced.equations, np.zeros(len(self.noise), bool)
-        kept[joint.equations.order[: joint.rank]] = True
-        return equations.only(kept[equations.order]), joint.null
+        data, factor = self.rows(slice(None)), self.factor
+        whole = Equations(self.order, data, factor.rhs, factor.leftover, self._mapping is None)
+        return reduce(whole, self.noise[self.order])
 
     def is_harmless(self, variables: np.ndarray, change: np.ndarray) -> bool:
         """Whether a change moves the fitted values little, and no more than rounding does."""
-        order, data = self.whole.order, self.whole.data
-        norms, size = linalg.column_norms(data), linalg.column_norms(self.whole.rhs)
-        before, change = abs(variables[order]), change[order]
+        size = np.hypot(linalg.column_norms(self.factor.rhs), np.sqrt(self.factor.leftover))
+        norms, before = self.norms, abs(variables)
         rounding = 10 * np.maximum(self.noise, 1e-15 * norms) @ before
-        moved = linalg.column_norms(linalg.product(data, change))
+        moved = linalg.column_norms(self.fitted(change))
         is_slight = moved <= np.clip(rounding, 1e-9 * size, 1e-6 * size)
         # Huge terms that cancel would cost `predict` its digits, even along an exact relation.
         is_modest = norms @ abs(change) <= np.maximum(1e7 * size, 10 * norms @ before)
         return bool((is_slight & is_modest).all())
-
-
-def _on_the_scale_of(data: np.ndarray, rows: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """Each penalty's rows, scaled to the largest column of the data that it touches."""
-    norms = linalg.column_norms(data)
-    sizes = np.zeros(owners[-1] + 1)
-    np.maximum.at(sizes, owners, ((rows != 0) * norms).max(axis=1))
-    return rows / abs(rows).max(axis=1, keepdims=True) * np.where(sizes, sizes, 1.0)[owners, None]

@@ -36,13 +36,13 @@ def reduce(whole: Equations, noise: np.ndarray) -> Reduced:
 def _as_it_stands(whole: Equations, norms: np.ndarray, threshold: np.ndarray) -> Reduced | None:
     """For a triangle whose columns are clearly independent, but for some at the end."""
     data = whole.data
-    rank = _leading_count(abs(data.diagonal()) > threshold)
+    rank = _leading_count(abs(data.diagonal()) > threshold[: len(data)])
     if rank < len(norms) and (linalg.column_norms(data[rank:, rank:]) > threshold[rank:]).any():
         return None
-    least, greatest = linalg.extreme_singular_values(data[:rank, :rank] / norms[:rank])
+    least, greatest = linalg.extreme_singular_values(data[:rank, :rank], norms[:rank])
     if least <= 4 * (threshold[:rank] / norms[:rank]).max(initial=0):
         return None
-    return _truncated(whole.order, data[:rank], whole.rhs, norms, threshold, greatest / least)
+    return _truncated(whole, rank, norms, threshold, greatest / least)
 
 
 def _by_pivoting(whole: Equations, norms: np.ndarray, threshold: np.ndarray) -> Reduced:
@@ -56,7 +56,8 @@ def _by_pivoting(whole: Equations, norms: np.ndarray, threshold: np.ndarray) -> 
     data = np.triu(packed[:rank]) * threshold
     least, greatest = linalg.extreme_singular_values(data[:, :rank] / norms[:rank])
     condition = greatest / max(least, 1e-300)
-    return _truncated(whole.order[pivots], data, rhs, norms, threshold, condition)
+    pivoted = Equations(whole.order[pivots], data, rhs, whole.leftover, is_triangular=True)
+    return _truncated(pivoted, rank, norms, threshold, condition)
 
 
 def _leading_count(flags: np.ndarray) -> int:
@@ -64,15 +65,12 @@ def _leading_count(flags: np.ndarray) -> int:
 
 
 def _truncated(
-    order: np.ndarray,
-    data: np.ndarray,
-    rhs: np.ndarray,
-    norms: np.ndarray,
-    threshold: np.ndarray,
-    condition: float,
+    triangular: Equations, rank: int, norms: np.ndarray, threshold: np.ndarray, condition: float
 ) -> Reduced:
-    """From the rows that are kept of the data, and all the rows of `rhs`."""
-    data, (rank, size) = np.array(data, order="F"), data.shape
+    """The first `rank` rows of some triangular equations."""
+    order, data, rhs, leftover, _ = triangular
+    size = len(order)
+    data = np.asfortranarray(data[:rank]) if rank == size else np.array(data[:rank], order="F")
     null = np.zeros((size, size - rank))
     if rank < size:
         # In echelon form. Rounding in it must go: in the user's units it could dwarf real entries.
@@ -84,5 +82,5 @@ def _truncated(
         harmless = linalg.column_norms(rebuilt - dependent) <= threshold[rank:]
         data[:, rank:] = np.where(harmless, rebuilt, dependent)
         null[order] = np.vstack([-np.where(harmless, cleaned, shares), np.eye(size - rank)])
-    leftover = linalg.column_norms(rhs[rank:]) ** 2
+    leftover = leftover + linalg.column_norms(rhs[rank:]) ** 2
     return Reduced(Equations(order, data, rhs[:rank], leftover, True), null, condition)

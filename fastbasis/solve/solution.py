@@ -4,129 +4,178 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.solve.criteria import CRITERIA
 from fastbasis.solve.matrices import GradedQR, dense
+from fastbasis.solve.mixed import MixedModel, mixed_model
 from fastbasis.solve.penalties import Penalty
 from fastbasis.solve.problem import Problem
-from fastbasis.solve.strengths import choose_strengths
-from fastbasis.solve.system import Equations, Solved, System
+from fastbasis.solve.ray import Score
+from fastbasis.solve.strengths import Fits, Spectral, chosen_fits, fits_at, rss_floor
+from fastbasis.solve.system import Solved, Stiffness, System
+from fastbasis.solve.variables import Variables
 
-_NEGLIGIBLE = 1e-10  # Rounding that is this share of a penalised column cannot sway the fit.
-
-
-class Posterior(NamedTuple):
-    """Square roots of the covariance, for unit noise; and each coefficient's share of the dof."""
-
-    working_root: np.ndarray
-    user_root: np.ndarray
-    dof_shares: np.ndarray
+_FIRMLY_HELD = 1e3  # Rounding cannot sway a column that is this many times the least that counts.
 
 
-def solve(problem: Problem, penalty: Penalty) -> Solution:
-    root, owners = penalty.root(problem.coordinates.to_user)
-    strengths, free = penalty.strengths, np.empty((root.shape[1], 0))
+def solve(
+    problem: Problem, penalty: Penalty, start: np.ndarray | None = None, scale: float | None = None
+) -> Solution:
+    """The fit at the penalty's strengths, or at those that its method chooses.
 
-    def system_of(equations: Equations) -> System:
-        return System(equations, root[:, equations.order], owners, problem.coordinates.converted)
-
-    if penalty.is_definite and not isinstance(strengths, str):
-        # Ridge seldom needs the rank, which can cost several times as much as the solution.
-        system = system_of(problem.whole)
-        if solved := system.by_cholesky(strengths, floor=problem.noise / _NEGLIGIBLE):
-            return Solution(problem, penalty, strengths, system, solved, free)
-    if penalty.is_definite:
-        system = system_of(problem.reduced.equations)
-    else:
-        equations, free = problem.determined(root, owners)
-        system = system_of(equations)
+    Args:
+        start: Strengths to descend from, in place of a search of the whole range.
+        scale: The variance of the noise, if it is known.
+    """
+    variables, strengths = Variables(problem, penalty), penalty.strengths
     if isinstance(strengths, str):
-        criterion = CRITERIA[strengths](system, penalty.spectrum(), problem.n_rows)
-        strengths = choose_strengths(criterion, system_of(problem.whole))
-    return Solution(problem, penalty, strengths, system, system.solve(strengths), free)
+        mixed = mixed_model(problem, variables, is_reduced=variables.stiffness.is_graded)
+        score = Score(strengths, problem.n_rows, len(mixed.fixed.order), scale)
+        return Solution(problem, mixed, *chosen_fits(mixed, score, start), scale)
+    strengths, targets = strengths[penalty.is_active], np.arange(len(problem.factor.leftover))
+    if strengths.shape[1] not in (1, len(targets)):
+        raise ValueError(
+            f"alpha has strengths for {strengths.shape[1]} targets, but there are {len(targets)}."
+        )
+    # The rank can cost several times as much as the solution, and a firm penalty does not need it.
+    mixed = mixed_model(problem, variables, is_reduced=False)
+    softest = strengths.min(axis=1)
+    if solved := mixed.system.by_cholesky(softest, floor=_FIRMLY_HELD * mixed.noise):
+        is_shared = (strengths == softest[:, None]).all()
+        fits: Fits = [(targets, solved)] if is_shared else fits_at(mixed.system, strengths)
+        return Solution(problem, mixed, strengths, fits, scale)
+    del mixed
+    mixed = mixed_model(problem, variables, is_reduced=True)
+    return Solution(problem, mixed, strengths, fits_at(mixed.system, strengths), scale)
 
 
 @dataclass
 class Solution:
     problem: Problem
-    penalty: Penalty
-    strengths: np.ndarray
-    system: System
-    solved: Solved
-    free: np.ndarray  # Directions that neither the data nor the penalty fixes.
+    mixed: MixedModel
+    strengths: np.ndarray  # Those above 0, with one column or one for each target.
+    fits: Fits
+    scale: float | None
 
-    @property
-    def rank(self) -> int:
-        return self.problem.reduced.rank
+    @functools.cached_property
+    def _held(self) -> np.ndarray:
+        held = np.empty((self.mixed.system.size, self.mixed.fixed.rhs.shape[1]))
+        for targets, fit in self.fits:
+            held[:, targets] = fit.solution
+        return held
 
-    @property
-    def condition(self) -> float:
-        return self.problem.reduced.condition
-
+    @functools.cached_property
     def residual_squares(self) -> np.ndarray:
-        equations = self.system.equations
-        if not len(self.system.owners):
-            return equations.leftover
-        return equations.residual_squares(self.solved.solution)
+        return self.mixed.system.equations.residual_squares(self._held)
+
+    def log_evidence(self, mean_log_weight: float) -> np.ndarray:
+        """The log density of each target's contrasts: of what the free variables cannot fit."""
+        stiffness = self.mixed.system.stiffness
+        count = self.problem.n_rows - len(self.mixed.fixed.order)
+        squares = self.residual_squares + (self.strengths * stiffness.energies(self._held)).sum(0)
+        volume = np.zeros(len(squares))
+        for targets, fit in self.fits:
+            strengths = self.strengths[:, targets % self.strengths.shape[1]]
+            prior = self._log_prior_determinant(strengths[:, 0])
+            if len(strengths):  # Within a group, the strengths are in proportion.
+                prior += len(self._held) * np.log(strengths[0] / strengths[0, 0])
+            volume[targets] = fit.log_determinant - prior
+        if count <= 0:
+            return np.full(len(squares), np.nan)
+        squares = squares + rss_floor(self.mixed)
+        variance = squares / count if self.scale is None else self.scale
+        misfit = count * (np.log(2 * np.pi * variance) - mean_log_weight) + squares / variance
+        return -(misfit + volume) / 2
+
+    def _log_prior_determinant(self, strengths: np.ndarray) -> float:
+        stiffness = self.mixed.system.stiffness
+        if stiffness.is_graded:
+            return 2 * np.log(abs(GradedQR(stiffness.root(strengths)).upper.diagonal())).sum()
+        if stiffness.roots:
+            return np.log(self.mixed.variables.spectrum(strengths).sum(axis=1)).sum()
+        return np.log(stiffness.diagonals @ strengths).sum()
 
     def coefficients(self) -> tuple[np.ndarray, np.ndarray]:
         """The working coefficients, and θ: the intercept, then `coef`."""
-        if self._penalty_factors and (narrower := self._without_null()):
-            return narrower.coefficients()
-        variables, user = self._lift(self.solved.solution)
-        if factors := self._penalty_factors:
-            rhs = self.system.equations.rhs
-            rotated = factors.project(np.pad(rhs, ((0, self.penalty.size), (0, 0))))
+        variables, user = self._least_norm(self.mixed.lift(self._held, self.mixed.fixed.rhs))
+        for targets, fit in self.fits:
+            if (factors := self._penalty_factors(fit)) is None:
+                continue
+            if narrower := self._without_null():
+                return narrower.coefficients()
+            rhs = self.mixed.system.equations.rhs[:, targets]
+            rotated = factors.project(np.pad(rhs, ((0, len(user) - 1), (0, 0))))
             # On the penalty's rows the fit is minus the residual. The smaller has less rounding.
-            fit, misfit = rotated.copy(), -rotated
-            fit[len(factors.upper) :] = misfit[: len(factors.upper)] = 0.0
-            is_close = linalg.column_norms(misfit) < linalg.column_norms(fit)
-            user[1:] = self._from_penalty_rows(factors, np.where(is_close, misfit, fit))
-        return self._working(variables), user
+            fitted, misfit = rotated.copy(), -rotated
+            fitted[len(factors.upper) :] = misfit[: len(factors.upper)] = 0.0
+            is_close = linalg.column_norms(misfit) < linalg.column_norms(fitted)
+            rotated = np.where(is_close, misfit, fitted)
+            user[1:, targets] = self._from_penalty_rows(factors, rotated, targets)
+        return self.problem.coordinates.working(variables), user
 
-    @functools.cached_property
-    def posterior(self) -> Posterior:
-        root = self.solved.inverse_root()
-        variables, user = self._lift(root)
-        if factors := self._penalty_factors:
-            user[1:] = self._from_penalty_rows(factors, np.eye(len(root)))
-        return Posterior(self._working(variables), user, self._dof_shares(variables))
+    def roots(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+        """The posterior's working root, user root, shares of the dof, and variances."""
+        system, n_fixed = self.mixed.system, len(self.mixed.fixed.order)
+        is_shared = len(self.fits) == 1 and isinstance(self.fits[0][1], Solved)
+        width, n_columns = (
+            n_fixed + len(self.fits) * system.size,
+            1 if is_shared else self._held.shape[1],
+        )
+        held, variances = np.zeros((system.size, width)), np.zeros((width, n_columns))
+        shares = np.tile(self._free_shares()[:, None], n_columns)
+        places = self.problem.coordinates.owners[system.equations.order]
+        spans = [
+            slice(start, start + system.size)
+            for start in n_fixed + system.size * np.arange(len(self.fits))
+        ]
+        variances[:n_fixed] = 1.0
+        for (targets, fit), span in zip(self.fits, spans, strict=True):
+            columns = targets[:n_columns] if is_shared else targets
+            held[:, span] = fit.root if isinstance(fit, Spectral) else fit.inverse_root()
+            variances[span, columns] = fit.variances if isinstance(fit, Spectral) else 1.0
+            shares[np.ix_(places, columns)] += self._held_shares(fit, held[:, span], targets)
+        variables, user = self._least_norm(self.mixed.lift(held, np.eye(n_fixed, width)))
+        for (targets, fit), span in zip(self.fits, spans, strict=True):
+            if factors := self._penalty_factors(fit):
+                user[1:, span] = self._from_penalty_rows(factors, np.eye(system.size), targets)
+        working = self.problem.coordinates.working(variables)
+        return working, user, shares, None if is_shared else variances
 
-    def _dof_shares(self, root: np.ndarray) -> np.ndarray:
-        """The diagonal of (penalised Gram)⁻¹·Gram, from the root of that inverse."""
-        equations, coordinates = self.system.equations, self.problem.coordinates
-        is_penalised = len(self.system.owners)
-        whitened = self.solved.whiten(equations.data) if is_penalised else np.eye(root.shape[1])
-        if self.free.size:  # The root involves the variables that were left out, too.
-            equations = self.problem.reduced.equations
-        pulled = linalg.product(equations.data.T, whitened)
-        shares = np.zeros(self.penalty.size + 1)
-        places = coordinates.owners[equations.order]
-        shares[places] = np.einsum("ij,ij->i", root[equations.order], pulled)
-        shares[0] += np.einsum("ij,ij", whitened, whitened) - shares.sum()
+    def _held_shares(
+        self, fit: Solved | Spectral, root: np.ndarray, targets: np.ndarray
+    ) -> np.ndarray:
+        """The diagonal of H⁻¹·Gram for the held variables, from the root of H⁻¹."""
+        stiffness, data = self.mixed.system.stiffness, self.mixed.system.equations.data
+        if isinstance(fit, Spectral):
+            return linalg.product(root * linalg.product(linalg.cross(data), root), fit.variances)
+        strengths = self.strengths[:, targets[:1] % self.strengths.shape[1]]
+        if not (fit.by_qr or stiffness.is_graded):
+            return 1 - np.einsum("ij,ij->i", root, stiffness.times(strengths, root))[:, None]
+        whitened = fit.whiten(data)
+        shares = np.einsum("ij,ij->i", root, linalg.product(data.T, whitened))[:, None]
+        shares[abs(shares).argmax()] += np.einsum("ij,ij", whitened, whitened) - shares.sum()
         return shares
 
-    def _working(self, variables: np.ndarray) -> np.ndarray:
-        to_working = self.problem.coordinates.to_working
-        return variables if to_working is None else linalg.product(to_working, variables)
+    def _free_shares(self) -> np.ndarray:
+        """One degree of freedom for each free variable, less its part in the null directions."""
+        owners, mixed = self.problem.coordinates.owners, self.mixed
+        shares = np.zeros(self.problem.coordinates.to_user.shape[0])
+        if factors := self._norm_minimiser:
+            shares[owners[mixed.variables.free]] = 1.0
+            shares[1:] -= linalg.column_norms(factors.expand(np.eye(mixed.null.shape[1])).T) ** 2
+        else:
+            shares[owners[mixed.fixed.order]] = 1.0
+        return shares
 
-    def _spread_out(self, values: np.ndarray) -> np.ndarray:
-        variables = np.zeros((len(self.free), values.shape[1]))
-        variables[self.system.equations.order] = values
-        return variables
-
-    def _lift(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """All the variables and θ, with the least ‖coef‖, from the system's own variables."""
+    def _least_norm(self, variables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The variables and θ, moved along the null directions to the least ‖coef‖."""
         _, to_user, owners, converted = self.problem.coordinates
-        variables = self._spread_out(values)
         user = linalg.product(to_user, variables)
-        if self.free.size and self._norm_minimiser:
+        if self._norm_minimiser:
             amounts, user[1:] = self._norm_minimiser.solve(user[1:])
-            variables -= linalg.product(self.free, amounts)
+            variables -= linalg.product(self.mixed.null, amounts)
             same = ~converted & (owners > 0)  # That residual has digits which the difference lacks.
             variables[same] = user[owners[same]]
             user[0] = dense(to_user[[0]])[0] @ variables
@@ -134,33 +183,49 @@ class Solution:
 
     @functools.cached_property
     def _norm_minimiser(self) -> GradedQR | None:
-        """Projects the free directions out of `coef`, unless they are too inexact to follow far."""
-        to_user, start = self.problem.coordinates.to_user, self._spread_out(self.solved.solution)
-        factors = GradedQR(linalg.product(to_user, self.free)[1:])
+        """Projects the null directions out of `coef`, unless they are too inexact to follow far."""
+        to_user, null = self.problem.coordinates.to_user, self.mixed.null
+        if not null.size:
+            return None
+        start = self.mixed.lift(self._held, self.mixed.fixed.rhs)
+        factors = GradedQR(linalg.product(to_user, null)[1:])
         amounts, _ = factors.solve(linalg.product(to_user, start)[1:])
-        change = linalg.product(self.free, amounts)
-        return factors if self.problem.is_harmless(start, change) else None
+        return factors if self.problem.is_harmless(start, linalg.product(null, amounts)) else None
 
-    @property
-    def _penalty_factors(self) -> GradedQR | None:
+    def _penalty_factors(self, fit: Solved | Spectral) -> GradedQR | None:
         """The QR of the stacked system, where `coef` is best read from its penalty rows."""
-        return self.solved.graded if self.penalty.is_definite else None
+        holds_all = self.mixed.variables.user_root is not None
+        return fit.graded if holds_all and isinstance(fit, Solved) else None
 
     def _without_null(self) -> Solution | None:
         """The same ridge fit, with what the data leaves open projected out of the penalty first.
 
         Otherwise rounding in those directions, which only the penalty holds, would swamp `coef`.
         """
-        problem, root = self.problem, self.problem.coordinates.to_user[1:]
-        if self.free.size or not self.penalty.is_ridge or not problem.reduced.null.size:
+        root, (equations, null, _) = self.problem.coordinates.to_user[1:], self.problem.reduced
+        if self.mixed.null.size or not self.mixed.variables.is_ridge or not null.size:
             return None
-        equations, null = problem.determined(root[:0], self.system.owners[:0])
+        rank = len(equations.data)
+        equations = equations._replace(order=equations.order[:rank], data=equations.data[:, :rank])
         _, projected = GradedQR(linalg.product(root, null)).solve(dense(root[:, equations.order]))
-        system = self.system._replace(equations=equations, root=projected)
-        narrower = replace(self, system=system, solved=system.solve(self.strengths), free=null)
+        system = System(equations, Stiffness(np.zeros((rank, 1)), {0: projected}, is_graded=True))
+        fixed = equations._replace(
+            order=equations.order[:0], data=np.empty((0, 0)), rhs=equations.rhs[:0]
+        )
+        mixed = self.mixed._replace(
+            fixed=fixed, coupling=np.empty((0, rank)), system=system, null=null
+        )
+        narrower = replace(self, mixed=mixed, fits=fits_at(system, self.strengths))
         return narrower if narrower._norm_minimiser else None
 
-    def _from_penalty_rows(self, factors: GradedQR, rotated: np.ndarray) -> np.ndarray:
+    def _from_penalty_rows(
+        self, factors: GradedQR, rotated: np.ndarray, targets: np.ndarray
+    ) -> np.ndarray:
         """`coef` from R times the variables. For ridge on powers, S times them cancels away."""
-        rows = factors.expand(rotated)[-self.penalty.size :]
-        return self.penalty.coef_behind(rows / np.sqrt(self.strengths[0]))
+        root, strength = (
+            self.mixed.variables.user_root,
+            self.strengths[0, targets[0] % self.strengths.shape[1]],
+        )
+        assert root is not None
+        rows = factors.expand(rotated)[-root.shape[0] :] / np.sqrt(strength)
+        return rows if self.mixed.variables.is_ridge else np.linalg.solve(root, rows)

@@ -1,91 +1,158 @@
-"""Choosing penalty strengths: restricted marginal likelihood, or generalised cross-validation.
-
-A scan along one common multiplier finds the right valley from any scale. Newton's method on the
-logarithms of the strengths then finds its floor.
-"""
+"""Choosing each target's strengths, and solving at them."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.solve.criteria import Criterion, Point, Ray
-from fastbasis.solve.system import System
+from fastbasis.solve.criteria import Criterion
+from fastbasis.solve.mixed import MixedModel
+from fastbasis.solve.ray import REACH, Ray, Score, ray_through
+from fastbasis.solve.search import descend, minimise
+from fastbasis.solve.system import Solved, System
 
-_FLAT = 1e-2  # A slope of the criterion, which is on the scale of a deviance, that counts as none.
-_LONGEST_STEP = 5.0
 _LARGEST_LOG = 690  # Its exponential is still a finite float.
-_SCANS = (np.linspace(-25, 25, 126), np.linspace(-0.4, 0.4, 41), np.linspace(-0.02, 0.02, 21))
+_ALWAYS_APART = 4  # So many targets each have a search and a factor of their own, at any size.
+_MOST_APART = 64
+_MOST_VALUES_APART = 2e7  # In all their factors.
 
 
-def choose_strengths(criterion: Criterion, whole: System) -> np.ndarray:
-    """The strengths that minimise a criterion.
+class Spectral(NamedTuple):
+    """The fits of targets on one ray. Target k has H⁻¹ = root·diag(variances[:, k])·rootᵀ."""
 
-    The search starts from the `whole` system, with all its variables. Which of them are left out
-    depends on rounding, and the result should not.
+    solution: np.ndarray
+    root: np.ndarray
+    variances: np.ndarray
+    log_determinant: np.ndarray
+
+
+Fits = list[tuple[np.ndarray, Solved | Spectral]]
+"""Groups of targets, each with its fit."""
+
+
+def chosen_fits(
+    mixed: MixedModel, score: Score, start: np.ndarray | None
+) -> tuple[np.ndarray, Fits]:
+    """The strengths, with a column for each target, and the fits at them.
+
+    Args:
+        start: Strengths to descend from, in place of a search of the whole range.
     """
-    balance, least, greatest = _balances(whole)
-    if criterion.n_rows <= criterion.n_unpenalised:  # The fit is exact at any strength.
-        return np.exp(balance)
-    ray = Ray(criterion, balance)
-    shift = 0.0
-    for steps in _SCANS:
-        shift += steps[np.argmin(criterion.along(ray, shift + steps))]
-    if len(balance) == 1 and ray.is_exact_at(shift):
-        return np.exp(balance + shift)
-    low = np.maximum(least - 55, -_LARGEST_LOG)
-    high = np.minimum(greatest + 30, _LARGEST_LOG)
-    return np.exp(_descend(criterion, balance + shift, low, high))
+    system, (balance, low, high) = mixed.system, _ranges(mixed)
+    n_targets, floor = len(system.equations.leftover), rss_floor(mixed)
+
+    def search(targets: np.ndarray) -> np.ndarray:
+        if score.n_rows <= score.n_unpenalised or not system.size:  # Any strength fits as well.
+            return np.exp(balance)
+        own = system.for_targets(targets)
+        criterion = Criterion(own, score, mixed.variables.spectrum, floor[targets])
+        if start is None:
+            terms = mixed.variables.strengths_by_term()
+            return np.exp(minimise(criterion, balance, low, high, terms).logs)
+        logs = np.log(start[:, targets % start.shape[1]]).mean(axis=1).clip(low, high)
+        return np.exp(descend(criterion, criterion(logs), low, high).logs)
+
+    if _are_apart(system, len(balance)):
+        strengths = np.column_stack([search(target) for target in np.arange(n_targets)[:, None]])
+        return strengths, fits_at(system, strengths)
+    base = np.exp(balance)
+    if score.n_rows <= score.n_unpenalised or not system.size:
+        return np.tile(base[:, None], n_targets), fits_at(system, base[:, None])
+    if len(base) > 1:
+        base = search(_most_telling(system, score, base, floor))
+    base = np.exp(np.log(base) + (balance - np.log(base)).max())  # The ray reaches both ways.
+    solved = system.solve(base)
+    ray, directions = ray_through(system, base, solved, floor)
+    shifts = ray.best_shifts(score, (low - np.log(base)).max(), (high - np.log(base)).max())
+    strengths = np.outer(base, np.exp(shifts))
+    fit = _along(system, ray, directions, solved, strengths, shifts)
+    return strengths, [(np.arange(n_targets), fit)]
 
 
-def _balances(system: System) -> np.ndarray:
-    """The log strengths at which each penalty matches the data: typically, first and last."""
-    sizes = linalg.column_norms(system.equations.data)
-    is_graded = system.is_graded
-    balances = []
-    for owner in range(system.owners[-1] + 1):
-        root = system.root[system.owners == owner]
-        if isinstance(root, np.ndarray):
-            stiffness = linalg.column_norms(root)
-        else:
-            stiffness = np.sqrt((root * root).sum(axis=0))
-        both = (stiffness > 0) & (sizes > 0)
-        pairs = np.column_stack([sizes[both], stiffness[both]]) if both.any() else np.ones((1, 2))
-        if not is_graded:
-            pairs = linalg.column_norms(pairs)[None]
-        ratios = np.sort(np.log(pairs) @ [2, -2])
-        balances.append(ratios[[len(ratios) // 2, 0, -1]])
-    return np.clip(balances, -650, 650).T
+def fits_at(system: System, strengths: np.ndarray) -> Fits:
+    """The fits at given strengths, which have one column or one for each target."""
+    targets = np.arange(len(system.equations.leftover))
+    if (strengths == strengths[:, :1]).all():
+        return [(targets, system.solve(strengths[:, 0]))]
+    logs = np.log(strengths)
+    middle = (logs.min(axis=1) + logs.max(axis=1)) / 2
+    shifts = logs[0] - middle[0]
+    is_on_ray = abs(logs - middle[:, None] - shifts).max() < 1e-9 and shifts.max() < REACH + 1
+    if is_on_ray and system.size and not _are_apart(system, len(logs)):
+        solved = system.solve(np.exp(middle))
+        ray, directions = ray_through(system, np.exp(middle), solved, np.zeros(len(targets)))
+        return [(targets, _along(system, ray, directions, solved, strengths, shifts))]
+    return [(own, system.for_targets(own).solve(strengths[:, own[0]])) for own in _alike(strengths)]
 
 
-def _descend(
-    criterion: Criterion, logs: np.ndarray, low: np.ndarray, high: np.ndarray
-) -> np.ndarray:
-    """Newton's method on the log strengths, within bounds."""
-    point = Point(criterion, logs)
-    for _ in range(100):
-        gradient = criterion.gradient(point)
-        has_room = np.where(gradient > 0, point.logs > low, point.logs < high)
-        moving = has_room & (abs(gradient) > _FLAT / 10)
-        if not (abs(gradient[moving]) > _FLAT).any():
-            break
-        step = np.zeros(len(logs))
-        step[moving] = _step(gradient[moving], criterion.hessian(point)[np.ix_(moving, moving)])
-        trials = (Point(criterion, np.clip(point.logs + step / 3**k, low, high)) for k in range(5))
-        value = criterion.value(point)
-        better = next((trial for trial in trials if criterion.value(trial) < value), None)
-        if better is None:
-            break
-        point = better
-    return point.logs
+def _alike(strengths: np.ndarray) -> Iterator[np.ndarray]:
+    _, groups = np.unique(strengths, axis=1, return_inverse=True)
+    return (np.flatnonzero(groups == group) for group in range(groups.max() + 1))
 
 
-def _step(gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-    """Newton's step, made safe where the curvature is negative or slight."""
-    values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
-    slopes = gradient @ vectors
-    lengths = abs(slopes) / np.maximum(abs(values), abs(slopes) / _LONGEST_STEP + 1e-12)
-    # Towards a strength of 0 or ∞ the slope dies away as exp(−t), and Newton would creep at 1 a
-    # step. This is where a slope of that shape, plus a constant, reaches zero.
-    lengths = np.maximum(lengths, -np.log(np.maximum(1 - lengths, 0.05)) * (lengths < 1.2))
-    return -vectors @ np.copysign(lengths, slopes)
+def _are_apart(system: System, n_strengths: int) -> bool:
+    """Whether each target has a search and a factor of its own. Otherwise they share a ray."""
+    n_targets = len(system.equations.leftover)
+    is_affordable = n_targets <= _MOST_APART and n_targets * system.size**2 <= _MOST_VALUES_APART
+    return n_targets <= _ALWAYS_APART or (n_strengths > 1 and is_affordable)
+
+
+def _most_telling(system: System, score: Score, base: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    """The targets that set the ratios between the strengths: some of those that need to bend."""
+    ray, _ = ray_through(system, base, system.solve(base), floor)
+    values = ray.values(score, np.linspace(-REACH, REACH, 26))
+    gains = values[-1] - values.min(axis=0)
+    telling = np.flatnonzero(gains >= min(16.0, gains.max()))
+    return telling[:: -(-len(telling) // _MOST_APART)]
+
+
+def _along(
+    system: System,
+    ray: Ray,
+    directions: np.ndarray,
+    solved: Solved,
+    strengths: np.ndarray,
+    shifts: np.ndarray,
+) -> Spectral:
+    variances, solution = ray.variances(shifts).T, np.zeros_like(solved.solution)
+    for _ in range(2):  # The second round refines the first.
+        pulls = linalg.product(directions.T, system.slope(strengths, solution))
+        solution += linalg.product(directions, variances * pulls)
+    log_determinant = solved.log_determinant - np.log(variances).sum(axis=0)
+    return Spectral(solution, directions, variances, log_determinant)
+
+
+def rss_floor(mixed: MixedModel) -> np.ndarray:
+    """What rounding leaves of each target's sum of squares, if it is met exactly."""
+    equations = mixed.system.equations
+    parts = (linalg.column_norms(rhs) ** 2 for rhs in (equations.rhs, mixed.fixed.rhs))
+    return 1e-30 * (equations.leftover + sum(parts)) + 1e-300
+
+
+def _ranges(mixed: MixedModel) -> np.ndarray:
+    """For each penalty: a log strength at which it matches the data, and the bounds of the search.
+
+    Below the lower bound the penalty would not hold the rounding in the data.
+    """
+    stiffness, norms = mixed.system.stiffness, linalg.column_norms(mixed.system.equations.data)
+    stiffnesses = np.sqrt(stiffness.diagonals)
+    for index, root in stiffness.roots.items():
+        is_dense = isinstance(root, np.ndarray)
+        own = linalg.column_norms(root) if is_dense else np.sqrt((root * root).sum(axis=0))
+        stiffnesses[:, index] = np.hypot(stiffnesses[:, index], own)
+    ranges = []
+    for own in stiffnesses.T:
+        is_live = (own > 0) & (norms > mixed.noise)
+        sizes = norms if is_live.any() else 1e13 * mixed.noise
+        is_live = is_live if is_live.any() else (own > 0) & (sizes > 0)
+        ratios = np.sort(2 * (np.log(sizes[is_live]) - np.log(own[is_live])))
+        least, middle, most = ratios[[0, len(ratios) // 2, -1]] if len(ratios) else np.zeros(3)
+        if stiffness.is_graded or not len(ratios):
+            ranges.append([middle, least - 55, most + 15])
+            continue
+        low = 2 * np.log((10 * mixed.noise[own > 0] / own[own > 0]).max())
+        ranges.append([max(middle, most - 16, low), low, max(most, low) + 15])
+    return np.clip(ranges, -_LARGEST_LOG, _LARGEST_LOG).T

@@ -48,12 +48,16 @@ def _texts(value: Any) -> bool:
     return type(value) is list and all(type(item) is str for item in value)
 
 
-def _strengths(value: Any) -> bool:
+def _strengths(value: Any, n_targets: int) -> bool:
     strengths = value.values() if type(value) is dict else [value]
-    return all(_number(strength) and strength >= 0 for strength in strengths)
+    return all(
+        _array((n_targets,), _lengths)(own) or (_number(own) and own >= 0) for own in strengths
+    )
 
 
-def _array(shape: tuple[int, ...], holds: Callable[..., Any], dtype: type = np.float64) -> Rule:
+def _array(
+    shape: tuple[int, ...], holds: Callable[..., Any], dtype: type = np.float64
+) -> Callable[[Any], Any]:
     return lambda value: (
         type(value) is np.ndarray
         and (value.shape, value.dtype) == (shape, dtype)
@@ -80,6 +84,7 @@ _TALLY: Rule = {
     "log_weights": lambda value: _number(value) and math.isfinite(value),
     "routes": _texts,
     "has_whole_targets": _flag,
+    "has_unit_default": _flag,
     "memory": lambda value: (
         value is None or (_positive(value["total"]) and _positive(value["squares"]))
     ),
@@ -114,7 +119,9 @@ def _factor(size: int, n_targets: int) -> Rule:
     }
 
 
-def _estimates(n_working: int, n_user: int, n_targets: int, width: int) -> Rule:
+def _estimates(n_working: int, n_user: int, n_targets: int, posterior: dict[str, Any]) -> Rule:
+    width, n_open = posterior["user_root"].shape[1], posterior["user_null"].shape[1]
+    is_shared = posterior["variances"] is None
     squares = _array((n_targets,), lambda values: values >= 0)
     return {
         "working": _array((n_working, n_targets), np.isfinite),
@@ -123,13 +130,20 @@ def _estimates(n_working: int, n_user: int, n_targets: int, width: int) -> Rule:
         "total_squares": squares,
         "rank": _count,
         "condition": _number,
-        "alpha": _strengths,
+        "log_evidence": _array((n_targets,), _anything),
+        "alpha": lambda value: _strengths(value, n_targets),
         "has_intercept": _flag,
+        "spans_constant": _flag,
+        "function_means": _array((n_working,), np.isfinite),
+        "open_labels": lambda value: type(value) is list and all(map(_count, value)),
         "uncertainty": {
             "working_root": _array((n_working, width), np.isfinite),
             # In the user's units, the uncertainty of high powers can overflow in a sound model.
             "user_root": _array((n_user, width), _anything),
-            "dof_shares": _array((n_user,), _anything),
+            "dof_shares": _array((n_user, 1 if is_shared else n_targets), _anything),
+            "variances": _absent if is_shared else _array((width, n_targets), _lengths),
+            "working_null": _array((n_working, n_open), np.isfinite),
+            "user_null": _array((n_user, n_open), _anything),
         },
     }
 
@@ -171,8 +185,8 @@ def check_fields(document: dict[str, Any]) -> None:
         raise ValueError("The rows do not match their spread.")
     if is_model:
         estimates = document["estimates"]
-        width = estimates["uncertainty"]["user_root"].shape[1]
-        _check(estimates, _estimates(form.size, basis.n_functions + 1, n_targets, width), "model")
+        rule = _estimates(form.size, basis.n_functions + 1, n_targets, estimates["uncertainty"])
+        _check(estimates, rule, "model")
         _check(tally["factor"], _absent, "factor")
         return
     if "half" in tally["factor"]:  # The matrix itself is checked as it is read.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from fastbasis.gram.factor import Triangle
 from fastbasis.linalg import is_upper
 
@@ -16,11 +18,30 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
     """Format 1 kept the functions and the targets in one square factor."""
     tally = document.get("tally")
     if tally:
-        tally |= {"memory": None, "has_whole_targets": False}
+        tally |= {"memory": None, "has_whole_targets": False, "has_unit_default": True}
     if tally and (factor := tally["factor"]):
         upper, order = factor["upper"], factor["order"]
         if upper.shape != (len(order), len(order)) or not is_upper(upper):
             raise ValueError("The factor is not triangular.")
         functions = order[: -tally["targets"]["n_columns"]]
         tally["factor"] = Triangle.of_augmented(upper, functions)._asdict()
+    if document["kind"] == "model":
+        _complete_estimates(document["estimates"])
     return document
+
+
+def _complete_estimates(estimates: dict[str, Any]) -> None:
+    """In format 1 nothing was undetermined."""
+    working, user, posterior = estimates["working"], estimates["user"], estimates["uncertainty"]
+    estimates.update(
+        log_evidence=np.full(working.shape[1], np.nan),
+        spans_constant=estimates["has_intercept"],
+        function_means=np.zeros(len(working)),
+        open_labels=[],
+    )
+    posterior.update(
+        dof_shares=posterior["dof_shares"][:, None],
+        variances=None,
+        working_null=working[:, :0],
+        user_null=user[:, :0],
+    )

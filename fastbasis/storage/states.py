@@ -26,6 +26,7 @@ def training_to_document(training: Training, *, for_file: bool) -> dict[str, Any
         **{name: getattr(training, name) for name in _COUNTS},
         "routes": list(training.routes),
         "has_whole_targets": training.has_whole_targets,
+        "has_unit_default": training.has_unit_default,
         "memory": training.memory and training.memory._asdict(),
         "spread": training.columns._asdict() if training.n_rows else None,
         "frame": training.scaling._asdict() if training.n_rows else None,
@@ -43,7 +44,9 @@ def training_from_document(document: dict[str, Any]) -> Training:
     columns, scaling = ColumnSummary(**document["spread"]), Scaling(**document["frame"])
     memory = document["memory"] and Memory(**document["memory"])
     training = training._replace(memory=memory, has_whole_targets=document["has_whole_targets"])
-    return training._replace(columns=columns, scaling=scaling)
+    return training._replace(
+        columns=columns, scaling=scaling, has_unit_default=document["has_unit_default"]
+    )
 
 
 def state_to_document(state: State, *, for_file: bool) -> dict[str, Any]:

@@ -84,24 +84,41 @@ class KnotVector:
         squares[..., (degree + 1) // 2 :][..., : ripples.shape[-1]] += ripples**2
         return 2 * squares / (2 * np.pi) ** (2 * degree + 2)
 
+    @functools.cached_property
+    def _steps(self) -> np.ndarray:
+        """The distances between the Greville points, in units of the mean gap between knots."""
+        gaps = self._gaps / np.diff(self.knots).mean()
+        if self.degree:
+            steps = np.convolve(gaps[1:], np.ones(self.degree) / self.degree, "valid")
+        else:
+            steps = (gaps + np.roll(gaps, -1)) / 2
+        return steps[: self.size - (self.period is None)]
+
     def bends(self) -> np.ndarray:
         """E, with ‖E·coef‖² close to ∫f″² in units of the mean gap between knots.
 
         These are second divided differences at the Greville points, so only straight lines go
         free, and on even knots this is the penalty of P-splines.
         """
-        degree, size = self.degree, self.size
-        gaps = self._gaps / np.diff(self.knots).mean()
-        if size < 3 and self.period is None:
-            return np.empty((0, size))
-        if degree:
-            steps = np.convolve(gaps[1:], np.ones(degree) / degree, "valid")
-        else:
-            steps = (gaps + np.roll(gaps, -1)) / 2
-        steps = steps[: size - 1] if self.period is None else np.append(steps[:size], steps[0])
+        steps = self._steps if self.period is None else np.append(self._steps, self._steps[0])
         left, right = steps[:-1], steps[1:]
-        root = np.zeros((len(left), size))
-        rows = np.arange(len(root))
-        for offset, entries in enumerate([1 / left, -1 / left - 1 / right, 1 / right]):
-            root[rows, (rows + offset) % size] += entries * np.sqrt(2 / (left + right))
-        return root[root.any(axis=1)]
+        diagonals = np.array([1 / left, -1 / left - 1 / right, 1 / right])
+        return self._banded(diagonals * np.sqrt(2 / (left + right)))
+
+    def slopes(self) -> np.ndarray:
+        """The same for ∫f′², from first divided differences."""
+        return self._banded(np.outer([-1, 1], self._steps**-0.5))
+
+    def lines(self) -> np.ndarray:
+        """The coefficients of the constant and, if there is no period, of a sloping line."""
+        if self.period is not None:
+            return np.ones((self.size, 1))
+        points = np.append(0.0, np.cumsum(self._steps))
+        return np.column_stack([np.ones(self.size), points - points.mean()])
+
+    def _banded(self, diagonals: np.ndarray) -> np.ndarray:
+        """The matrix with these diagonals, from the main one up. They wrap around a period."""
+        matrix, rows = np.zeros((diagonals.shape[1], self.size)), np.arange(diagonals.shape[1])
+        for offset, entries in enumerate(diagonals):
+            matrix[rows, (rows + offset) % self.size] += entries
+        return matrix

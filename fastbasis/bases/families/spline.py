@@ -268,8 +268,14 @@ class Spline(Family):
         return True
 
     def roughness(self) -> Roughness | None:
-        root = self._vector.bends()
-        return Roughness(root) if len(root) else None
+        vector = self._vector
+        if not self.is_flexible:
+            return None
+        return Roughness(vector.bends(), free=vector.lines(), slope=vector.slopes())
+
+    @property
+    def is_flexible(self) -> bool:
+        return self.size > (2 if self.period is None else 1)
 
     def noise(self, magnitudes: np.ndarray, norms: np.ndarray, whole: float) -> np.ndarray:
         """Rounding matters only where a spline ends, and there its neighbours add up to one.

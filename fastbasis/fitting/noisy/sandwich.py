@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from fastbasis import linalg
 from fastbasis.dataset import Dataset, Partition
 from fastbasis.design.rows import BATCH_BYTES, Rows
 from fastbasis.design.training import Training
-from fastbasis.estimation import Estimates, _Details
+from fastbasis.estimation import Estimates
 from fastbasis.fitting.noisy.problem import Fit
 from fastbasis.gram.state import State
 from fastbasis.model.generalised import noisy_model
@@ -71,7 +70,7 @@ def _mixed(estimates: Estimates, mixing: np.ndarray) -> Estimates:
         working_root=linalg.product(posterior.working_root, mixing),
         user_root=linalg.product(posterior.user_root, mixing),
     )
-    return replace(estimates, details=_Details(estimates.rank, estimates.condition, posterior))
+    return estimates.with_posterior(posterior)
 
 
 def _by_rows(scores: _Scores, data: Dataset) -> State:

@@ -1,0 +1,47 @@
+"""Each term's share of the mean, in working coefficients."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastbasis import linalg
+from fastbasis.design.training import Training
+from fastbasis.estimation import Estimates
+from fastbasis.solve.coordinates import conversion_matrix
+
+_MOST_CANCELLATION = 1e9  # The sum of the shares then keeps 7 digits.
+
+
+class Shares:
+    """A term's share is its functions times its `coef`, and the intercept is the baseline.
+
+    Powers of inputs far from 0, such as dates, make those so large that their sum has no digits
+    left. Then each working function goes to the smallest term that involves it, each share is
+    taken about its training mean, and the baseline is the mean prediction.
+
+    Args:
+        places: Those of each term in `coef`.
+    """
+
+    def __init__(self, training: Training, estimates: Estimates, places: list[np.ndarray]) -> None:
+        self._places, self._means = [own + 1 for own in places], estimates.function_means
+        self._to_working = conversion_matrix(list(training.form.conversions(training.scaling)))
+        working, sizes = estimates.working, abs(self._to_working)
+        spread = np.sqrt(estimates.total_squares / training.columns.weight)
+        needed = abs(working).max(axis=0) + spread
+        self._owners: np.ndarray | None = None
+        self.baseline = estimates.user[0]
+        if (linalg.product(sizes, abs(estimates.user)) > _MOST_CANCELLATION * needed).any():
+            self._owners = np.zeros(len(working), np.intp)
+            for index in np.argsort([-len(own) for own in places], kind="stable"):
+                self._owners[sizes[:, self._places[index]].sum(axis=1) > 0] = index
+            self.baseline = working[0] + self._means[1:] @ working[1:]
+
+    def part(self, index: int, working: np.ndarray, user: np.ndarray) -> np.ndarray:
+        """A term's part of some coefficients, which are given in both forms."""
+        if self._owners is None:
+            places = self._places[index]
+            return linalg.product(self._to_working[:, places], user[places])
+        part = working * (self._owners == index)[:, None]
+        part[0] = -self._means[1:] @ part[1:]
+        return part

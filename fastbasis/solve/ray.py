@@ -1,0 +1,160 @@
+"""All the fits whose strengths are a common multiple of given ones, from one eigendecomposition."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from fastbasis import linalg
+from fastbasis.solve.system import Solved, System
+
+REACH = 25.0
+"""The eigenvalues keep some digits for multipliers up to e to this power, either way."""
+
+_GRID_STEP = 0.5
+
+
+class Score(NamedTuple):
+    """What the strengths minimise, on the scale of a deviance.
+
+    "auto" is (N − unpenalised)·log(rss + penalty) + log det H − log det S, where H is the penalised
+    Gram matrix, and "gcv" is N·log(rss / (N − dof)²). If the noise's variance is a known `scale`,
+    the first becomes (rss + penalty) / scale + ..., and the second rss / scale + 2·dof.
+    """
+
+    method: str
+    n_rows: float
+    n_unpenalised: int
+    scale: float | None = None
+
+    @property
+    def is_likelihood(self) -> bool:
+        return self.method == "auto"
+
+    @property
+    def n_residuals(self) -> float:
+        """The number of residuals in the misfit."""
+        return self.n_rows - self.n_unpenalised * self.is_likelihood
+
+    def misfit(self, squares: np.ndarray) -> np.ndarray:
+        return self.n_residuals * np.log(squares) if self.scale is None else squares / self.scale
+
+    def precision(self, squares: np.ndarray) -> np.ndarray:
+        """The derivative of `misfit`."""
+        if self.scale is None:
+            return self.n_residuals / squares
+        return np.full_like(squares, 1 / self.scale)
+
+    def charge(self, dof: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What "gcv" adds for the degrees of freedom of the held variables, and its derivative."""
+        if self.scale is not None:
+            return 2 * dof, np.full_like(dof, 2.0)
+        spare = self.n_rows - self.n_unpenalised - dof
+        # Near interpolation the score is a ratio of two roundings, so a wall keeps the search out.
+        slope = np.where(spare < 0.02, 2.0, 1.0)
+        spare = np.maximum(np.minimum(spare, 2 * spare - 0.02), 1e-100)
+        return -2 * self.n_rows * np.log(spare), 2 * self.n_rows * slope / np.maximum(spare, 1e-9)
+
+
+class Ray(NamedTuple):
+    """A fit in directions that the data and the penalty both hold one by one.
+
+    At a multiplier t, direction i has the precision `data_shares[i] + t * penalty_shares[i]`.
+    """
+
+    data_shares: np.ndarray
+    penalty_shares: np.ndarray
+    penalties: np.ndarray  # What each direction adds to each target's penalty, at t = 1.
+    objective: np.ndarray  # Each target's rss + penalty, at t = 1.
+
+    def variances(self, shifts: np.ndarray) -> np.ndarray:
+        """In each direction, with a row for each of these logs of t."""
+        return 1 / (self.data_shares + np.exp(shifts)[:, None] * self.penalty_shares)
+
+    def values(self, score: Score, shifts: np.ndarray, *, paired: bool = False) -> np.ndarray:
+        """The score, but for a constant: of each shift and each target, or of each pair in turn."""
+        variances, multipliers = self.variances(shifts), np.exp(shifts)[:, None]
+        gains = (multipliers - 1) * variances
+        if score.is_likelihood:
+            cost = -np.log(variances * multipliers).sum(axis=1)
+        else:
+            gains -= multipliers * variances**2
+            cost = score.charge(variances @ self.data_shares)[0]
+        if paired:
+            change = np.einsum("ki,ik->k", gains, self.penalties)
+        else:
+            change, cost = linalg.product(gains, self.penalties), cost[:, None]
+        squares = np.maximum(self.objective + change, 1e-12 * self.objective)
+        return score.misfit(squares) + cost
+
+    def best_shifts(self, score: Score, least: float, most: float) -> np.ndarray:
+        """The best log of t for each target, between two bounds."""
+        grid = self._grid(least, most)
+        shifts = np.empty(len(self.objective))
+        for start in range(0, len(shifts), 1024):  # So that the arrays stay in cache.
+            own = slice(start, start + 1024)
+            ray = self._replace(penalties=self.penalties[:, own], objective=self.objective[own])
+            best = _vertices(grid, ray.values(score, grid))
+            around = [ray.values(score, best + step, paired=True) for step in _NEARBY]
+            shifts[own] = best + _vertices(_NEARBY, np.array(around))
+        return shifts.clip(grid[0], grid[-1])
+
+    def best_shift(self, score: Score, least: float, most: float) -> tuple[float, float]:
+        """The best log of t for all the targets together, and its gain."""
+        grid = self._grid(least, most)
+        values = self.values(score, np.append(grid, 0.0)).sum(axis=1, keepdims=True)
+        grid = (_vertices(grid, values[:-1]) + _NEARBY).clip(grid[0], grid[-1])
+        nearby = self.values(score, grid).sum(axis=1, keepdims=True)
+        shift = _vertices(grid, nearby) if grid[0] < grid[1] < grid[2] else grid[nearby.argmin(0)]
+        return shift.item(), (values[-1] - nearby.min()).item()
+
+    def _grid(self, least: float, most: float) -> np.ndarray:
+        least = max(least, np.log(max(self.data_shares.max(), 1e-300)) - REACH)
+        most = max(min(most, REACH), least + 2 * _GRID_STEP)
+        return np.linspace(least, most, int((most - least) / _GRID_STEP + 0.5) + 1)
+
+
+_NEARBY = np.array([-0.03, 0.0, 0.03])
+
+
+def _vertices(grid: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Where each column of values on an even grid is least, by a parabola through three."""
+    # Of values that are equal but for rounding, the stiffest wins.
+    is_least = values <= values.min(axis=0) + 1e-7
+    best = len(grid) - 1 - is_least[::-1].argmax(axis=0)
+    middle, columns = best.clip(1, len(grid) - 2), np.arange(values.shape[1])
+    before, at, after = (values[middle + step, columns] for step in (-1, 0, 1))
+    curvature = before - 2 * at + after
+    offset = np.divide(
+        before - after, 2 * curvature, out=best - middle + 0.0, where=curvature > 1e-7
+    )
+    return grid[middle] + offset.clip(-1, 1) * (grid[1] - grid[0])
+
+
+def eigenvectors(symmetric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and eigenvectors. The matrix is overwritten."""
+    values, vectors, failed = scipy.linalg.lapack.dsyevd(symmetric, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("The eigenvalues of the penalised fit did not converge.")
+    return values, vectors
+
+
+def ray_through(
+    system: System, strengths: np.ndarray, solved: Solved, floor: np.ndarray
+) -> tuple[Ray, np.ndarray]:
+    """The ray through a fit, and its directions as columns. `floor` is added to each rss."""
+    whitened = solved.whiten(system.equations.data)
+    gram, pulls = linalg.cross(whitened), linalg.product(whitened.T, system.equations.rhs)
+    del whitened
+    shares, vectors = eigenvectors(gram)
+    amounts = linalg.product(vectors.T, pulls)
+    directions = linalg.solve_upper(solved.upper, vectors)
+    if solved.graded:
+        directions = directions[np.argsort(solved.graded.pivots)]
+    # Each share is taken from its own side, since 1 less the other would lose a small one.
+    penalty_shares = strengths @ system.stiffness.energies(directions)
+    penalties = penalty_shares[:, None] * amounts**2
+    objective = system.equations.residual_squares(solved.solution) + penalties.sum(axis=0) + floor
+    return Ray(shares.clip(1e-15 * shares[-1], 1), penalty_shares, penalties, objective), directions
