@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         Surface,
         multi_indices,
     )
+    from fastbasis.estimators import BasisClassifier as BasisClassifier
     from fastbasis.estimators import BasisFeatures as BasisFeatures
     from fastbasis.estimators import BasisRegressor as BasisRegressor
     from fastbasis.fitting import accumulate, fit, load
@@ -75,7 +76,7 @@ _HOMES = (
 
 def __getattr__(name: str) -> Any:
     """Imports the public names on first use, so that the command's help needs no NumPy."""
-    if name in ("BasisFeatures", "BasisRegressor"):  # These import scikit-learn.
+    if name in ("BasisClassifier", "BasisFeatures", "BasisRegressor"):  # These import scikit-learn.
         return getattr(import_module("fastbasis.estimators"), name)
     if name not in __all__:
         raise AttributeError(f"module 'fastbasis' has no attribute {name!r}")

@@ -246,3 +246,19 @@ def test_a_closed_pipe_ends_it_quietly(table):
         assert child.stdout.readline() == b"prediction\n"
         child.stdout.close()
         assert child.stderr.read() == b"" and child.wait() == 141
+
+
+def test_counts_with_an_offset_and_intervals(table, run, rng):
+    table["n"] = rng.poisson(np.exp(1 + table.y + table.w))
+    table.to_csv("data.csv", index=False)
+    line = FIT.replace("--target y", "--target n")
+    printed = run(f"{line} --family poisson --offset w --cov-type HC1 -o counts.fb")
+    model = fb.fit(BASIS, table, "n", family="poisson", offset="w", cov_type="HC1")
+    assert "poisson" in printed and "HC1" in printed
+    run("predict counts.fb data.csv --std --interval 0.9 --kind mean -o out.csv")
+    found = pd.read_csv("out.csv")
+    assert list(found) == ["prediction", "std", "low", "high"]
+    expected = [*model.predict(table, True, offset="w"), *model.interval(table, 0.9, "mean")]
+    assert_allclose(found.T, expected, rtol=1e-6)
+    assert "--family" in run(f"{line} --family binomial", 1)
+    assert "ar1 = 0.5" in run(f"{FIT} --ar1 0.5")

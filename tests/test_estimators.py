@@ -40,12 +40,15 @@ def frame(rng):
     return X, np.sin(4 * X.x) + (X.site == "a") + 0.1 * rng.normal(size=200)
 
 
+@pytest.mark.filterwarnings("ignore:.*separat")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize(
     "estimator",
     [
         fb.BasisRegressor(),
         fb.BasisRegressor(fb.Polynomial(2), alpha=0.01, missing="drop"),
+        fb.BasisRegressor(family="poisson", alpha=0.01),
+        fb.BasisClassifier(),
         fb.BasisFeatures(),
         fb.BasisFeatures(fb.Spline(4)),
     ],

@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -18,7 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack some label's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _cleaning_up_if_terminated():
+        with _cleaning_up_if_terminated(), warnings.catch_warnings():
+            warnings.showwarning = _warn
             from fastbasis.cli import commands  # Only now, so that --help needs no NumPy.
 
             getattr(commands, options.command)(options)
@@ -33,6 +35,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _fail(f"{error.filename!r}: {error.strerror}.", 1)
         return _fail(in_flags(str(error) or type(error).__name__), 1)
     return 0
+
+
+def _warn(message: Warning | str, *where: object, **more: object) -> None:
+    print("fastbasis: warning:", *in_flags(str(message)).splitlines(), file=sys.stderr)
 
 
 def _fail(message: str, status: int) -> int:

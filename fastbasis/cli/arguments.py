@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import re
 from typing import Any, NoReturn
 
@@ -18,6 +19,7 @@ _FIT_EXAMPLES = """\
 _PREDICT_EXAMPLES = """\
   fastbasis predict wine.fb new.csv
   fastbasis predict air.fb 'grid/*.parquet' --std --output map.parquet
+  fastbasis predict wine.fb new.csv --interval 0.9 --kind mean
 """
 _SHOW_EXAMPLES = """\
   fastbasis show wine.fb --plot wine.png
@@ -29,6 +31,7 @@ families, which combine by a + b, a * b and a.on("column", ...):
   Categorical()  Random()
 
 """
+_NOISES = ["gaussian", "binomial", "poisson", "negative_binomial", "gamma", "student"]
 
 
 def _separator(text: str) -> str:
@@ -40,6 +43,20 @@ def _alpha(text: str) -> str | float:
         return text if text in ("auto", "gcv") else float(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"give auto, gcv or a number, not {text!r}") from None
+
+
+def _correlation(text: str) -> str | float:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give auto or a number, not {text!r}") from None
+
+
+def _level(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"give a number between 0 and 1, such as 0.95, not {text!r}")
 
 
 CSV_OPTIONS: dict[str, dict[str, Any]] = {
@@ -116,6 +133,15 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         help="the penalty's strength: auto (the default), gcv, or a number; 0 is least squares",
     )
     add("--penalty", choices=["ridge", "smooth"], help="override the kind that --alpha implies")
+    add("--family", choices=_NOISES, default="gaussian", help="the law of the targets")
+    add("--cov-type", choices=["HC1"], help="sandwich errors, for noise of uneven size")
+    add("--clusters", metavar="COLUMN", help="sandwich errors, for rows that come in groups")
+    add(
+        "--ar1",
+        metavar="R",
+        type=_correlation,
+        help="the correlation between the errors of neighbouring rows, or auto",
+    )
     add("--by", metavar="COLUMN", help="fit a model for each label in this column")
     add("--no-intercept", dest="intercept", action="store_false", help="add no constant")
     add(
@@ -133,6 +159,18 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="a saved model")
     add("--by", metavar="COLUMN", help="the labels for a model of groups, if not as in training")
     add("--std", action="store_true", help="add the standard deviation of a new observation")
+    add(
+        "--interval",
+        metavar="LEVEL",
+        type=_level,
+        help="add the low and the high end of an interval at this level, such as 0.95",
+    )
+    add(
+        "--kind",
+        choices=["observation", "mean"],
+        default="observation",
+        help="what the interval is for: a new observation (the default), or the mean",
+    )
     add("--output", "-o", metavar="FILE", help=".csv, .tsv, .parquet or .npy; else CSV is printed")
     _add_data(parser)
 
@@ -141,6 +179,7 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", nargs="+", help="CSV, Parquet or .npy files, globs or directories")
     add("--weights", metavar="COLUMN", help="the column of the rows' relative precisions")
+    add("--offset", metavar="COLUMN", help="the column of a known part of the linear predictor")
     add("--threads", metavar="N", type=int, help="the most threads to compute with")
     group = parser.add_argument_group("CSV options, for what cannot be told from the file")
     for name, settings in CSV_OPTIONS.items():
@@ -156,9 +195,11 @@ def in_flags(message: str) -> str:
     message = message.replace("fb.CSV(path, ...) takes", "there are")
     message = message.replace("fb.CSV(path)", "its --separator")
     message = re.sub(r"fb\.CSV\(path, ([^()]*)\)", r"\1", message)
+    message = message.replace("sample_weight", "--weights").replace("--weights=", "--weights")
     message = message.replace("header=False", "--no-header")
     message = re.sub(r"\b(header|units)=True", r"--\1", message)
-    names = "|".join([*CSV_OPTIONS, "missing", "alpha", "penalty", "by"])
+    noise = ["family", "offset", "cov_type", "clusters", "ar1"]
+    names = "|".join([*CSV_OPTIONS, "missing", "alpha", "penalty", "by", *noise])
     message = re.sub(rf"(?<= )({names})=\.\.\.", r"\1=", message)
     return re.sub(
         rf"(?<= )({names})=(?=(\S?))",

@@ -38,6 +38,11 @@ def fit(options: Namespace) -> None:
             alpha=options.alpha,
             penalty=options.penalty,
             intercept=options.intercept,
+            family=options.family,
+            offset=options.offset,
+            cov_type=options.cov_type,
+            clusters=options.clusters,
+            ar1=options.ar1,
             by=options.by,
             sample_weight=options.weights,
             missing=options.missing,
@@ -52,46 +57,51 @@ def predict(options: Namespace) -> None:
     model, files = _load_model(options.model), _files(options)
     _refuse_overwriting(options.output, [options.model, *_paths(options)])
     if isinstance(model, GroupedModel):
+        if options.offset:
+            raise ValueError(f"{options.model!r} holds a model for each group. Leave out --offset.")
         by, first = model._labels_from(options.by), next(iter(model.values()))
     elif options.by is None:
         by, first = None, model
     else:
         raise ValueError(f"{options.model!r} holds one model for all rows. Leave out --by.")
-    source = _open_inputs(first, files, options.weights, by)
+    source = _open_inputs(first, files, options, by)
     # The fixed word comes first, so that a spreadsheet takes no target's name for a formula.
     suffixes = [""]
     if np.ndim(first.intercept):
         suffixes = [f"_{name}" for name in first.target_names or range(len(first.intercept))]
-    kinds = ["prediction", "std"] if options.std else ["prediction"]
+    kinds = ["prediction"] + ["std"] * options.std + ["low", "high"] * bool(options.interval)
     names = [kind + suffix for kind in kinds for suffix in suffixes]
-    write_table(options.output, names, _predictions(model, source, options.std, options.threads))
+    write_table(options.output, names, _predictions(model, source, options))
 
 
 def _open_inputs(
-    model: Model, files: CSV | list[Path], weights: str | None, by: str | None
+    model: Model, files: CSV | list[Path], options: Namespace, by: str | None
 ) -> Source:
     """A file without names may still hold the targets, where they stood in the fit."""
     keep, targets = model.basis.named_columns, model.target_names or ()
-    source = open_source(
-        files, None, weights, groups=by, groups_title="by", targets=False, keep=keep
-    )
+    roles = {"offset": model._offset(options.offset), "groups": by, "groups_title": "by"}
+    source = open_source(files, None, options.weights, targets=False, keep=keep, **roles)
     fitted = model.basis.schema
     assert fitted is not None
     are_positions = targets and not source.schema.names and all(map(str.isdigit, targets))
     if are_positions and len(source.schema) == len(fitted) + len(targets):
-        return open_source(files, targets, weights, groups=by, groups_title="by")
+        return open_source(files, targets, options.weights, **roles)
     return source
 
 
 def _predictions(
-    model: Model | GroupedModel, source: Source, with_std: bool, threads: int | None
+    model: Model | GroupedModel, source: Source, options: Namespace
 ) -> Iterator[np.ndarray]:
     assert model.basis.schema is not None
     with Reporter(None, source.n_rows) as reporter:
         advance = reporter.next_pass()
         for chunk in Reader(model.basis.terms, model.basis.schema).chunks(source):
-            values = model.predict(OneChunk(source, chunk), return_std=with_std, threads=threads)
-            yield np.column_stack(values if with_std else [values])
+            rows, threads = OneChunk(source, chunk), options.threads
+            values = model.predict(rows, return_std=options.std, threads=threads)
+            columns = [*values] if options.std else [values]
+            if options.interval:
+                columns += model.interval(rows, options.interval, options.kind, threads=threads)
+            yield np.column_stack(columns)
             advance(chunk.n_rows)
 
 

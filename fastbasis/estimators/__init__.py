@@ -4,7 +4,8 @@ from fastbasis.checks import require
 
 require("sklearn", "sklearn")
 
+from fastbasis.estimators.classifier import BasisClassifier  # noqa: E402
 from fastbasis.estimators.features import BasisFeatures  # noqa: E402
 from fastbasis.estimators.regressor import BasisRegressor  # noqa: E402
 
-__all__ = ["BasisFeatures", "BasisRegressor"]
+__all__ = ["BasisClassifier", "BasisFeatures", "BasisRegressor"]

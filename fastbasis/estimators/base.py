@@ -1,4 +1,4 @@
-"""What the two estimators share: a basis with nested parameters, and scikit-learn's checks on X."""
+"""What the estimators share: a basis with nested parameters, and scikit-learn's checks on X."""
 
 from __future__ import annotations
 
@@ -12,9 +12,17 @@ from fastbasis.bases import Basis, Linear
 from fastbasis.bases.basis import check_basis
 from fastbasis.estimators.parameters import parameters, with_parameters
 from fastbasis.sources import check_missing, is_dask
+from fastbasis.sources.paths import names_files
 from fastbasis.sources.values import kind_of_array
 
 _PREFIX = "basis__"
+
+
+def check_weights(sample_weight: Any) -> None:
+    """scikit-learn expects these words. A column's name, or lazy data, is checked as it is read."""
+    is_at_hand = not (sample_weight is None or is_dask(sample_weight) or names_files(sample_weight))
+    if is_at_hand and not isinstance(sample_weight, str) and not np.asarray(sample_weight).any():
+        raise ValueError("Every sample_weight is zero. Give some row a positive weight.")
 
 
 class BasisEstimator(BaseEstimator):

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastbasis.bases import Basis
 from fastbasis.bases.evaluation import Reader
-from fastbasis.estimators.base import BasisEstimator
+from fastbasis.estimators.base import BasisEstimator, check_weights
 from fastbasis.sources import Schema, open_source, screen
 
 
@@ -68,8 +68,7 @@ class BasisFeatures(TransformerMixin, BasisEstimator):
         return np.array(basis.names, object)
 
     def _resolved(self, X: Any, y: Any, sample_weight: Any) -> Basis:
-        if sample_weight is not None and not np.asarray(sample_weight).any():
-            raise ValueError("Every sample_weight is zero. Give some row a positive weight.")
+        check_weights(sample_weight)
         basis = self._given_basis()
         learns = any(family.may_grow or family.needs().targets for family in basis.families())
         # The next estimator may be a classifier, whose labels are nothing to regress on.

@@ -7,13 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from fastbasis.bases import Basis
 from fastbasis.checks import flag
-from fastbasis.estimators.base import BasisEstimator
-from fastbasis.fitting import accumulate
+from fastbasis.estimators.base import BasisEstimator, check_weights
+from fastbasis.fitting import accumulate, fit
 from fastbasis.model import Model
+from fastbasis.noise import FAMILIES, Normal
 from fastbasis.solve.penalties import check_alpha
 from fastbasis.statistics import Statistics
 
@@ -23,13 +25,13 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BasisEstimator):
 
     Args:
         basis: None means `Linear()`. Its arguments are parameters too, such as `basis__degree`.
-        alpha: As in `fit`, like `penalty`.
+        alpha: As in `fit`, like `penalty` and `family`.
         missing: "drop" skips incomplete rows in `fit` and `score`, and predicts NaN for them.
 
     Attributes:
         model_: The `Model`, with its intervals, summary and plot.
         coef_: (M,), or (K, M) for K targets.
-        statistics_: All the rows so far, to solve for another alpha or to save.
+        statistics_: Under Gaussian noise, all the rows so far, to solve again or to save.
 
     >>> from fastbasis import Polynomial
     >>> BasisRegressor(Polynomial(2)).fit([[0], [1], [2]], [1, 2, 5]).predict([[3]]).round(9)
@@ -44,34 +46,46 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BasisEstimator):
         *,
         alpha: Any = "auto",
         penalty: Any = None,
+        family: str = "gaussian",
         fit_intercept: bool = True,
         missing: str = "raise",
     ) -> None:
         self.basis = basis
         self.alpha = alpha
         self.penalty = penalty
+        self.family = family
         self.fit_intercept = fit_intercept
         self.missing = missing
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Resolve the basis on X and fit it, forgetting any earlier rows."""
-        if self.__sklearn_is_fitted__():
-            del self.statistics_
+        for name in ("statistics_", "_model"):
+            vars(self).pop(name, None)
         X, basis = self._training_inputs(X, y), self._given_basis()
-        statistics = accumulate(
-            basis, X, y, sample_weight=sample_weight, missing=self.missing, progress=False
-        )
-        if sample_weight is not None and not statistics.n_rows + statistics.n_dropped:
-            raise ValueError("Every sample_weight is zero. Give some row a positive weight.")
-        self._model: Model | None = self._solver(statistics)()
-        return self._keep(statistics)
+        check_weights(sample_weight)
+        options: dict[str, Any]
+        options = {"sample_weight": sample_weight, "missing": self.missing, "progress": False}
+        if self._is_gaussian():
+            statistics = accumulate(basis, X, y, **options)
+            self._model: Model | None = self._solver(statistics)()
+            return self._keep(statistics)
+        y = column_or_1d(y, warn=True) if getattr(y, "shape", ())[1:] == (1,) else y
+        options |= {"alpha": self.alpha, "penalty": self.penalty, "intercept": self.fit_intercept}
+        self._model = fit(basis, X, y, family=self.family, **options)
+        return self
 
+    def _is_gaussian(self) -> bool:
+        return self.family == Normal.name
+
+    @available_if(_is_gaussian)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows: the result is that of `fit` on all of them, and is solved for when needed.
 
         To start with this, the basis must be complete, as for `Statistics`.
         """
         X, basis = self._training_inputs(X, y), self._given_basis()
+        if self.__sklearn_is_fitted__() and not hasattr(self, "statistics_"):
+            raise ValueError("The earlier rows were fitted under another family. Call fit.")
         if self.__sklearn_is_fitted__() and basis != self._first_basis:
             raise ValueError(
                 f"The earlier rows were taken on {self._first_basis!r}, not {basis!r}. Call fit, "
@@ -89,7 +103,7 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BasisEstimator):
         return result
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the targets."""
+        """R², averaged over the targets. Under a family, the share of deviance explained."""
         model, X = self.model_, self._checked(X, reset=False)
         return float(np.mean(model.score(X, y, sample_weight, missing=self.missing)))
 
@@ -109,7 +123,13 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BasisEstimator):
         return self.model_.intercept
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "statistics_")
+        return hasattr(self, "_model")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self._is_gaussian()
+        tags.target_tags.positive_only = FAMILIES.get(str(self.family), Normal).limits[0] == 0
+        return tags
 
     def _training_inputs(self, X: Any, y: Any) -> Any:
         if y is None:

@@ -117,8 +117,8 @@ def _problem(outcome: Outcome) -> str | None:
         mean = counts.targets / counts.weight
         if mean in step.family.limits:
             raise SeparationError(
-                f"Every target is {mean:g}. That is complete separation: the intercept has no "
-                f"finite estimate. Check y."
+                f"Every target is {mean:g}. With a single class the separation is complete, and "
+                f"the intercept has no finite estimate. Check y."
             )
         raise SeparationError(
             f"The classes are perfectly separated: the basis tells every row's outcome for "
