@@ -69,6 +69,12 @@ class Penalty(NamedTuple):
             return np.ones(len(self.labels), bool)
         return self.strengths[:, 0] > 0
 
+    @property
+    def is_ridge(self) -> bool:
+        """Whether it is one strength above 0 times ‖coef‖²."""
+        is_whole = len(self.terms) == 1 and self.terms[0].places.size == self.size
+        return is_whole and _is_ridge(self.terms[0]) and bool(self.is_active.all())
+
     def spares(self, places: np.ndarray) -> bool:
         """Whether these places in `coef` go unpenalised."""
         is_touched = (np.isin(term.places, places).any() for term in self.terms)

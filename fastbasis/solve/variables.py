@@ -33,7 +33,7 @@ class Variables:
         self._slot_of = np.zeros(penalty.size + 1, np.intp)
         self._slot_of[owners] = np.arange(len(owners))
         self.blur = np.zeros(len(owners))
-        self.is_ridge = not penalty.is_smooth and all(t.axes[0].root is None for t in penalty.terms)
+        self.is_ridge = penalty.is_ridge and not penalty.is_smooth
         self.terms: list[TermModes] = []
         self.user_root: Matrix | None = None
         self._shear: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
