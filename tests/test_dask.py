@@ -162,9 +162,41 @@ def test_predictions_are_lazy(table, y):
     lazy = dd.from_pandas(table, npartitions=4)
     lazy = lazy.map_partitions(lambda part: calls.append(1) or part, meta=lazy._meta)
     mean, std = model.predict(lazy[lazy.a > 0], return_std=True, sample_weight="w")
-    assert isinstance(mean, da.Array) and not calls
+    assert isinstance(mean, dd.Series if y == "y" else dd.DataFrame) and not calls
     expected = model.predict(table[table.a > 0], return_std=True, sample_weight="w")
     assert_allclose(dask.compute(mean, std), expected)
+
+
+REARRANGED = {
+    "merge": lambda f: f.merge(f.groupby("site").a.mean().rename("usual").reset_index(), on="site"),
+    "sort": lambda f: f.sort_values("b"),
+    "shuffle": lambda f: f.shuffle("site"),
+    "repartition": lambda f: f[f.a > 0].repartition(npartitions=2),
+    "new index": lambda f: f.set_index("b"),
+}
+
+
+@pytest.mark.parametrize("how", REARRANGED)
+def test_predictions_stay_with_their_rows(table, tmp_path, how):
+    model = fb.fit(fb.Linear().on("a") + fb.Categorical().on("site"), table, "y", offset="w")
+    for number in range(4):  # The index repeats from file to file.
+        table[number:400:4].to_parquet(tmp_path / f"{number}.parquet", index=False)
+    frame = REARRANGED[how](dd.read_parquet(tmp_path))
+    mean, std = model.predict(frame, return_std=True, sample_weight=2 * frame.w)
+    got = frame.assign(mean=mean, std=std, alone=model.predict(frame)).compute()
+    expected = model.predict(got, return_std=True, sample_weight=2 * got.w)
+    assert_allclose(got[["mean", "std", "alone"]].T, [*expected, expected[0]])
+    if how != "shuffle":  # Each run of a shuffle has its own order.
+        apart = frame.compute()
+        assert_allclose(mean.compute(), model.predict(apart))
+        assert mean.compute().index.equals(apart.index)
+
+
+def test_weights_in_memory_give_a_series_too(table):
+    model, frame = fb.fit(MIXED, table, "y"), dd.from_pandas(table, npartitions=3)
+    _, std = model.predict(frame, return_std=True, sample_weight=table.w.to_numpy())
+    expected = model.predict(table, return_std=True, sample_weight="w")[1]
+    assert_allclose(frame.assign(spread=std).compute().spread, expected)
 
 
 def test_predictions_keep_the_partitions(table, arrays, tmp_path):

@@ -115,3 +115,64 @@ def test_a_table_is_not_copied_whole(make):
         tracemalloc.stop()
     assert peak < 8 * len(values)  # one of the three columns, as floats
     assert_allclose(model.coef, [2, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["t", None])
+def test_a_time_without_its_zone_is_refused(tmp_path, name):
+    times = pd.Series(pd.date_range("2024-07-01", periods=48, freq="h", tz="America/New_York"))
+    times, hours = times.rename(name), np.arange(48.0)
+    fb.fit(fb.Linear(), times, hours).save(tmp_path / "model.fb")
+    model, local = fb.load(tmp_path / "model.fb"), times.dt.tz_localize(None)
+    assert_allclose(model.predict(times.dt.tz_convert("Asia/Tokyo")), hours, atol=1e-6)
+    for naive in (local, local.to_numpy(), local.tolist(), pl.from_pandas(local), pa.array(local)):
+        with pytest.raises(ValueError, match=r"no time zone.*America/New_York"):
+            model.predict(naive)
+    with pytest.raises(ValueError, match="no time zone"):
+        fb.accumulate(fb.Linear(), times, hours).update(local, hours)
+
+
+def test_a_files_offset_from_utc_counts_as_a_zone(tmp_path):
+    (path := tmp_path / "a.csv").write_text("t,y\n2024-07-01T00:00-04,0\n2024-07-01T01:00-04,1\n")
+    with pytest.raises(ValueError, match="no time zone"):
+        fb.fit(fb.Linear(), path, "y").predict({"t": [np.datetime64("2024-07-01T02:00")]})
+
+
+GRADES = ["low", "mid", "high"]
+
+
+def test_given_levels_keep_their_order(tmp_path):
+    model = fb.fit(fb.Categorical(GRADES, drop_first=True), ["high", "low", "mid"], [9, 1, 3])
+    model.save(tmp_path / "model.fb")
+    assert_allclose([model.intercept, *fb.load(tmp_path / "model.fb").coef], [1, 2, 8])
+    assert fb.Categorical(set(GRADES)).levels == ("high", "low", "mid")
+
+
+def test_an_ordered_categorical_keeps_its_order(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastbasis.sources.chunk.CHUNK_BYTES", 16)
+    labels, order = ["high", "high", "mid", "high", "low"], ["unused", *GRADES]
+    frame = pd.DataFrame({"g": pd.Categorical(labels, order, ordered=True)})
+    enum = pl.DataFrame({"g": pl.Series(labels, dtype=pl.Enum(order))})
+    frame.to_parquet(tmp_path / "pandas.parquet", row_group_size=2)
+    enum.write_parquet(tmp_path / "polars.parquet", row_group_size=2)
+    for data in (frame, enum, pa.table(frame), pa.table(enum), *tmp_path.iterdir()):
+        assert fb.Categorical().resolve(data).levels == tuple(GRADES), data
+    assert fb.Categorical().resolve(pd.Categorical([1, 3], [3, 1], ordered=True)).levels == (3, 1)
+    assert fb.Categorical().resolve(pd.Categorical(labels, order)).levels == ("high", "low", "mid")
+
+
+def test_files_may_hold_parts_of_an_order_but_not_contradict_it(tmp_path):
+    def save(name, *order):
+        pd.DataFrame({"g": pd.Categorical(order, order, ordered=True)}).to_parquet(tmp_path / name)
+
+    save("a.parquet", "mid", "high")
+    save("b.parquet", "low", "mid")
+    assert fb.Categorical().resolve(tmp_path).levels == tuple(GRADES)
+    save("c.parquet", "high", "low")
+    with pytest.raises(ValueError, match="order the categories of column 'g' differently"):
+        fb.Categorical().resolve(tmp_path)
+
+
+def test_long_integers_are_levels_of_their_own(tmp_path):
+    labels = [10**19 + n for n in range(10)] + [-1]
+    fb.fit(fb.Categorical(), labels, range(11)).save(tmp_path / "model.fb")
+    assert_allclose(fb.load(tmp_path / "model.fb").predict(labels), range(11), atol=1e-9)

@@ -20,11 +20,12 @@ class Scope(NamedTuple):
         return cls(source, tuple(range(len(source))))
 
     def schema(self) -> Schema:
-        names, kinds = self.source.names, self.source.kinds
+        names, kinds, zones = self.source.names, self.source.kinds, self.source.zones
         return Schema(
             names and tuple(c if isinstance(c, str) else names[c] for c in self.columns),
             tuple("number" if isinstance(c, str) else kinds[c] for c in self.columns),
             self.source.any_case,
+            zones and tuple("" if isinstance(c, str) else zones[c] for c in self.columns),
         )
 
     def positions(self) -> tuple[int, ...]:

@@ -13,8 +13,10 @@ from fastbasis.kernels.scans import ranges
 from fastbasis.sources import (
     Chunk,
     Missing,
+    OrderedLabels,
     Request,
     Schema,
+    in_level_order,
     natural_labels,
     screen,
     weights_are_positive,
@@ -81,6 +83,7 @@ class InputSummary:
     high: dict[int, float] = field(default_factory=dict)
     levels: dict[int, set[object]] = field(default_factory=dict)
     distinct: dict[int, Distinct] = field(default_factory=dict)
+    orders: dict[int, set[tuple[object, ...]]] = field(default_factory=dict)
     _sampled: list[tuple[np.ndarray, Chunk]] = field(default_factory=list)  # Numbers, rows.
 
     def read(self, chunks: Iterable[Chunk], missing: Missing) -> InputSummary:
@@ -110,6 +113,8 @@ class InputSummary:
             used = np.zeros(len(labels.values), bool)
             used[labels.codes] = True
             part.levels[position] = set(labels.values[used].tolist())
+            if isinstance(labels, OrderedLabels):
+                part.orders[position] = {tuple(labels.values.tolist())}
         if self.sample_size and piece.numbers:
             numbers = _sampled_rows(self.end, part.end, _level(part.end, self.sample_size))
             rows = copied_rows(piece, numbers - self.end, targets=self.has_targets)
@@ -128,6 +133,8 @@ class InputSummary:
         for position, sample in later.distinct.items():
             size = self.distinct_sizes[position]
             self.distinct[position] = sample.merged(self.distinct.get(position, Distinct()), size)
+        for position, orders in later.orders.items():
+            self.orders.setdefault(position, set()).update(orders)
         self._sampled += later._sampled
         if self._sampled and _level(before, self.sample_size) != _level(self.end, self.sample_size):
             self._sampled = [self._thinned(self.sample_size)]
@@ -158,6 +165,8 @@ class InputSummary:
         for index, column in enumerate(columns):  # A CSV file gives even numeric labels as text.
             if schema.kinds[column] == "number" and all(isinstance(v, str) for v in levels[index]):
                 levels[index] = natural_labels(np.array(levels[index], object)).tolist()
+            orders = self.orders.get(column, ())
+            levels[index] = in_level_order(levels[index], orders, schema.describe(column))
         wanted = columns if needs.distinct else ()
         distinct = [self.distinct[column].thinned(needs.distinct).values for column in wanted]
         return Facts(self.end, low, high, levels, sample, targets, weights, distinct)

@@ -1,4 +1,4 @@
-"""Predictions as lazy Dask arrays, with a block for each partition."""
+"""Lazy predictions for Dask data: arrays for an array, and for a frame, series with its index."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ import numpy as np
 
 from fastbasis.bases.evaluation import Reader
 from fastbasis.checks import require
-from fastbasis.sources import Partitioned, Source, match_columns, open_source
+from fastbasis.sources import Partitioned, Source, is_dask, match_columns, open_source
+from fastbasis.sources.from_dask import is_dask_array
 
 
 def predict_lazily(model: Any, X: Any, return_std: bool, sample_weight: Any, offset: Any) -> Any:
@@ -20,8 +21,14 @@ def predict_lazily(model: Any, X: Any, return_std: bool, sample_weight: Any, off
     assert isinstance(source, Partitioned)
     reader = Reader(model.basis.terms, model.basis.schema)
     request = match_columns(reader.schema, source.schema, reader.request)
+    if not is_dask_array(X) and all(_follows_rows(v, source) for v in (sample_weight, offset)):
+        return _mapped(model, X, return_std, sample_weight, offset)
     blocks = source.map(partial(_predict, model.predict, return_std), request)
-    stack = partial(_stacked, source.lengths or [np.nan] * len(blocks), np.shape(model.intercept))
+    if is_dask_array(X):
+        lengths = source.lengths or [np.nan] * len(blocks)
+        stack = partial(_stacked, lengths, np.shape(model.intercept))
+    else:
+        stack = partial(_indexed_like, X, model)
     if return_std:
         return stack([block[0] for block in blocks]), stack([block[1] for block in blocks])
     return stack(blocks)
@@ -29,6 +36,48 @@ def predict_lazily(model: Any, X: Any, return_std: bool, sample_weight: Any, off
 
 def _predict(predict: Callable[..., Any], return_std: bool, part: Source, number: int) -> Any:
     return predict(part, return_std, threads=1)
+
+
+def _follows_rows(value: Any, source: Partitioned) -> bool:
+    """True for None, a number, a column's name, or a series that is cut as the frame is."""
+    if is_dask(value):
+        return source.is_cut_alike and not is_dask_array(value)
+    return value is None or isinstance(value, str) or np.isscalar(value)
+
+
+def _mapped(model: Any, X: Any, return_std: bool, weights: Any, offset: Any) -> Any:
+    """Dask keeps rows in step through merges and shuffles only for its own `map_partitions`.
+
+    The frame is mapped whole, since Dask partitions and numbers a selection of columns otherwise.
+    """
+    frames = require("dask.dataframe", "dask")
+    shared = require("dask", "dask").delayed(model, traverse=False)  # One task holds the model.
+    run = partial(frames.map_partitions, _mean_or_std, X, shared, meta=_blank(model, X))
+    mean = run(False, None, offset)
+    return (mean, run(True, weights, offset)) if return_std else mean
+
+
+def _mean_or_std(part: Any, model: Any, is_std: bool, weights: Any, offset: Any) -> Any:
+    values = model.predict(part, is_std, sample_weight=weights, offset=offset, threads=1)
+    return _labelled(values[1] if is_std else values, part, model.target_names)
+
+
+def _indexed_like(X: Any, model: Any, blocks: list[Any]) -> Any:
+    label = require("dask", "dask").delayed(_labelled)
+    pairs = zip(blocks, X.to_delayed(optimize_graph=False), strict=True)
+    parts = [label(block, part, model.target_names) for block, part in pairs]
+    return require("dask.dataframe", "dask").from_delayed(parts, _blank(model, X), X.divisions)
+
+
+def _blank(model: Any, X: Any) -> Any:
+    return _labelled(np.empty((0, *np.shape(model.intercept))), X._meta, model.target_names)
+
+
+def _labelled(values: np.ndarray, part: Any, names: tuple[str, ...] | None) -> Any:
+    pandas = require("pandas", "dask")
+    if values.ndim == 1:
+        return pandas.Series(values, part.index)
+    return pandas.DataFrame(values, part.index, names and list(names))
 
 
 def _stacked(lengths: list[Any], row_shape: tuple[int, ...], blocks: list[Any]) -> Any:

@@ -84,7 +84,7 @@ class Model(Fitted):
 
         That weight is `typical_weight` if it is left out. The deviation is infinite where the data
         does not determine the mean. A row with a missing input gives NaN. Dask input gives lazy
-        Dask arrays. Left out, `offset` is the column that the fit used, if X has it, or else 0.
+        Dask results. Left out, `offset` is the column that the fit used, if X has it, or else 0.
         """
         if is_dask(X):
             from fastbasis.model.lazy import predict_lazily

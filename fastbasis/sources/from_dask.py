@@ -37,8 +37,8 @@ class Partitioned(Source):
         self._open, self._roles = open_piece, roles
         self.is_lazy = is_dask(data["X"])  # or else only what goes with X is
         self.is_weighted = is_weighted
-        self._shares, self.lengths = (
-            aligned(self._data) if len(data) > 1 else ({}, known_lengths(self._data["X"]))
+        self._shares, self.lengths, self.is_cut_alike = (
+            aligned(self._data) if len(data) > 1 else ({}, known_lengths(self._data["X"]), True)
         )
         self.n_rows = None if self.lengths is None else sum(self.lengths)
         self.schema, self.targets = self._find_header()
@@ -168,10 +168,11 @@ def delayed_partitions(data: Any, *, alone: bool) -> list[Any]:
     return (data.simplify() if alone else data).to_delayed(optimize_graph=False)
 
 
-def aligned(data: Mapping[str, Any]) -> tuple[dict[str, list[Any]], list[int]]:
-    """Each one's share of each partition of the first Dask collection, and the partitions' lengths.
+def aligned(data: Mapping[str, Any]) -> tuple[dict[str, list[Any]], list[int], bool]:
+    """Cuts all the data as the first Dask collection is cut. Unknown lengths take a pass to count.
 
-    A share is delayed, or a view of data in memory. Unknown lengths take a pass to count.
+    Returns each one's share of each partition, the partitions' lengths, and whether all were cut
+    so already. A share is delayed, or a view of data in memory.
     """
     dask = require("dask", "dask")
     lazy = [title for title in data if is_dask(data[title])]
@@ -185,7 +186,8 @@ def aligned(data: Mapping[str, Any]) -> tuple[dict[str, list[Any]], list[int]]:
         if sum(lengths[title]) != sum(lengths["X"]):
             raise lengths_differ(title, f"{sum(lengths[title])}", f"{sum(lengths['X'])}")
     wanted = lengths[lazy[0]]
-    return {title: _recut(parts[title], lengths[title], wanted) for title in data}, wanted
+    shares = {title: _recut(parts[title], lengths[title], wanted) for title in data}
+    return shares, wanted, all(own == wanted for own in lengths.values())
 
 
 def _recut(parts: list[Any], lengths: list[int], wanted: list[int]) -> list[Any]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import datetime as dt
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,25 @@ def natural_labels(values: np.ndarray) -> np.ndarray:
                 if list(map(str, numbers.tolist())) == list(values):
                     return numbers
     return values
+
+
+def in_level_order(labels: list[Any], orders: Collection[Sequence[Any]], title: str) -> list[Any]:
+    """Sorts labels. If their column is an ordered categorical, `orders` has each chunk's order."""
+    if not orders:  # A mix of text and numbers is refused later, with its own message.
+        is_mixed = len({cls is str for cls in set(map(type, labels))}) > 1
+        return labels if is_mixed else sorted(labels)
+    sorter: TopologicalSorter[Any] = TopologicalSorter()
+    for order in sorted(orders, key=repr):
+        for place, label in enumerate(order):
+            sorter.add(label, *order[max(place - 1, 0) : place])
+    try:
+        ranks = {label: rank for rank, label in enumerate(sorter.static_order())}
+    except CycleError:
+        raise ValueError(
+            f"The parts of the data order the categories of {title} differently. Give them one "
+            f"order, or list it in Categorical(levels)."
+        ) from None
+    return sorted(labels, key=lambda label: (ranks.get(label, len(ranks)), str(label)))
 
 
 def find_labels(levels: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastbasis.sources.from_arrow import Scanned, interval_lengths
+from fastbasis.sources.from_arrow import Scanned, interval_lengths, kind_of
 
 
 class ParquetFile(Scanned):
@@ -20,6 +20,12 @@ class ParquetFile(Scanned):
         with self._opened() as file:
             fields, n_rows = file.schema_arrow, file.metadata.num_rows
             self._intervals = {c.path for c in file.schema if c.converted_type == "INTERVAL"}
+        # Saved categoricals come as codes unasked, and asking would lose the mark of their order.
+        self._plain_text = {
+            field.name
+            for field in fields
+            if kind_of(field.type) == "label" and not pa.types.is_dictionary(field.type)
+        }
         for name in self._intervals.intersection(fields.names):
             fields = fields.set(fields.get_field_index(name), pa.field(name, pa.duration("us")))
         super().__init__(fields, n_rows, self.title)
@@ -40,8 +46,7 @@ class ParquetFile(Scanned):
 
     def _dictionary_columns(self, names: list[str]) -> list[str]:
         """The text columns that Arrow can read as codes, which it cannot under a delta encoding."""
-        kinds = dict(zip(self.schema.names or (), self.schema.kinds, strict=True))
-        if not (text := {name for name in names if kinds[name] == "label"}):
+        if not (text := self._plain_text.intersection(names)):
             return []
         with self._opened() as file:
             places = [place for place, column in enumerate(file.schema) if column.path in text]

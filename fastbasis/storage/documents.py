@@ -49,7 +49,8 @@ def basis_to_document(value: Any) -> Any:
             f"compute those columns beforehand and fit them with Linear()."
         )
     inputs = value.input_names if isinstance(value, Family) else None
-    columns = None if value.schema is None else (value.schema.names, value.schema.kinds)
+    schema = value.schema
+    columns = None if schema is None else (schema.names, schema.kinds, schema.zones)
     return {
         **({"inputs": list(inputs)} if inputs else {}),
         "type": type(value).__name__,
@@ -93,7 +94,7 @@ def _rebuilt(value: Any) -> Any:
     return basis.stamped(_schema(*_rebuilt(value["schema"])))
 
 
-def _schema(names: Any, kinds: Any) -> Schema:
+def _schema(names: Any, kinds: Any, zones: Any = ()) -> Schema:
     named = names is None or (
         type(names) is tuple
         and all(type(name) is str for name in names)
@@ -101,4 +102,6 @@ def _schema(names: Any, kinds: Any) -> Schema:
     )
     if not (named and type(kinds) is tuple and set(kinds) <= set(get_args(Kind))):
         raise ValueError("The names or kinds of the columns are not valid.")
-    return Schema(names, kinds)
+    if zones != () and list(map(type, zones)) != [str] * len(kinds):
+        raise ValueError("The time zones of the columns are not valid.")
+    return Schema(names, kinds, zones=zones)

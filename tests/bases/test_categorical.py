@@ -24,12 +24,13 @@ LEVELS = {
 
 @pytest.mark.parametrize("is_given", [False, True])
 @pytest.mark.parametrize("kind", LEVELS)
-def test_labels_of_any_type_get_sorted_indicators(kind, is_given, rng):
+def test_labels_of_any_type_get_indicators(kind, is_given, rng):
     levels, spelled = LEVELS[kind]
     codes = rng.integers(len(levels), size=50)
     basis = fb.Categorical(levels[::-1] if is_given else None).resolve(levels[codes])
-    assert_array_equal(basis(levels[codes]), np.eye(len(levels))[codes])
-    assert basis.names == [f"x0={level}" for level in spelled]
+    step = -1 if is_given else 1
+    assert_array_equal(basis(levels[codes]), np.eye(len(levels))[codes, ::step])
+    assert basis.names == [f"x0={level}" for level in spelled[::step]]
 
 
 def test_levels_may_be_pythons_dates_and_durations():

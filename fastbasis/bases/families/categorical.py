@@ -16,7 +16,7 @@ from fastbasis.kernels.program import ONE, Program, Step, step_kernel
 from fastbasis.kernels.steps.stencils import NO_COLUMN, Stencil
 from fastbasis.kernels.target import WIDTH
 from fastbasis.kernels.vector import load, store, where_less
-from fastbasis.sources import Labels, find_labels, to_seconds
+from fastbasis.sources import Labels, find_labels, label_array, to_seconds
 from fastbasis.sources.values import as_dates
 
 Levels = tuple[Any, ...]
@@ -49,34 +49,35 @@ def _plain(label: Any) -> Any:
         raise TypeError(f"levels must hold text, numbers or dates, not {label!r}.") from None
 
 
-def _sorted_levels(labels: Iterable[Any]) -> Levels:
+def _listed_levels(labels: Iterable[Any]) -> Levels:
     levels = [_plain(label) for label in labels]
     if not levels or len(set(levels)) < len(levels) or any(level != level for level in levels):
         raise ValueError("levels must list one or more labels, each once, and no missing value.")
     if len({isinstance(level, str) for level in levels}) > 1:
         raise ValueError("The levels mix text and numbers. Convert the column to one type.")
-    return tuple(sorted(levels))
+    return tuple(sorted(levels) if isinstance(labels, set | frozenset) else levels)
 
 
 def _checked_levels(levels: Any) -> Levels:
-    """The sorted labels or, for several inputs, a tuple of those."""
+    """The labels in order or, for several inputs, a tuple of those."""
     if not _is_list(levels):
         raise TypeError(f"levels must be a list of labels, not {levels!r}.")
-    items = list(levels)
+    items = levels if isinstance(levels, set | frozenset) else list(levels)
     is_nested = items and all(map(_is_list, items))
-    lists = tuple(map(_sorted_levels, items if is_nested else [items]))
+    lists = tuple(map(_listed_levels, items if is_nested else [items]))
     return lists if len(lists) > 1 else lists[0]
 
 
 class Categorical(Family):
-    """An indicator for each level, in sorted order, for each input.
+    """An indicator for each level, for each input.
 
     Args:
-        levels: The labels, or a list of them for each input. None takes those in the data.
+        levels: The labels, or a list of them for each input. None takes those in the data,
+            sorted, or in the order of an ordered categorical.
         drop_first: Leave out the first level, so that the others are contrasts with it.
         unseen: At a label that is not a level, "raise" an error or "ignore" it and give zeros.
 
-    >>> Categorical(["b", "a"])(["a", "b"])
+    >>> Categorical(["low", "high"])(["low", "high"])
     array([[1., 0.],
            [0., 1.]])
     """
@@ -128,12 +129,7 @@ class Categorical(Family):
     @functools.cached_property
     def level_array(self) -> np.ndarray:
         """The levels of the first input, in a type that keeps them apart."""
-        levels = self._levels_of(0)
-        if isinstance(levels[0], str):
-            return np.array(levels, object)
-        # NumPy would make floats of 64-bit hashes beside small integers, and merge some.
-        are_hashes = all(isinstance(level, int) for level in levels) and levels[0] >= 0
-        return np.array(levels, np.uint64 if are_hashes and 2**63 <= levels[-1] < 2**64 else None)
+        return label_array(self._levels_of(0))
 
     def encode(self, data: Labels | np.ndarray, title: str) -> np.ndarray:
         assert isinstance(data, Labels)
