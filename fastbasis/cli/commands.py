@@ -100,7 +100,8 @@ def _predictions(
             values = model.predict(rows, return_std=options.std, threads=threads)
             columns = [*values] if options.std else [values]
             if options.interval:
-                columns += model.interval(rows, options.interval, options.kind, threads=threads)
+                level, kind = options.interval, options.kind
+                columns += model.interval(rows, level=level, kind=kind, threads=threads)
             yield np.column_stack(columns)
             advance(chunk.n_rows)
 

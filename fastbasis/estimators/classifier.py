@@ -57,7 +57,7 @@ class BasisClassifier(ClassifierMixin, BasisEstimator):
         """Resolve the basis on X, and fit the log odds of the second class."""
         if y is None:
             raise ValueError("BasisClassifier requires y to be passed, but the target y is None.")
-        vars(self).pop("model_", None)
+        self.__dict__.pop("model_", None)
         X, y = self._checked(X, reset=True), column_or_1d(y, warn=True)
         check_weights(sample_weight)
         check_classification_targets(y)

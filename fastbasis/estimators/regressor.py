@@ -60,7 +60,7 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BasisEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Resolve the basis on X and fit it, forgetting any earlier rows."""
         for name in ("statistics_", "_model"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         X, basis = self._training_inputs(X, y), self._given_basis()
         check_weights(sample_weight)
         options: dict[str, Any]

@@ -58,6 +58,11 @@ class GeneralisedModel(NoisyModel):
         return self._number(self._noise.log_likelihood)
 
     @property
+    def log_evidence(self) -> Any:
+        """Laplace's approximation."""
+        return super().log_evidence + self._noise.log_likelihood - self._noise.working_likelihood
+
+    @property
     def _n_parameters(self) -> Any:
         """With the shapes. As under Gaussian noise, the scale does not count."""
         family = self._noise.family

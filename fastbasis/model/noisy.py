@@ -43,8 +43,16 @@ class NoisyModel(Model):
 
     @property
     def log_likelihood(self) -> Any:
-        """The correlation matrix of AR(1) errors has the determinant (1 − ar1²)^(N − 1)."""
-        return super().log_likelihood - (self.n_rows - 1) / 2 * math.log1p(-(self.ar1**2))
+        return super().log_likelihood - self._log_determinant / 2
+
+    @property
+    def log_evidence(self) -> Any:
+        return super().log_evidence - self._log_determinant / 2
+
+    @property
+    def _log_determinant(self) -> float:
+        """Of the errors' correlation matrix."""
+        return (self.n_rows - 1) * math.log1p(-(self.ar1**2))
 
     def _remarks(self) -> Iterator[str]:
         noise = self._noise

@@ -61,8 +61,8 @@ class Student(Likelihood):
     """The mean, plus sigma / √weight times Student's t on `df` degrees of freedom.
 
     Outliers have a negative curvature. Each row therefore gets the weight of the EM algorithm,
-    times the factor that makes its expected value the information. That factor is at least a half,
-    so that no step can overshoot.
+    times the factor that makes its expected value the information. Steps overshoot only if that
+    factor nears a half, so it is kept well above.
     """
 
     df: float = np.inf  # The first step is least squares.
@@ -80,7 +80,7 @@ class Student(Likelihood):
 
     @property
     def _efficiency(self) -> float:
-        return 1 - 2 / (self.df + 3)
+        return max(1 - 2 / (self.df + 3), 0.7)
 
     def deviance(self, y: Array, predictor: Any, weights: Any) -> Array:
         logs = np.log1p(self._squares(y, predictor, weights) / self.df)

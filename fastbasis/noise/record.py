@@ -22,6 +22,7 @@ class Noise(NamedTuple):
     scale: float = 1.0
     deviance: float = 0.0
     log_likelihood: float = 0.0
+    working_likelihood: float = 0.0  # The Gaussian one of the last least-squares problem.
     explained: float = 0.0
     problem: str | None = None  # Why the fit did not converge.
 
@@ -58,4 +59,5 @@ class Noise(NamedTuple):
         return noise
 
 
-_MAY_BE_NAN = "scale", "deviance", "log_likelihood", "explained"  # JSON holds them only as text.
+_MAY_BE_NAN = "scale", "deviance", "log_likelihood", "working_likelihood", "explained"
+"""JSON holds such numbers only as text."""

@@ -122,7 +122,7 @@ def _fit_gaussian(
     data: Dataset, noise: Noise, basis: Basis, settings: Settings, earlier: Fit | None
 ) -> Fit:
     state = data.add_to(State.empty(basis, data.source.targets))
-    return Fit(state, state.training, settings.solver(basis)(state), noise)
+    return Fit(state, state.training, settings.solve(state), noise)
 
 
 def _less_offsets(missing: Missing, chunk: Chunk) -> Chunk:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from fastbasis.bases import Basis
 from fastbasis.dataset import Dataset
 from fastbasis.design.rows import Rows
-from fastbasis.fitting.noisy.newton import CLOSE, EXACT, MOST_PASSES, Newton, Outcome, Step, dof_of
+from fastbasis.fitting.noisy.newton import CLOSE, EXACT, MOST_PASSES, Newton, Outcome, Step
 from fastbasis.fitting.noisy.problem import Fit, Settings
 from fastbasis.fitting.noisy.sweep import Sweep
 from fastbasis.fitting.resolving import sample_of
@@ -44,15 +45,14 @@ def on_link_scale(family: Likelihood, chunk: Chunk) -> Chunk:
 def fit_family(
     data: Dataset, noise: Noise, basis: Basis, settings: Settings, earlier: Fit | None
 ) -> Fit:
-    empty, solve = State.empty(basis, data.source.targets), settings.solver(basis)
+    empty = State.empty(basis, data.source.targets)
     if earlier and not earlier.noise.problem:
-        start: Step | None = Step(earlier.noise.family, earlier.state, earlier.estimates, None)
+        start: Step | None = Step(earlier.noise.family, earlier.state, earlier.estimates, 1.0)
     else:
         start = _from_a_sample(empty, data, settings, noise.family)
-    newton = Newton(data, empty, solve, noise.family, start)
+    newton = Newton(data, empty, settings, noise.family, start)
     is_large = newton.counts.n_rows > _MANY_ROWS * _SAMPLE_ROWS
-    is_chosen = isinstance(settings.alpha, str) and any(f.is_flexible for f in basis.families())
-    tolerance = CLOSE if is_large and is_chosen else EXACT
+    tolerance = CLOSE if is_large and newton.is_choosing else EXACT
     return _finished(newton.converge(tolerance, is_observed=noise.cov_type != "model"), noise)
 
 
@@ -71,21 +71,26 @@ def _from_a_sample(
         return None
     sample.targets = training.targets
     few = replace(data.silent(), source=sample)
-    newton = Newton(few, empty, settings.solver(training.basis), family, None)
+    newton = Newton(few, empty, settings, family, None)
     return newton.step if newton.approach(_MOST_SAMPLE_STEPS) else None
 
 
 def _finished(outcome: Outcome, noise: Noise) -> Fit:
     step, counts, totals = outcome.last, outcome.counts, outcome.totals
     family = step.family
-    scale = family.scale(totals.moments, counts.n_rows, 0.0 if family.is_count else dof_of(step))
+    scale = family.scale(totals.moments, counts.n_rows, 0.0 if family.is_count else step.dof)
     explained = r_squared(np.array(totals.unexplained), np.array(totals.null_deviance))
+    log_likelihood = totals.saturated - totals.deviance / (2 * family.noise_scale(step.scale))
+    working = step.state.training
+    misfit = (
+        working.n_rows * math.log(2 * math.pi * step.scale) + step.estimates.rss[0] / step.scale
+    )
     noise = noise._replace(
         family=family,
         scale=float(scale),
         deviance=max(float(totals.deviance), 0.0),
-        log_likelihood=totals.saturated
-        - totals.deviance / (2 * family.noise_scale(step.scale or 1)),
+        log_likelihood=log_likelihood,
+        working_likelihood=(working.log_weights - misfit) / 2,
         explained=float(explained),
         problem=_problem(outcome),
     )

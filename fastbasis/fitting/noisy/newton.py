@@ -8,7 +8,6 @@ square of its length in standard errors.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import astuple
 from typing import NamedTuple
 
@@ -17,7 +16,8 @@ import numpy as np
 from fastbasis import linalg
 from fastbasis.dataset import Dataset
 from fastbasis.design.training import Training
-from fastbasis.estimation import Estimates, no_rows
+from fastbasis.estimation import Estimates, Solver, no_rows, penalty_for
+from fastbasis.fitting.noisy.problem import Settings
 from fastbasis.fitting.noisy.sweep import Assessment, Position, Sweep, Totals
 from fastbasis.gram.state import State
 from fastbasis.noise import Likelihood, shapes
@@ -42,9 +42,6 @@ EXACT = Tolerance(1e-12, 1e-6, 1e-3)
 CLOSE = Tolerance(1e-2, 10.0, 1.0, 1e-3)
 """For many rows under chosen strengths, where one more pass would change nothing that matters."""
 
-Solve = Callable[[State, float | None, Estimates | None, bool], Estimates]
-"""Takes the known scale, an earlier solution, and whether to keep its strengths."""
-
 
 class Step(NamedTuple):
     """A least-squares problem and its solution. Another fit can start from one."""
@@ -52,7 +49,11 @@ class Step(NamedTuple):
     family: Likelihood
     state: State
     estimates: Estimates
-    scale: float | None
+    scale: float
+
+    @property
+    def dof(self) -> float:
+        return float(self.estimates.posterior.dof_shares.sum())
 
     @property
     def position(self) -> Position:
@@ -68,18 +69,30 @@ class Outcome(NamedTuple):
 
 
 class Newton:
-    """Iterates on one basis. With `is_observed`, the last step's weights are the curvatures."""
+    """Iterates on one basis. `step` is the latest, and `counts` describes the rows."""
 
     def __init__(
-        self, data: Dataset, empty: State, solve: Solve, family: Likelihood, start: Step | None
+        self,
+        data: Dataset,
+        empty: State,
+        settings: Settings,
+        family: Likelihood,
+        start: Step | None,
     ) -> None:
         """Takes the first step, from each row's own target or from another fit."""
-        self._data, self._empty, self._solve = data, empty, solve
-        family, position = (start.family, start.position) if start else (family, None)
-        leverage = dof_of(start) / start.state.training.n_rows if start else 0.0
-        state, self.counts = Sweep(family, empty, position, None, leverage, is_leashed=True).over(
-            data
-        )
+        self._data, self._empty, self._intercept = data, empty, settings.intercept
+        basis = empty.training.basis
+        self._penalty = penalty_for(basis, settings.alpha, settings.penalty)
+        self.is_choosing = isinstance(self._penalty.strengths, str)
+        self._n_choices, self._has_searched = 0, False
+        self._functions: tuple[Training, np.ndarray] | None = None
+        self._shape_size, self._fraction = np.inf, 1.0
+        self.size = self._earlier_size = np.inf
+        sweep = Sweep(family, empty, is_leashed=True)
+        if start:
+            self.step, self._position = start, start.position
+            sweep = self._sweep(None)._replace(is_leashed=True)
+        state, self.counts = sweep.over(data)
         n_rows, weight = self.counts.n_rows, self.counts.weight
         if not n_rows:
             raise no_rows(self.counts.n_dropped)
@@ -87,53 +100,71 @@ class Newton:
         self._bounds = family.shape_bounds(self._mean, self.counts.squares / n_rows)
         # A known scale counts weights as rows, but their unit should not decide when to stop.
         self._unit = weight / n_rows if family.is_count else 1.0
-        self._shape_size, self._fraction, self._n_steps = np.inf, 1.0, 0
-        self._is_fixed = False
-        self.size = self._earlier_size = np.inf
         if start:
-            self.step, self._position = start, start.position
-            self._take(state, self.counts)
+            self._take(state, self.counts, is_near=True)
         else:
-            estimates = solve(state, None, None, False)
+            estimates = Solver(state, intercept=self._intercept).solve(self._penalty)
             guess = shapes.within(family.started(estimates.rss[0] / n_rows), self._bounds)
-            self.step = Step(guess, state, estimates, None)
+            self.step = Step(guess, state, estimates, 1.0)
             self._position = self.step.position
 
-    def _sweep(self, **plan: object) -> tuple[State, Totals]:
-        leverage = dof_of(self.step) / self.counts.n_rows if astuple(self.step.family) else 0.0
-        sweep = Sweep(self.step.family, self._empty, self._position, self.counts, leverage)
-        return sweep._replace(**plan).over(self._data)  # type: ignore[arg-type]
+    def _sweep(self, counts: Totals | None) -> Sweep:
+        family, training = self.step.family, self._position.training
+        leverage = self.step.dof / self.step.state.training.n_rows if astuple(family) else 0.0
+        # Flexible terms are to average zero under the given weights, not the working ones.
+        is_wanted = self._functions is None and bool(self._penalty.is_active.any())
+        is_wanted = is_wanted and training.basis == self._empty.training.basis
+        return Sweep(family, self._empty, self._position, counts, leverage, is_wanted)
 
-    def _take(self, state: State, totals: Totals) -> None:
+    def _take(self, state: State, totals: Totals, *, is_near: bool) -> None:
         """Solve a pass's problem, and move to its solution."""
         family, earlier, before = self.step.family, self.step, self._position
-        n_rows = self.counts.n_rows
-        scale = 1.0 if family.is_count else family.scale(totals.moments, n_rows, dof_of(earlier))
+        if np.ndim(totals.functions):
+            self._functions = before.training, totals.functions
+        scale = 1.0 if family.is_count else family.scale(totals.moments, totals.n_rows, earlier.dof)
         scale = scale if scale > 1e-300 else 1e-300  # An exact fit leaves 0, or NaN.
-        chosen = None if earlier.scale is None else earlier.estimates
-        estimates = self._solve(state, scale, chosen, self._is_fixed)
+        estimates = self._solved(state, scale, is_near)
         after, self._shape_size = family, 0.0
         if astuple(family):
             after, self._shape_size = shapes.improved(family, totals.shape_slopes, self._bounds)
         self.step = Step(after, state, estimates, scale)
         self._position, self._fraction = self.step.position, 1.0
-        self._earlier_size, self.size = self.size, np.inf
-        self._drift, self._n_steps = None, self._n_steps + 1
+        self._earlier_size, self.size, self._drift = self.size, np.inf, None
         if before.training.basis == state.training.basis:
-            step = self._position.coef - _rescaled(before, state.training)
+            step = self._position.coef - _moved(before.coef, before.training, state.training)
             self._position = self._position._replace(step=step, family=family)
             self._drift, self.size = estimates.user - earlier.estimates.user, _size(state, step)
+
+    def _solved(self, state: State, scale: float, is_near: bool) -> Estimates:
+        """The strengths' whole range is searched once near the end. Otherwise they only descend."""
+        totals = None
+        if self._functions:
+            training, own = self._functions
+            totals = _moved(own, state.training, training, transposed=True)
+        # While the shapes leap, so do the strengths, and they may come to rest on a plateau.
+        is_leaping = self._shape_size > _ROUGH * self._unit and not self.step.family.is_count
+        searches = is_leaping or (is_near and not self._has_searched)
+        self._has_searched |= is_near
+        self._n_choices += not is_leaping
+        start = self.step.estimates.alpha if self.is_choosing and not searches else None
+        solver = Solver(state, intercept=self._intercept, totals=totals)
+        return solver.solve(self._penalty, start=start, scale=scale)
+
+    def _fix_strengths(self) -> None:
+        strengths = self._penalty.strengths_of(self.step.estimates.alpha)
+        self._penalty, self.is_choosing = self._penalty._replace(strengths=strengths), False
 
     def advance(self, *, is_expected: bool = False) -> Totals | None:
         """One pass, and the next step. If the last one overshot, that is shortened instead."""
         is_leashed = self._position.step is None
-        state, totals = self._sweep(is_expected=is_expected, is_leashed=is_leashed)
+        sweep = self._sweep(self.counts)._replace(is_expected=is_expected, is_leashed=is_leashed)
+        state, totals = sweep.over(self._data)
         # The step was to gain at least this. The penalty needs no part in the test, as it is
         # the same in the quadratic model as in the true objective.
         promised = self._fraction * (2 - self._fraction) * self.size + 1e-9 * self._unit
         coef, step = self._position.coef, self._position.step
         if step is None or totals.excess <= 0.75 * promised:
-            self._take(state, totals)
+            self._take(state, totals, is_near=self.length < _ROUGH)
             return totals
         # A deviance grows at most exponentially, so its logarithm tells how far the step overshot.
         share = 1 / max(2.0, math.log(min(1e100, totals.excess / promised)) / 2)
@@ -144,7 +175,7 @@ class Newton:
     @property
     def length(self) -> float:
         """The square of the last step's length in standard errors, with that of the shapes."""
-        state, scale = self.step.state, self.step.scale or 1.0
+        state, scale = self.step.state, self.step.scale
         # A step that no longer shrinks, and is tiny beside the predictors, is only rounding.
         noise = 1e-16 if self.size >= self._earlier_size else 1e-26
         if self.size <= noise * _size(state, self._position.coef):
@@ -166,7 +197,9 @@ class Newton:
         wants_expected = not (is_observed or family.is_canonical)
         for _ in range(MOST_PASSES):
             length = self.length
-            self._is_fixed |= length <= tolerance.settled or self._n_steps >= _MOST_CHOICES
+            is_settled = length <= tolerance.settled and self._has_searched
+            if self.is_choosing and (is_settled or self._n_choices >= _MOST_CHOICES):
+                self._fix_strengths()
             is_expected = wants_expected and not is_expected and length <= tolerance.near
             if not (totals := self.advance(is_expected=is_expected)):
                 continue
@@ -187,21 +220,20 @@ class Newton:
         return Outcome(self.step, self.counts, self._assessed(), None, False)
 
     def _assessed(self) -> Totals:
-        return self._sweep(assessment=Assessment(self.step.scale or 1.0, self._mean))[1]
-
-
-def dof_of(step: Step) -> float:
-    return float(step.estimates.posterior.dof_shares.sum())
+        known = Assessment(self.step.scale, self._mean)
+        return self._sweep(self.counts)._replace(assessment=known).over(self._data)[1]
 
 
 def _size(state: State, coef: np.ndarray) -> float:
     return abs(float(np.einsum("i,ij->", coef, state.sums.times(coef[:, None]))))
 
 
-def _rescaled(position: Position, training: Training) -> np.ndarray:
-    """The coefficients that give the same predictors in another scaling of the same basis."""
-    coef = position.coef.copy()
-    if not training.scaling.has_inputs_of(position.training.scaling):
-        for columns, change in training.form.changes(training.scaling, position.training.scaling):
-            coef[columns] = linalg.product(change, coef[columns])
-    return coef
+def _moved(
+    values: np.ndarray, old: Training, new: Training, *, transposed: bool = False
+) -> np.ndarray:
+    """Coefficients in another scaling of one basis. `transposed` takes sums the opposite way."""
+    values = values.copy()
+    if not new.scaling.has_inputs_of(old.scaling):
+        for columns, change in new.form.changes(new.scaling, old.scaling):
+            values[columns] = linalg.product(change.T if transposed else change, values[columns])
+    return values

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,28 +28,10 @@ class Settings(NamedTuple):
     def has_matrix(self) -> bool:
         return not (self.penalty is None or isinstance(self.penalty, str))
 
-    def solver(self, basis: Basis) -> Callable[..., Estimates]:
-        asked = penalty_for(basis, self.alpha, self.penalty)
-
-        def solve(
-            state: State,
-            scale: float | None = None,
-            earlier: Estimates | None = None,
-            is_fixed: bool = False,
-        ) -> Estimates:
-            """`scale` is the variance at weight 1, if known. `is_fixed` keeps earlier strengths."""
-            penalty = asked
-            if earlier and is_fixed and isinstance(self.alpha, str):
-                kind = "smooth" if self.penalty is None else self.penalty
-                penalty = penalty_for(basis, earlier.alpha, kind)
-            if scale is None or not isinstance(penalty.strengths, str):
-                return Solver(state, intercept=self.intercept).solve(penalty)
-            n = 10_000 * state.training.form.size
-            sums = state.triangle._replace(leftover=np.full(1, n * scale))
-            state = replace(state, sums=sums, training=state.training._replace(n_rows=n))
-            return Solver(state, intercept=self.intercept).solve(penalty)
-
-        return solve
+    def solve(self, state: State, totals: np.ndarray | None = None) -> Estimates:
+        """With an unknown scale. `totals` is Φᵀw, if the state has other weights."""
+        penalty = penalty_for(state.training.basis, self.alpha, self.penalty)
+        return Solver(state, intercept=self.intercept, totals=totals).solve(penalty)
 
 
 class Fit(NamedTuple):

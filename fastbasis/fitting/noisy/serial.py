@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,45 +17,71 @@ from fastbasis.dataset import Dataset, Partition
 from fastbasis.design.training import Training
 from fastbasis.estimation import no_rows
 from fastbasis.fitting.noisy.problem import Fit, Settings
+from fastbasis.gram.factor import Triangle
 from fastbasis.gram.lagged import LaggedSums
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import thread_limit
 from fastbasis.noise.record import Noise
+
+_PROBES = (0.999999, 0.99, 0.9, 0.6, 0.0, -0.9, -0.999999)
 
 
 def fit_serial(
     data: Dataset, noise: Noise, basis: Basis, settings: Settings, earlier: Fit | None
 ) -> Fit:
     plain = data.add_to(State.empty(basis, data.source.targets))
-    solve = settings.solver(basis)
     if not plain.training.n_rows:
         raise no_rows(plain.training.n_dropped)
+    triangle = plain.triangle
+    totals = triangle.times(np.eye(len(triangle.order), 1))[:, 0]
     lagged = functools.cache(functools.partial(_lagged, plain.training, data))
 
+    @functools.lru_cache(maxsize=2)
     def fit_at(ar1: float) -> Fit:
-        sums = lagged(math.copysign(1, ar1)).whitening(plain.triangle, abs(ar1))
-        state = replace(plain, sums=sums)
-        return Fit(state, state.training, solve(state), noise._replace(ar1=ar1))
+        state = replace(plain, sums=lagged(math.copysign(1, ar1)).whitening(triangle, abs(ar1)))
+        return Fit(state, state.training, settings.solve(state, totals), noise._replace(ar1=ar1))
 
-    if not math.isnan(noise.ar1):
-        return fit_at(noise.ar1)
-    fit = fit_at(0.5)
-    for _ in range(50):
-        coef = (
-            fit.estimates.working
-            - np.eye(len(plain.triangle.order), 1) * plain.training.scaling.target_shift
-        )
-        rss, differences = (
-            np.square(own.root() @ coef - own.rhs).sum() + own.leftover[0]
-            for own in (plain.triangle, lagged(1).differences)
-        )
-        fit, before = (
-            fit_at(float(np.clip(1 - differences / (2 * rss + 1e-300), -0.9999, 0.9999))),
-            fit,
-        )
-        if abs(fit.noise.ar1 - before.noise.ar1) < 1e-4:
-            break
-    return fit
+    @functools.cache
+    def slope_at(ar1: float) -> float:
+        return _slope(fit_at(ar1), triangle, lagged(math.copysign(1, ar1)))
+
+    return fit_at(_highest_valley(slope_at) if math.isnan(noise.ar1) else noise.ar1)
+
+
+def _slope(fit: Fit, plain: Triangle, lagged: LaggedSums) -> float:
+    """A positive multiple of the slope of the restricted deviance by the correlation."""
+    estimates, size = fit.estimates, abs(fit.noise.ar1)
+    spare = fit.training.n_rows - estimates.posterior.dof_shares.sum()
+    if not (spare > 1 and estimates.rss[0] > 1e-24 * estimates.total_squares[0]):
+        return fit.noise.ar1  # An exact fit shows no correlation.
+    variance, root = estimates.rss[0] / spare, estimates.posterior.working_root
+    coef = estimates.working - np.eye(len(root), 1) * fit.training.scaling.target_shift
+
+    def expected(functions: np.ndarray, targets: np.ndarray, leftover: Any) -> float:
+        """The mean of a residual sum of squares over the posterior, in units of the variance."""
+        squares = np.square(linalg.product(functions, coef) - targets).sum() + np.sum(leftover)
+        return squares / variance + np.square(linalg.product(functions, root)).sum()
+
+    whole, differences = (
+        expected(sums.root(), sums.rhs, sums.leftover) for sums in (plain, lagged.differences)
+    )
+    ends = expected(lagged.ends[:, :-1], lagged.ends[:, -1:], 0.0)
+    slope = differences - 2 * (1 - size) * whole + (1 - 2 * size) * ends + 2 * size
+    return lagged.sign * slope / whole
+
+
+def _highest_valley(slope_at: Callable[[float], float]) -> float:
+    """Too low a correlation can have a valley of its own, in which the curve follows the noise."""
+    from scipy.optimize import brentq
+
+    if slope_at(_PROBES[1]) < 0 and slope_at(_PROBES[0]) <= 0:
+        return _PROBES[0]
+    for above, below in itertools.pairwise(_PROBES):
+        if slope_at(below) <= 0:
+            return brentq(
+                slope_at, below, above, xtol=1e-4 * (1 - max(abs(below), abs(above))) ** 0.5
+            )
+    return _PROBES[-1]
 
 
 def _lagged(training: Training, data: Dataset, sign: float) -> LaggedSums:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +39,7 @@ class Totals:
     squares: float = 0.0  # Σ w·y²
     moments: Any = 0.0
     shape_slopes: Any = 0.0
+    functions: Any = 0.0  # Φᵀw, for the working functions of the position.
     excess: float = 0.0  # How far the last step left the deviance above its quadratic model.
     deviance: float = 0.0
     saturated: float = 0.0
@@ -76,6 +77,7 @@ class Sweep(NamedTuple):
     position: Position | None = None
     counts: Totals | None = None  # From the first pass over the same rows.
     leverage: float = 0.0  # dof / N
+    sums_functions: bool = False
     is_expected: bool = False  # Whether to weigh by the information, and not by the curvature.
     is_leashed: bool = False  # Whether to keep each predictor near its own target.
     assessment: Assessment | None = None  # With one, the pass makes no state.
@@ -125,6 +127,10 @@ class Sweep(NamedTuple):
                     totals[index] = self._transform(targets, weights[block], offsets, out[block].T)
 
         in_parallel(work, n_workers)
+        if self.sums_functions and position is not None:
+            design = position.training.design(weighted=False)
+            unshifted = replace(design, scaling=design.scaling._replace(target_shift=np.zeros(1)))
+            totals[0].functions = unshifted.rmatvec(Rows([*inputs, weights[:, None]], False))[:, 0]
         return Rows([*inputs, out], True), functools.reduce(operator.add, totals)
 
     def _transform(self, y: np.ndarray, weights: np.ndarray, offsets: Any, out: Any) -> Totals:
