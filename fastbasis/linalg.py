@@ -18,6 +18,9 @@ from fastbasis.kernels.threads import blas_limited_to
 _SMALLEST_THREADED = 1500
 _FEW_VALUES = 20_000  # BLAS does not thread so few, and setting a limit would take longer.
 
+# From this order on, LAPACK's recursive QR of a whole stack beats the one that skips its zeros.
+_SMALLEST_RECURSIVE = 500
+
 # OpenBLAS's threaded `syrk` overruns its buffer above an order of about 15,000, and with it
 # `potrf`, `lauum`, `potri` and NumPy's `A.T @ A`. Larger matrices are worked on in blocks.
 _LARGEST_SYMMETRIC = 8192
@@ -151,6 +154,10 @@ def add_rows(upper: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if not rows.size:
         return upper
     size = len(upper)
+    if size >= _SMALLEST_RECURSIVE and len(rows) > size:
+        stacked = np.empty((size * upper.any() + len(rows), size), order="F")
+        stacked[: -len(rows)], stacked[-len(rows) :] = upper[: len(stacked) - len(rows)], rows
+        return np.tril(lapack.dgeqrt(96, stacked, overwrite_a=True)[0][:size].T).T
     triangle = size if size > 64 and rows.shape == upper.shape and is_upper(rows) else 0
     block = min(size, 8 if size < 64 else 16 if size < 400 else 32 if size < 1500 else 64)
     return lapack.dtpqrt(triangle, block, upper, rows)[0]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from contract import FEEDS, LAYOUTS, WEIGHTS, Trial, assert_contract, reference_designs
+from contract import BASES, FEEDS, LAYOUTS, WEIGHTS, Trial, assert_contract, reference_designs
 
 import fastbasis as fb
 from fastbasis.gram import routes
@@ -14,6 +14,8 @@ ROUTES = {
     "whitened": ("wide gaussians", 2500),
     "sparse": ("tensor spline", 2500),
     "moments": ("degree 8", 2500),
+    "projected": ("wide gaussians", 1000),
+    "midpoints": ("narrow gaussians", 2500),
     "patches": ("narrow gaussians", 2500),
     "whitened patches": ("narrow gaussians", 2500),
     "cells": ("few gaussians", 30_000),
@@ -32,7 +34,8 @@ def trial(route, **options):
     ids=["plain", "weighted and far", "noise-free", "sorted"],
 )
 def test_a_route_takes_rows_that_suit_it(route, options):
-    assert route in trial(route, **options).run().route.split(" + ")
+    taken = trial(route, **options).run().route.split(" + ")
+    assert (route in taken) != (route == "projected" and options.get("noise") == 0)
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -65,3 +68,60 @@ def test_rare_rows_in_the_tails_leave_the_rest_to_the_sparse_route(feed, weights
 @pytest.mark.parametrize("seed", [1009, 1018, 1180, 3058, 3067])
 def test_a_spline_that_the_rows_barely_reach_still_counts(seed):
     Trial.drawn(seed, basis="tensor spline", layout="skewed", route=None, n_rows=12_000).run()
+
+
+@pytest.mark.parametrize("n_batches", [1, 5])
+@pytest.mark.parametrize("noise", [0.1, 1e-9])
+def test_cells_keep_their_rows_from_batch_to_batch_and_measure_any_noise(n_batches, noise, rng):
+    X = rng.uniform(-1, 1, (150_000, 2))
+    X[-300:] *= 1.3 if n_batches > 1 else 1  # These lie beyond the first batch's cells.
+    basis = BASES["few gaussians"](0.0)
+    y = basis(X) @ rng.normal(size=16) + rng.normal(0, noise, len(X))
+    statistics = fb.Statistics(basis)
+    with routes.forced("cells"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(routes, "should_skip_buffer", lambda *arguments: True)
+        for rows in np.array_split(np.arange(len(X)), n_batches):
+            statistics.update(X[rows], y[rows])
+        assert statistics._state.pending.n_rows > 0.9 * len(X)
+        model = statistics.solve(0)
+    assert_contract(model, reference_designs(basis, X), X, y)
+    assert model.sigma == pytest.approx(noise, rel=0.02)
+
+
+def _lattice(count, n_inputs=2):
+    side = np.linspace(-1, 1, count)
+    return np.stack(np.meshgrid(*[side] * n_inputs), axis=-1).reshape(-1, n_inputs)
+
+
+_SCATTERED = np.random.default_rng(1).uniform(-1, 1, (100, 6))
+# The basis, its inputs, the rows and the targets; and the route that they must take unforced.
+CHOSEN = [
+    (fb.Polynomial(3), 2, 200, 1, "qr"),
+    (fb.Gaussian(_SCATTERED, 0.5), 6, 30_000, 1, "dense"),
+    (fb.Gaussian(_SCATTERED, 8.0), 6, 30_000, 1, "whitened"),
+    (fb.Spline(20), 6, 100_000, 1, "sparse"),
+    (fb.Polynomial(8), 3, 100_000, 1, "moments"),
+    (fb.Gaussian(_lattice(25), 0.05), 2, 400_000, 1, "midpoints"),
+    (fb.Gaussian(_lattice(10, 3), 0.04), 3, 100_000, 1, "patches"),
+    (fb.Gaussian(_lattice(40, 1).repeat(2, axis=0) * 0.9, 0.3), 1, 1_000_000, 1, "cells"),
+    (fb.Polynomial(3), 2, 500, 2000, "projected"),
+]
+
+
+@pytest.mark.parametrize("case", CHOSEN, ids=[case[-1] for case in CHOSEN])
+def test_each_shortcut_is_taken_where_it_pays(case, rng):
+    basis, n_inputs, n_rows, n_targets, route = case
+    X, y = rng.uniform(-1, 1, (n_rows, n_inputs)), rng.normal(size=(n_rows, n_targets))
+    statistics = fb.Statistics(basis.resolve(X)).update(X, y)
+    assert statistics.solve(1.0).route.split(" + ")[0] == route
+
+
+def test_midpoints_give_the_gram_matrix_to_rounding(rng):
+    X, weights = 1e4 + rng.normal(size=(5000, 2)) * [1, 30], rng.lognormal(size=5000)
+    basis, Y = fb.Gaussian(X[:60, ::-1], [6.0, 0.15]).on(1, 0), rng.normal(size=(5000, 3))
+    with routes.forced("midpoints"):
+        statistics = fb.accumulate(basis, X, Y, sample_weight=weights)
+    design = basis(X)
+    assert statistics.solve(1.0).route == "midpoints"
+    np.testing.assert_allclose(statistics.gram, design.T * weights @ design, atol=1e-11, rtol=1e-12)
+    np.testing.assert_allclose(statistics.rhs, design.T * weights @ Y, atol=1e-11, rtol=1e-12)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastbasis.bases.families.recurrences import recurrence
 from fastbasis.kernels.steps.arithmetic import Recurrence
@@ -74,18 +75,21 @@ class Scaling(NamedTuple):
     @classmethod
     def fitting(cls, summary: ColumnSummary, degrees: np.ndarray) -> Scaling:
         """The scaling for polynomials of these degrees in the inputs. The targets follow those."""
-        columns = list(zip(*(part.tolist() for part in summary[1:]), strict=True))
+        columns = zip(*(part[: len(degrees)].tolist() for part in summary[1:]), strict=True)
         # Chebyshev's are best on data that fills its range, powers on data with long tails.
         reach = 8.0 if np.count_nonzero(degrees) == 1 else 2.6
         inputs = tuple(
             _place(column, degree, reach) if degree else (0.0, 1.0, False)
-            for column, degree in zip(columns, degrees.tolist(), strict=False)
+            for column, degree in zip(columns, degrees.tolist(), strict=True)
         )
-        targets = [_place(column, 1, reach)[0] for column in columns[len(degrees) :]]
-        return cls.placed(inputs, targets)
+        means, deviations = summary.mean[len(degrees) :], summary.deviation[len(degrees) :]
+        steps = np.ldexp(0.25, np.frexp(deviations)[1])
+        with np.errstate(all="ignore"):
+            rounded = np.round(means / steps) * steps
+        return cls.placed(inputs, np.where(np.isfinite(rounded) & (deviations > 0), rounded, means))
 
     @classmethod
-    def placed(cls, placement: Placement, target_shift: Sequence[float] = ()) -> Scaling:
+    def placed(cls, placement: Placement, target_shift: ArrayLike = ()) -> Scaling:
         shift, scale, chebyshev = zip(*placement, strict=True) if placement else ((), (), ())
         flags = np.array(chebyshev, bool)
         return cls(np.array(shift), np.array(scale), flags, np.array(target_shift))

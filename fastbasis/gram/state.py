@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,7 +20,7 @@ from fastbasis.gram import routes
 from fastbasis.gram.alignment import aligned
 from fastbasis.gram.buffer import RowBuffer
 from fastbasis.gram.factor import Triangle
-from fastbasis.gram.routes.batch import Batch, Leeway, Pending
+from fastbasis.gram.routes.batch import Batch, Leeway, Pending, Taken
 from fastbasis.gram.sparse_sums import ROUTE, SparseSums
 from fastbasis.kernels.scans import count_weights
 from fastbasis.kernels.threads import thread_limit
@@ -136,7 +136,7 @@ class State:
     def _with_batch(self, rows: Rows) -> State:
         state = replace(self, training=self.training.noting_targets(rows))
         if self.pending and (taken := self.pending.add(rows)):
-            return state._with_pending(*taken)
+            return state._with_pending(taken)
         with self._computing(len(rows) * (self.training.form.size + rows.n_columns)):
             state = state._without_pending()
             form, columns = state.training.form, state.training.columns
@@ -147,11 +147,14 @@ class State:
                 design = state.training.design(rows.weighted)
                 more = state.sums.with_rows(design, rows)
                 return state._with_sums(more, design.with_ranges(sample, len(rows)), ROUTE)
-            batch = state._batch(rows)
-            if (pending := routes.for_many_batches(batch)) and (taken := pending.add(rows)):
-                return state._with_pending(*taken)
-            sums, route = routes.add_batch(batch)
-            return state._with_sums(sums, batch.design.with_ranges(sample, len(rows)), route)
+            return state._by_a_route(rows, sample, may_pend=True)
+
+    def _by_a_route(self, rows: Rows, sample: ColumnSummary, *, may_pend: bool) -> State:
+        batch = self._batch(rows)
+        added, route = routes.add_batch(batch, may_pend=may_pend)
+        if isinstance(added, Taken):
+            return self._with_pending(added)
+        return self._with_sums(added, batch.design.with_ranges(sample, len(rows)), route)
 
     def _batch(self, rows: Rows) -> Batch:
         n_before = max(0, self.training.n_rows - self.buffer.n_rows - len(rows))
@@ -164,18 +167,17 @@ class State:
         training = self.training._replace(columns=self.training.columns.pooled(columns))
         return replace(self, training=training.counting(0, 0, 0.0, *names), sums=sums)
 
-    def _with_pending(self, pending: Pending, refused: Sequence[Rows] | Iterator[Rows]) -> State:
-        state = replace(self, pending=pending)
-        for rows in refused:
+    def _with_pending(self, taken: Taken) -> State:
+        state = replace(self, pending=taken.pending)
+        for rows in taken.refused:
             state = state._with_buffered(rows, State._with_refused)
         return state
 
     def _with_refused(self, rows: Rows) -> State:
         """Rows go past the pending sums, and leave the scaling of those as it is."""
-        batch, sample = self._batch(rows), summarise_sample(self.training.form, rows, len(rows))
+        sample = summarise_sample(self.training.form, rows, len(rows))
         with self._computing():
-            sums, route = routes.add_batch(batch)
-        return self._with_sums(sums, batch.design.with_ranges(sample, len(rows)), route)
+            return self._by_a_route(rows, sample, may_pend=False)
 
     def _without_pending(self) -> State:
         state, pending = replace(self, pending=None), self.pending

@@ -67,7 +67,9 @@ def role_in(table: Table, names: str | tuple[str, ...], title: str) -> Role:
 
 def role_beside(table: Table, title: str) -> Role:
     schema = table.schema
-    positions = tuple(p for p in range(len(schema)) if schema.name(p) not in table.index_names)
+    if schema.names is None:
+        return Role(title, table, tuple(range(len(schema))), None, table.flat)
+    positions = tuple(p for p, name in enumerate(schema.names) if name not in table.index_names)
     return Role(title, table, positions, schema.select(positions).names, table.flat)
 
 

@@ -14,8 +14,12 @@ _TENSOR = splines(5).on(0) * splines(4, 2).on(1)
 _BUMPS = radial("gaussian", np.linspace(-1, 1, 40), 0.04).on(0)
 
 SUITED = [
-    *((route, _TENSOR) for route in ("qr", "dense", "whitened", "sparse")),
+    *(
+        (route, _TENSOR)
+        for route in ("qr", "dense", "whitened", "sparse", "sparse state", "projected")
+    ),
     *((route, _BUMPS) for route in ("patches", "whitened patches")),
+    ("midpoints", radial("gaussian", rows(12, seed=7)[:, :2], 0.3).on(0, 1)),
     ("moments", polynomials(10, "legendre").on(0)),
     ("moments", polynomials(6, "legendre").on(0, 1)),
     ("cells", radial("gaussian", np.linspace(-1, 1, 9), 0.25).on(0)),

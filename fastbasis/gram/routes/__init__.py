@@ -22,14 +22,16 @@ from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes import (
     cells,
     dense,
+    midpoints,
     patches,
     polynomials,
+    projected,
     running,
     sketched,
     sparse,
     whitened,
 )
-from fastbasis.gram.routes.batch import Batch, Offer, Pending
+from fastbasis.gram.routes.batch import Batch, Offer, Pending, Taken
 
 Route = Callable[[Batch, float], Offer | None]
 """Its offer for a batch, if it applies. It need not plan one that cannot beat the given cost."""
@@ -39,6 +41,7 @@ PLAIN: Mapping[str, Route] = {
     "dense": dense.offer,
     "sparse": sparse.offer,
     "moments": polynomials.offer,
+    "midpoints": midpoints.offer,
     "patches": patches.offer,
 }
 CAREFUL: Mapping[str, Route] = {
@@ -46,8 +49,9 @@ CAREFUL: Mapping[str, Route] = {
     "whitened": whitened.offer,
     "whitened patches": patches.offer_whitened,
 }
-NAMES = (*PLAIN, *CAREFUL, "cells", sparse_sums.ROUTE)
+NAMES = (*PLAIN, *CAREFUL, "cells", "projected", sparse_sums.ROUTE)
 
+_FEW_TARGETS = 100
 _MOST_TARGETS = 500  # Beyond this, and M, the square of all the columns would outgrow the factor.
 
 _forced: ContextVar[str | None] = ContextVar("forced_route", default=None)
@@ -70,24 +74,36 @@ def wants_sparse_sums(form: WorkingForm) -> bool:
     return _forced.get() == sparse_sums.ROUTE and any(b.is_local for b in form.blocks)
 
 
-def add_batch(batch: Batch) -> tuple[Triangle, str]:
-    """The sums with the batch in them, and the name of the route that it took."""
-    for name, offer in _offers(batch):
+def add_batch(batch: Batch, *, may_pend: bool) -> tuple[Triangle | Taken, str]:
+    """The sums with the batch in them, or pending sums if that is allowed; and the route's name."""
+    for name, offer in _offers(batch, may_pend):
         if (after := offer.add()) is not None:
             return after, name
     raise AssertionError("A careful route takes any rows.")
 
 
-def _offers(batch: Batch) -> Iterator[tuple[str, Offer]]:
+def _offers(batch: Batch, may_pend: bool) -> Iterator[tuple[str, Offer]]:
     """The routes to try, in turn."""
+    asked = _forced.get()
+    is_cheap = batch.design.n_targets > max(_FEW_TARGETS, 8 * batch.design.form.size)
+    if asked == "projected" or _has_many_targets(batch) or (is_cheap and not asked):
+        yield "projected", projected.offer(batch)
     if _has_many_targets(batch):
         yield "qr", whitened.offer_qr(batch, np.inf)
     if sketch := sketched.offer(batch):
         yield sketched.ROUTE, sketch
-    if _forced.get() not in CAREFUL:
-        name, plain = _cheapest(PLAIN, batch)
-        if _forced.get() or dense.is_promising(batch, plain, whitened.least_cost(batch)):
-            yield name, plain
+    by_cells = None
+    if may_pend and asked in (None, "cells"):
+        by_cells = cells.offer(batch, at_any_cost=asked == "cells")
+    plain = None if asked in CAREFUL else _cheapest(PLAIN, batch)
+    # Cells hold at any conditioning, so a plain route goes first only if it is much quicker.
+    if by_cells and (asked or not plain or 2 * plain[1].cycles > by_cells.cycles):
+        yield "cells", by_cells
+        by_cells = None
+    if plain and (asked or dense.is_promising(batch, plain[1], whitened.least_cost(batch))):
+        yield plain
+    if by_cells:
+        yield "cells", by_cells
     yield _cheapest(CAREFUL, batch)
 
 
@@ -104,7 +120,7 @@ def _cheapest(table: Mapping[str, Route], batch: Batch) -> tuple[str, Offer]:
 
 def costs_less(batch: Batch, cycles: float) -> bool:
     """Whether some route is likely to take a batch accurately in fewer cycles than these."""
-    if _cheapest(CAREFUL, batch)[1].cycles < cycles or for_many_batches(batch):
+    if _cheapest(CAREFUL, batch)[1].cycles < cycles or cells.offer(batch, at_any_cost=False):
         return True
     plain = _cheapest(PLAIN, batch)[1]
     return plain.cycles < cycles and dense.seems_conditioned(batch, plain)
@@ -112,13 +128,6 @@ def costs_less(batch: Batch, cycles: float) -> bool:
 
 def _has_many_targets(batch: Batch) -> bool:
     return batch.design.n_targets > max(_MOST_TARGETS, batch.design.form.size)
-
-
-def for_many_batches(batch: Batch) -> Pending | None:
-    """Empty cells for this batch and those to come, if they would pay."""
-    if _forced.get() not in (None, "cells") or _has_many_targets(batch) or sketched.offer(batch):
-        return None
-    return cells.starting_with(batch, at_any_cost=_forced.get() == "cells")
 
 
 def for_next_chunks(last: Batch) -> Pending | None:

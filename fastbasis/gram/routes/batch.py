@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol
 
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import Rows
@@ -45,8 +45,15 @@ class Offer(NamedTuple):
     """What a route would cost, and the call that takes it. That gives None if inaccurate."""
 
     cycles: float
-    add: Callable[[], Triangle | None]
+    add: Callable[[], Triangle | Taken | None]
     is_local: bool = False  # Whether each row reaches few functions.
+
+
+class Taken(NamedTuple):
+    """Pending sums with some more rows in them, and the rows that they handed back."""
+
+    pending: Pending
+    refused: Iterable[Rows] = ()
 
 
 class Pending(Protocol):
@@ -58,8 +65,8 @@ class Pending(Protocol):
     @property
     def n_rows(self) -> int: ...
 
-    def add(self, rows: Rows) -> tuple[Self, Iterator[Rows]] | None:
-        """The sums with the rows that they take, and the others. None if the rows do not suit."""
+    def add(self, rows: Rows) -> Taken | None:
+        """None if the rows do not suit."""
 
     def columns(self) -> ColumnSummary: ...
 

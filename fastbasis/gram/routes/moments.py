@@ -109,6 +109,10 @@ class Moments:
         """Σw, for each matrix in a stack of sums."""
         return self._staircase(sums)[:, 0, self.n_targets]
 
+    def target_squares(self, sums: np.ndarray) -> np.ndarray:
+        """Σw·y² of each target, for each matrix in a stack of sums."""
+        return self._staircase(sums)[:, self._target_rows[:, 0], np.arange(self.n_targets)]
+
     def gram(self, sums: np.ndarray, exponents: np.ndarray, chebyshev: np.ndarray) -> np.ndarray:
         """The Gram matrix of the polynomials with these exponents, and the targets."""
         sums, size, exponents = self._staircase(sums), len(exponents), np.array(exponents, np.intp)

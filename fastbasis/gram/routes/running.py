@@ -6,7 +6,6 @@ equilibration, until some entry of its diagonal has grown by more than the margi
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from fastbasis.design.scaling import ColumnSummary
 from fastbasis.design.working import WorkingForm
 from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes import dense, polynomials, sparse
-from fastbasis.gram.routes.batch import CALL, Batch, gram_cost
+from fastbasis.gram.routes.batch import CALL, Batch, Taken, gram_cost
 
 MOST_ROWS = 1 << 21
 """After so many rows it goes into the factor, so that its samples and its rounding stay small."""
@@ -42,7 +41,7 @@ class RunningGram(NamedTuple):
     samples: tuple[np.ndarray, ...] = ()
     route: str = "dense"
 
-    def add(self, rows: Rows) -> tuple[RunningGram, Iterator[Rows]] | None:
+    def add(self, rows: Rows) -> Taken | None:
         """With these rows, unless they go beyond the allowance or are not finite."""
         is_alike = rows.weighted == self.design.weighted and suits(rows, self.design.form)
         if not is_alike or self.n_rows >= MOST_ROWS:
@@ -57,7 +56,7 @@ class RunningGram(NamedTuple):
         low, high = self.design.ranges()
         ranges = np.minimum(self.ranges[0], low), np.maximum(self.ranges[1], high)
         n_rows, samples = self.n_rows + len(rows), (*self.samples, sample)
-        return RunningGram(self.design, gram, self.allowance, ranges, n_rows, samples), iter(())
+        return Taken(RunningGram(self.design, gram, self.allowance, ranges, n_rows, samples))
 
     def columns(self) -> ColumnSummary:
         form, rows = self.design.form, Rows([np.concatenate(self.samples)], self.design.weighted)

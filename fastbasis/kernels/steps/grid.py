@@ -69,16 +69,12 @@ def add_locate(program: Program, grid: Grid, box: int, positions: np.ndarray) ->
     program.add(_locate, program.columns[grid.axes], [box, *positions], table, cycles=8)
 
 
-def locate(grid: Grid, blocks: Blocks, *, local: bool = False) -> np.ndarray:
-    """The rows as one matrix, after a first column of box numbers (NaN if a row is not finite).
-
-    With `local`, the grid's axes are given as positions within the box.
-    """
+def locate(grid: Grid, blocks: Blocks) -> np.ndarray:
+    """The rows as one matrix, after a first column of box numbers (NaN if a row is not finite)."""
     program = Program(sum(block.shape[1] for block in blocks))
     out = program.allocate(1 + len(program.columns))
     multiply(program, out[1:], program.columns)
-    positions = out[1 + grid.axes] if local else program.allocate(len(grid.axes))
-    add_locate(program, grid, out[0], positions)
+    add_locate(program, grid, out[0], program.allocate(len(grid.axes)))
     return evaluate(program, blocks, Output(out[0], np.empty((len(blocks[0]), len(out)))))
 
 
@@ -106,10 +102,10 @@ def _deal(
 
 
 def sort_rows(
-    grid: Grid, blocks: Blocks, out: np.ndarray | None = None, *, local: bool = False
+    grid: Grid, blocks: Blocks, out: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows in the order of their boxes, and the `size + 2` places where the boxes start."""
-    located = locate(grid, blocks, local=local)
+    located = locate(grid, blocks)
     n_workers = workers_for(20 * len(located))
     counts = np.zeros((n_workers, grid.size + 1), np.intp)
     run_workers(_count, n_workers, located, counts)
