@@ -79,6 +79,16 @@ class _Pending:
         return Posterior(working, self.centred(user), dof_shares, variances, *nulls)
 
 
+class _Deferred:
+    """The details of a fit that is made only when one of them is needed."""
+
+    def __init__(self, fit: Callable[[], Estimates]) -> None:
+        self._fit = functools.cache(fit)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._fit(), name)
+
+
 @dataclass(frozen=True)
 class Estimates:
     """All that a model knows beyond its basis and counters. Arrays have a last axis of targets."""
@@ -117,6 +127,11 @@ class Estimates:
     @functools.cached_property
     def posterior(self) -> Posterior:
         return self._detail("posterior")
+
+    @property
+    def solution(self) -> Solution | None:
+        """The dense solver's own result, if that is where these came from."""
+        return self.details.solution if isinstance(self.details, _Pending) else None
 
     def with_posterior(self, posterior: Posterior) -> Estimates:
         return replace(
@@ -220,6 +235,31 @@ class Solver:
             self._means,
             open_labels(training.form.blocks, self._means),
             _Pending(solution, training, centred),
+        )
+
+    def adopting(
+        self,
+        like: Estimates,
+        penalty: Penalty,
+        working: np.ndarray,
+        user: np.ndarray,
+        rss: np.ndarray,
+    ) -> Estimates:
+        """What `solve` gives at given strengths, from coefficients that were found elsewhere.
+
+        `like` is a fit of other rows with the same options. The coefficients include any shift.
+        """
+        training, intercept = self._training, self._intercept
+        return replace(
+            like,
+            working=working,
+            user=centring(training, penalty, self._means, intercept=intercept)(user),
+            rss=rss,
+            total_squares=self._centred_squares,
+            alpha=penalty.as_alpha(np.array(penalty.strengths)),
+            function_means=self._means,
+            open_labels=open_labels(training.form.blocks, self._means),
+            details=_Deferred(functools.partial(self.solve, penalty)),
         )
 
     def _spans_constant(self, solution: Solution) -> bool:

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
+from fastbasis import linalg
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import Solver, no_rows
 from fastbasis.gram.groups import Groups
+from fastbasis.gram.stack import Stack
 from fastbasis.gram.state import State
+from fastbasis.kernels.threads import in_parallel, workers_for
 from fastbasis.model import Model
 from fastbasis.model.grouped import GroupedModel, Grouping
 from fastbasis.solve.penalties import Penalty
+from fastbasis.solve.stacked import Stacked, StackedSolver
 from fastbasis.sources import natural_labels
 from fastbasis.sources.paths import format_of
+
+_FEWEST_STACKED = 8
+_CYCLES_PER_VALUE = 500.0  # Of a group's factor, to solve it.
+_VALUES_PER_PART = 200_000
 
 
 def fit_groups(
@@ -27,8 +36,9 @@ def fit_groups(
     labels, keys = _sorted_labels(groups)
     is_column = isinstance(by, str) and not format_of(by)
     grouping = Grouping(labels, groups.kind, by if is_column else None, groups.dropped.total())
-    models = [_solved(groups, key, penalty, intercept) for key in keys]
-    return GroupedModel(grouping, models.__getitem__)
+    together = _solved_together(groups, penalty, intercept)
+    alone = {key: _solved(groups, key, penalty, intercept) for key in keys if key not in together}
+    return GroupedModel(grouping, lambda place: alone.get(keys[place]) or together[keys[place]]())
 
 
 def _sorted_labels(groups: Groups) -> tuple[list[Any], list[Hashable]]:
@@ -41,6 +51,55 @@ def _sorted_labels(groups: Groups) -> tuple[list[Any], list[Hashable]]:
         labels = natural_labels(np.array(keys, object)).tolist()
     order = sorted(range(len(keys)), key=labels.__getitem__)
     return [labels[place] for place in order], [keys[place] for place in order]
+
+
+def _solved_together(
+    groups: Groups, penalty: Penalty, intercept: bool
+) -> dict[Hashable, Callable[[], Model]]:
+    """For each group that the stacked solver takes, a function that wraps its result in a model."""
+    stack, labels = groups.stack, list(groups.numbers)
+    if len(stack.groups) < _FEWEST_STACKED:
+        return {}
+    like = _solved(
+        groups, labels[stack.groups[stack.n_rows.argmax()]], penalty, intercept
+    )._estimates
+    if not (like.solution and like.spans_constant and StackedSolver.suits(like.solution, penalty)):
+        return {}
+    solved = _in_parts(StackedSolver(like.solution, penalty), stack)
+
+    def model_of(label: Hashable, place: int) -> Model:
+        _, working, user, rss, strengths = (part[place, ..., None].copy() for part in solved)
+        is_chosen, state = isinstance(penalty.strengths, str), groups.state(label)
+        own = penalty._replace(strengths=strengths[:, None]) if is_chosen else penalty
+        solver = Solver(state, intercept=intercept)
+        return Model(state.training, solver.adopting(like, own, working, user, rss))
+
+    return {
+        labels[number]: functools.partial(model_of, labels[number], place)
+        for place, number in enumerate(stack.groups.tolist())
+        if solved.is_solved[place]
+    }
+
+
+def _in_parts(solver: StackedSolver, stack: Stack) -> Stacked:
+    """The stack is solved a part at a time on each thread, so that temporary arrays stay small."""
+    n_groups, side, _ = stack.factors.shape
+    n_workers = workers_for(_CYCLES_PER_VALUE * stack.factors.size)
+    step = min(-(-n_groups // n_workers), 1 + _VALUES_PER_PART // side**2)
+    parts: dict[int, Stacked] = {}
+
+    def work(worker: int, starts: range) -> None:
+        for start in starts[worker : worker + 1]:
+            some = stack.only(slice(start, start + step))
+            with np.errstate(all="ignore"):
+                parts[start] = solver.solve(some.factors, some.n_rows)
+
+    with linalg.blas_threads(side, 1):
+        for first in range(0, n_groups, step * n_workers):
+            in_parallel(functools.partial(work, starts=range(first, n_groups, step)), n_workers)
+    return Stacked(
+        *map(np.concatenate, zip(*(parts[start] for start in sorted(parts)), strict=True))
+    )
 
 
 def _solved(groups: Groups, label: Hashable, penalty: Penalty, intercept: bool) -> Model:

@@ -302,9 +302,13 @@ class Model(Fitted):
 
 
 def _times(deviations: np.ndarray, factors: Any) -> np.ndarray:
-    """The product, in which an infinite deviation stays so, even if its factor is 0 or NaN."""
+    """The product. It is infinite if the deviation is, or if no rows are left to give a factor."""
     if np.all(factors > 0):
         fits = np.shape(factors) in ((), (1,), deviations.shape[1:])
         return np.multiply(deviations, factors, deviations if fits else None)
     with np.errstate(invalid="ignore"):
-        return np.where(np.isinf(deviations), np.inf, deviations * factors)
+        return np.where(
+            np.isinf(deviations) | (np.isnan(factors) & (deviations >= 0)),
+            np.inf,
+            deviations * factors,
+        )

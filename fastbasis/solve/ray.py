@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -25,7 +25,7 @@ class Score(NamedTuple):
     """
 
     method: str
-    n_rows: float
+    n_rows: Any  # A number, or one for each problem.
     n_unpenalised: int
     scale: float | None = None
 
@@ -81,7 +81,7 @@ class Ray(NamedTuple):
             cost = -np.log(variances * multipliers).sum(axis=1)
         else:
             gains -= multipliers * variances**2
-            cost = score.charge(variances @ self.data_shares)[0]
+            cost = score.charge((variances * self.data_shares).sum(axis=1))[0]
         if paired:
             change = np.einsum("ki,ik->k", gains, self.penalties)
         else:
@@ -101,6 +101,14 @@ class Ray(NamedTuple):
             shifts[own] = best + _vertices(_NEARBY, np.array(around))
         return shifts.clip(grid[0], grid[-1])
 
+    def best_shifts_apart(self, score: Score, most: float) -> np.ndarray:
+        """The same from 0 up, for targets with data of their own: the shares have a row each."""
+        grid, best = np.linspace(0, most, int(most / _GRID_STEP) + 1), np.zeros(len(self.objective))
+        for steps in (grid, _NEARBY):
+            values = [self.values(score, best + step, paired=True) for step in steps]
+            best += _vertices(steps, np.array(values))
+        return best.clip(0, most)
+
     def best_shift(self, score: Score, least: float, most: float) -> tuple[float, float]:
         """The best log of t for all the targets together, and its gain."""
         grid = self._grid(least, most)
@@ -111,9 +119,12 @@ class Ray(NamedTuple):
         return shift.item(), (values[-1] - nearby.min()).item()
 
     def _grid(self, least: float, most: float) -> np.ndarray:
+        """It runs down from the upper bound, so that it is the same from any point on the ray."""
         least = max(least, np.log(max(self.data_shares.max(), 1e-300)) - REACH)
-        most = max(min(most, REACH), least + 2 * _GRID_STEP)
-        return np.linspace(least, most, int((most - least) / _GRID_STEP + 0.5) + 1)
+        most = max(
+            most - _GRID_STEP * np.ceil(max(most - REACH, 0) / _GRID_STEP), least + 2 * _GRID_STEP
+        )
+        return most - _GRID_STEP * np.arange(int((most - least) / _GRID_STEP + 1e-9), -1, -1)
 
 
 _NEARBY = np.array([-0.03, 0.0, 0.03])

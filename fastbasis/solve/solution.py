@@ -99,7 +99,7 @@ class Solution:
 
     def coefficients(self) -> tuple[np.ndarray, np.ndarray]:
         """The working coefficients, and θ: the intercept, then `coef`."""
-        variables, user = self._least_norm(self.mixed.lift(self._held, self.mixed.fixed.rhs))
+        variables, user = self.least_norm(self.mixed.lift(self._held, self.mixed.fixed.rhs))
         for targets, fit in self.fits:
             if (factors := self._penalty_factors(fit)) is None:
                 continue
@@ -136,7 +136,7 @@ class Solution:
             held[:, span] = fit.root if isinstance(fit, Spectral) else fit.inverse_root()
             variances[span, columns] = fit.variances if isinstance(fit, Spectral) else 1.0
             shares[np.ix_(places, columns)] += self._held_shares(fit, held[:, span], targets)
-        variables, user = self._least_norm(self.mixed.lift(held, np.eye(n_fixed, width)))
+        variables, user = self.least_norm(self.mixed.lift(held, np.eye(n_fixed, width)))
         for (targets, fit), span in zip(self.fits, spans, strict=True):
             if factors := self._penalty_factors(fit):
                 user[1:, span] = self._from_penalty_rows(factors, np.eye(system.size), targets)
@@ -169,7 +169,7 @@ class Solution:
             shares[owners[mixed.fixed.order]] = 1.0
         return shares
 
-    def _least_norm(self, variables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def least_norm(self, variables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The variables and θ, moved along the null directions to the least ‖coef‖."""
         _, to_user, owners, converted = self.problem.coordinates
         user = linalg.product(to_user, variables)

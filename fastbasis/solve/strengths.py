@@ -14,6 +14,9 @@ from fastbasis.solve.ray import REACH, Ray, Score, ray_through
 from fastbasis.solve.search import descend, minimise
 from fastbasis.solve.system import Solved, System
 
+STIFFEST = 15.0
+"""The search ends this far above the log strength at which a penalty matches its largest column."""
+
 _LARGEST_LOG = 690  # Its exponential is still a finite float.
 _ALWAYS_APART = 4  # So many targets each have a search and a factor of their own, at any size.
 _MOST_APART = 64
@@ -45,7 +48,7 @@ def chosen_fits(
     n_targets, floor = len(system.equations.leftover), rss_floor(mixed)
 
     def search(targets: np.ndarray) -> np.ndarray:
-        if score.n_rows <= score.n_unpenalised or not system.size:  # Any strength fits as well.
+        if score.n_rows <= score.n_unpenalised + 1 or not system.size:  # Any strength fits as well.
             return np.exp(balance)
         own = system.for_targets(targets)
         criterion = Criterion(own, score, mixed.variables.spectrum, floor[targets])
@@ -59,7 +62,7 @@ def chosen_fits(
         strengths = np.column_stack([search(target) for target in np.arange(n_targets)[:, None]])
         return strengths, fits_at(system, strengths)
     base = np.exp(balance)
-    if score.n_rows <= score.n_unpenalised or not system.size:
+    if score.n_rows <= score.n_unpenalised + 1 or not system.size:
         return np.tile(base[:, None], n_targets), fits_at(system, base[:, None])
     if len(base) > 1:
         base = search(_most_telling(system, score, base, floor))
@@ -151,8 +154,8 @@ def _ranges(mixed: MixedModel) -> np.ndarray:
         ratios = np.sort(2 * (np.log(sizes[is_live]) - np.log(own[is_live])))
         least, middle, most = ratios[[0, len(ratios) // 2, -1]] if len(ratios) else np.zeros(3)
         if stiffness.is_graded or not len(ratios):
-            ranges.append([middle, least - 55, most + 15])
+            ranges.append([middle, least - 55, most + STIFFEST])
             continue
         low = 2 * np.log((10 * mixed.noise[own > 0] / own[own > 0]).max())
-        ranges.append([max(middle, most - 16, low), low, max(most, low) + 15])
+        ranges.append([max(middle, most - 16, low), low, max(most, low) + STIFFEST])
     return np.clip(ranges, -_LARGEST_LOG, _LARGEST_LOG).T
