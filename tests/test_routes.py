@@ -6,6 +6,7 @@ from contract import BASES, FEEDS, LAYOUTS, WEIGHTS, Trial, assert_contract, ref
 
 import fastbasis as fb
 from fastbasis.gram import routes
+from fastbasis.gram.routes import spline_moments
 
 # A basis that each route applies to, and enough rows for it.
 ROUTES = {
@@ -125,3 +126,29 @@ def test_midpoints_give_the_gram_matrix_to_rounding(rng):
     assert statistics.solve(1.0).route == "midpoints"
     np.testing.assert_allclose(statistics.gram, design.T * weights @ design, atol=1e-11, rtol=1e-12)
     np.testing.assert_allclose(statistics.rhs, design.T * weights @ Y, atol=1e-11, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "basis",
+    [
+        fb.Spline(9, bounds=(0, 1)).on(1),
+        fb.Spline([0, 0.1, 0.15, 0.7, 1], degree=2, extrapolate="constant").on(0),
+        fb.Spline(4, bounds=(0, 1)).on(1)
+        * fb.Spline(7, degree=1, period=0.8, bounds=(0, 0.8)).on(0),
+        fb.Spline(5, degree=0, bounds=(0, 1)).on(0) * fb.Spline([0, 0.3, 0.4, 1]).on(1),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("n_targets", [1, 3])
+def test_moments_of_one_spline_term_give_its_gram_matrix(basis, n_targets, monkeypatch, rng):
+    monkeypatch.setattr(spline_moments, "_FEWEST_ROWS", 0)
+    monkeypatch.setattr(routes.sparse, "_plan", None)
+    X, Y = rng.uniform(-0.3, 1.3, (4001, 2)), rng.normal(size=(4001, n_targets))
+    weights = rng.poisson(2.0, len(X)) / 2 if n_targets > 1 else np.ones(len(X))
+    with routes.forced("sparse"):
+        statistics = fb.accumulate(basis, X, Y, sample_weight=weights if n_targets > 1 else None)
+    design = basis(X)
+    assert statistics.solve(1.0).route == "sparse"
+    np.testing.assert_allclose(statistics.gram, design.T * weights @ design, atol=1e-10)
+    np.testing.assert_allclose(statistics.rhs, design.T * weights @ Y, atol=1e-10)
+    np.testing.assert_allclose(statistics.target_squares, weights @ Y**2)

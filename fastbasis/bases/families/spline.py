@@ -18,7 +18,7 @@ from fastbasis.bases.family import Axis, Boxes, Family, Roughness
 from fastbasis.bases.value import hashable
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.steps.arithmetic import multiply
-from fastbasis.kernels.steps.splines import add_clip, add_curves, add_pieces, is_even
+from fastbasis.kernels.steps.splines import add_clip, add_curves, add_pieces, add_search, is_even
 from fastbasis.kernels.steps.stencils import Stencil
 from fastbasis.sources import Schema
 
@@ -255,6 +255,13 @@ class Spline(Family):
         if is_level and wrt is not None:
             multiply(program, values, values, is_inside)
         return Stencil(start, values, np.arange(self.support), vector.columns)
+
+    def locate(self, program: Program, inputs: np.ndarray) -> np.ndarray:
+        """Add steps for each row's piece and its position there, as `add_pieces` counts them."""
+        knots = self._vector.knots
+        if self.extrapolate == "constant":
+            inputs = add_clip(program, inputs, *knots[[0, -1]])[:1]
+        return add_search(program, inputs, knots, self.period, self.degree)
 
     def add_curves(
         self, program: Program, inputs: np.ndarray, coef: np.ndarray, outputs: np.ndarray

@@ -16,7 +16,7 @@ from fastbasis.bases.matrix import fill_product, is_sparse, product_stencil
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import BATCH_BYTES, Rows
 from fastbasis.gram.factor import Triangle
-from fastbasis.gram.routes import dense, whitened
+from fastbasis.gram.routes import dense, spline_moments, whitened
 from fastbasis.gram.routes.batch import CALL, DOUBT, Batch, Offer
 from fastbasis.kernels.runner import Blocks
 from fastbasis.kernels.steps.arithmetic import weigh
@@ -59,7 +59,8 @@ def _add(batch: Batch) -> Triangle | None:
 
 
 def _gram(design: Design, rows: Rows) -> np.ndarray:
-    return design.gram(rows, _plan)
+    by_moments = spline_moments.splines_of(design, len(rows))
+    return design.gram(rows, spline_moments.plan if by_moments else _plan)
 
 
 def _plan(design: Design) -> Callable[[Blocks], np.ndarray]:

@@ -118,10 +118,12 @@ def is_even(knots: np.ndarray, tolerance: float) -> bool:
     return bool(abs(knots - knots[0] - gap * np.arange(len(knots))).max() < tolerance * gap)
 
 
-def _add_search(
-    program: Program, inputs: np.ndarray, knots: np.ndarray, period: float | None, evenly: bool
+def add_search(
+    program: Program, inputs: np.ndarray, knots: np.ndarray, period: float | None, degree: int
 ) -> np.ndarray:
     """Add steps for each row's piece, its u, and the nearest interval. Returns their slots."""
+    # Degree 0 jumps at a knot, so it needs the exact one.
+    evenly = degree > 0 and is_even(knots, _EVEN)
 
     def search() -> np.ndarray:
         slot, found, gaps = inputs, program.allocate(3), np.diff(knots)
@@ -154,7 +156,7 @@ def add_parts(
     program: Program, inputs: np.ndarray, knots: np.ndarray, period: float | None, n_parts: int
 ) -> int:
     """Add steps for the number of each row's cell, where each interval has `n_parts` of them."""
-    found = _add_search(program, inputs, knots, period, is_even(knots, _EVEN))
+    found = add_search(program, inputs, knots, period, degree=1)
     cell = program.allocate(1)
     program.add(_find_part, found, cell, [[n_parts, len(knots) - 1]], cycles=1)
     return int(cell[0])
@@ -187,7 +189,7 @@ def add_curves(
 ) -> None:
     """Add steps that add a curve of degree 3 or less to each output. See `add_pieces`."""
     n_pieces, n_powers, _ = pieces.shape
-    found = _add_search(program, inputs, knots, period, n_powers > 1 and is_even(knots, _EVEN))
+    found = add_search(program, inputs, knots, period, n_powers - 1)
     table = np.zeros((n_pieces, len(outputs), 4))
     table[..., :n_powers] = pieces.swapaxes(1, 2)
     program.add(_add_cubics, found, outputs, table.reshape(n_pieces, -1), cycles=3 * len(outputs))
@@ -206,8 +208,7 @@ def add_pieces(
     gaps from the knot at the start of the piece (from the first knot, in piece 0).
     """
     n_pieces, n_functions = len(pieces), pieces.shape[2]
-    # Degree 0 jumps at a knot, so it needs the exact one.
-    found = _add_search(program, inputs, knots, period, n_functions > 1 and is_even(knots, _EVEN))
+    found = add_search(program, inputs, knots, period, n_functions - 1)
     n_quads = -(-n_functions // 4)
     padded = np.pad(pieces, ((0, 0), (0, 0), (0, 4 * n_quads - n_functions)))
     by_quad = padded.reshape(n_pieces, n_functions, n_quads, 4).swapaxes(1, 2).reshape(n_pieces, -1)

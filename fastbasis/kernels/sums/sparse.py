@@ -47,7 +47,7 @@ class _Pair(NamedTuple):
 
 
 @helper
-def _interleave(tile: np.ndarray, n_rows: int, slot: int, length: int, out: int) -> None:
+def interleave(tile: np.ndarray, n_rows: int, slot: int, length: int, out: int) -> None:
     """Write a run as one quad a row, through the four slots from `out` on."""
     for row in range(0, n_rows, 4):
         quads = transpose((
@@ -97,7 +97,7 @@ def _scatter(step: Step) -> None:
             _add_singles(step, places, slot, other_slot, other_length)
             continue
         if slot != interleaved:
-            _interleave(tile, n_rows, slot, length, quads)
+            interleave(tile, n_rows, slot, length, quads)
             interleaved = slot
         upcoming = step.params[(first + 9) % len(step.params) + 4]  # The next pair's place.
         if other_length == 4:  # A constant length unrolls the loop.
