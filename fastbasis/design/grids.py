@@ -97,8 +97,9 @@ class Patches(NamedTuple):
 
 
 def may_be_smooth(form: WorkingForm) -> bool:
-    """Whether there are one or two inputs, both plain numbers, and more than polynomials."""
-    return len(form.blocks) > 1 and form.reader.n_columns == len(form.degrees) <= 2
+    """Whether there are one or two inputs, both plain numbers, and no splines."""
+    is_local = any(block.is_local for block in form.blocks)
+    return not is_local and len(form.blocks) > 1 and form.reader.n_columns == len(form.degrees) <= 2
 
 
 def _spans(form: WorkingForm, sample: np.ndarray) -> np.ndarray:

@@ -101,7 +101,7 @@ def _run_jobs(
 
 def _tile_rows_for(program: Program) -> int:
     """A program that does little for each slot would wait for memory, unless its tile fits L2."""
-    if program.cycles > 8 * program.n_slots:
+    if program.cycles > 2.5 * program.n_slots:
         return TILE_ROWS
     fitting = L2_BYTES // (8 * program.n_slots) // WIDTH * WIDTH
     return min(TILE_ROWS, max(2 * WIDTH, fitting))

@@ -16,6 +16,7 @@ from fastbasis.gram.routes import dense, whitened
 from fastbasis.gram.routes.batch import CALL, DOUBT, Batch, Offer, gram_cost, merging_cost
 
 _WORTH_PLANNING = 200 * CALL
+_LEAST_PER_ROW = 300  # Cycles, to sort a row and multiply the functions of even a small patch.
 
 
 def offer(batch: Batch, to_beat: float) -> Offer | None:
@@ -46,7 +47,7 @@ def _sorting_cost(batch: Batch, count: int, size: float) -> float:
 def _grids(batch: Batch, to_beat: float) -> Iterator[tuple[Patches, int, float]]:
     """A few grids, each with its count of patches to run and their typical number of functions."""
     design, rows = batch.design, batch.rows
-    if to_beat < _WORTH_PLANNING or not len(local_axes(design.form)):
+    if to_beat < _WORTH_PLANNING + _LEAST_PER_ROW * len(rows) or not len(local_axes(design.form)):
         return
     lows, highs = design.ranges(rows)
     negligible = NEGLIGIBLE * (np.sqrt(lows[-1] / highs[-1]) if rows.weighted else 1.0)
