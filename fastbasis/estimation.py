@@ -12,6 +12,7 @@ import numpy as np
 
 from fastbasis import linalg
 from fastbasis.bases import Basis
+from fastbasis.bases.families.radial import RadialFamily
 from fastbasis.checks import flag
 from fastbasis.design.blocks import open_labels, partitions
 from fastbasis.design.centring import Centring
@@ -102,6 +103,7 @@ class Estimates:
     spans_constant: bool  # Then `total_squares` is about the mean.
     function_means: np.ndarray  # Of the working functions, over the training rows.
     open_labels: list[int]  # The columns in which nothing is known of a label that is no level.
+    is_smooth: bool  # Whether the penalty was the basis's own, and not ridge or a matrix.
     details: Details
 
     def __post_init__(self) -> None:
@@ -234,6 +236,7 @@ class Solver:
             spans_constant,
             self._means,
             open_labels(training.form.blocks, self._means),
+            penalty.is_smooth,
             _Pending(solution, training, centred),
         )
 
@@ -298,5 +301,11 @@ def _coordinates(form: WorkingForm, placement: Placement, intercept: bool) -> Co
 
 def penalty_for(basis: Basis, alpha: Any, penalty: Any) -> Penalty:
     """What `alpha` and `penalty` mean for a resolved basis."""
+    is_kernel = isinstance(penalty, str) and penalty == "kernel"
+    if is_kernel and not any(isinstance(family, RadialFamily) for family in basis.families()):
+        raise ValueError(
+            f'penalty="kernel" is for radial functions, and {basis!r} has no Gaussian or Radial. '
+            f'Write penalty="smooth" for each term\'s own penalty.'
+        )
     smooth = list(flexible_terms(basis).values()) if kind_of(alpha, penalty) == "smooth" else []
     return interpret(alpha, penalty, basis.n_functions, smooth)

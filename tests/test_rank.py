@@ -142,7 +142,7 @@ def test_points_on_a_level_line_give_a_finite_fit(alpha, rng):
     X = np.c_[rng.integers(6, size=200), np.full(200, 3.0)]
     model = fb.fit(fb.Gaussian(20), X, X[:, 0] ** 2, alpha=alpha)
     assert (np.asarray(model.basis.width) > 0).all()
-    assert_allclose(model.predict(X), X[:, 0] ** 2, atol=1e-6)
+    assert_allclose(model.predict(X), X[:, 0] ** 2, atol=1e-3 if alpha else 1e-6)
 
 
 def test_no_functions_and_no_intercept_is_refused():

@@ -40,7 +40,7 @@ CENTRES = np.linspace(0, 1, 12)
 MODELS = {
     "one spline": (SPLINE.on(0), [bends(10)]),
     "periodic": (fb.Spline(9, period=1.0).on(0), [cyclic_bends(8)]),
-    "gaussians": (fb.Gaussian(CENTRES, 0.12).on(0), [np.eye(12)]),
+    "gaussians": (fb.Gaussian(CENTRES, 0.12).on(0), [fb.Gaussian(CENTRES, 0.12)(CENTRES)]),
     "additive": (SPLINE.on(0, 1), side_by_side(bends(10), bends(10))),
     "tensor": (
         SPLINE.on(0) * fb.Spline(4, bounds=(0, 1)).on(1),

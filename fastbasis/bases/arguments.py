@@ -128,8 +128,9 @@ def fitting_limit(support: int) -> int:
 
 
 def too_large(what: object, size: str, limit: int, remedy: str | None = None) -> ValueError:
-    remedy = remedy or (
+    usual = (
         "Use a lower degree, max_interaction, fewer knots or levels, a count of centres, or fewer "
         "inputs with .on(...)."
     )
+    remedy = remedy or getattr(what, "size_remedy", usual)
     return ValueError(f"{what} has {size} functions, and the limit is {limit:,}. {remedy}")

@@ -428,3 +428,14 @@ class On(Basis):
 
     def _terms(self, scope: Scope) -> list[Term]:
         return self.basis._terms(self._inner(scope))
+
+
+def with_families(basis: Any, families: Iterator[Basis]) -> Any:
+    """The same sums, products and columns, over other families, in the order of `families()`."""
+    if isinstance(basis, On):
+        new: Basis = On(with_families(basis.basis, families), basis.columns)
+    elif isinstance(basis, Sum | Product):
+        new = type(basis)(*(with_families(part, families) for part in basis.parts))
+    else:
+        return next(families)
+    return new if basis.schema is None else new.stamped(basis.schema)

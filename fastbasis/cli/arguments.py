@@ -132,7 +132,11 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="the penalty's strength: auto (the default), gcv, or a number; 0 is least squares",
     )
-    add("--penalty", choices=["ridge", "smooth"], help="override the kind that --alpha implies")
+    add(
+        "--penalty",
+        choices=["ridge", "smooth", "kernel"],
+        help="override the kind that --alpha implies",
+    )
     add("--family", choices=_NOISES, default="gaussian", help="the law of the targets")
     add("--cov-type", choices=["HC1"], help="sandwich errors, for noise of uneven size")
     add("--clusters", metavar="COLUMN", help="sandwich errors, for rows that come in groups")

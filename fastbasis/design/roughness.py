@@ -7,11 +7,11 @@ from collections import Counter
 import numpy as np
 
 from fastbasis.bases.basis import Basis
+from fastbasis.bases.families.radial import RadialFamily
 from fastbasis.bases.family import Roughness
 from fastbasis.bases.terms import Factor, Term, term_labels
 from fastbasis.design.centring import is_flexible, overlaps
 from fastbasis.solve.penalties import AxisPenalty, Flexible, Margin
-from fastbasis.sources import Schema
 
 MOST_LEVELS = 50
 """A spline times indicators has a strength for each level, up to this many. Beyond, they share."""
@@ -36,7 +36,7 @@ def flexible_terms(basis: Basis) -> dict[str, Flexible]:
         if any(f.functions.is_flexible for a, f in enumerate(term.factors) if a not in axes)
     }
     return {
-        label: _flexible(label, term, schema, repeats[label], contrasted)
+        label: _flexible(label, term, basis, repeats[label], contrasted)
         for label, term in flexible.items()
     }
 
@@ -49,11 +49,11 @@ def _carriers(term: Term) -> frozenset[tuple[Factor, int]]:
 def _flexible(
     label: str,
     term: Term,
-    schema: Schema,
+    basis: Basis,
     repeats: tuple[tuple[int, ...], ...],
     contrasted: set[tuple[frozenset[tuple[Factor, int]], Factor]],
 ) -> Flexible:
-    roughness = [factor.functions.roughness() for factor in term.factors]
+    roughness = [_roughness(factor, term, basis.terms) for factor in term.factors]
     axes = []
     for factor, rough in zip(term.factors, roughness, strict=True):
         if rough is not None:
@@ -68,9 +68,24 @@ def _flexible(
         [axis], [margin] = levelled, margins
         functions, _ = factor = term.factors[axis]
         if axes[axis].free is None and 1 < functions.size <= MOST_LEVELS:
-            names = enumerate(functions.labels(factor.input_names(schema)))
+            names = enumerate(functions.labels(factor.input_names(basis.resolved_schema)))
             margins = [margin._replace(label=f"{label} [{n}]", level=(axis, i)) for i, n in names]
     return Flexible(term.places, margins, tuple(axes), repeats)
+
+
+def _roughness(factor: Factor, term: Term, terms: list[Term]) -> Roughness | None:
+    """The side conditions of a radial factor depend on the polynomials that other terms supply."""
+    if not isinstance(factor.functions, RadialFamily):
+        return factor.functions.roughness()
+    if len(term.factors) > 1:
+        return factor.functions.roughness(supplied_degree=-1)
+    sloped = {
+        own.columns[index]
+        for own in (other.factors[0] for other in terms if len(other.factors) == 1)
+        if (form := own.functions.as_polynomial())
+        for index in form.exponents[form.exponents.sum(axis=1) == 1].nonzero()[1]
+    }
+    return factor.functions.roughness(supplied_degree=int(sloped.issuperset(factor.columns)))
 
 
 def _margins(label: str, roughness: list[Roughness | None]) -> list[Margin]:

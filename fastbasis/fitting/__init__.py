@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
+import numpy as np
+
 from fastbasis.bases import Basis
 from fastbasis.bases.basis import check_basis
 from fastbasis.checks import choice
@@ -14,6 +16,8 @@ from fastbasis.fitting.grouping import fit_groups
 from fastbasis.fitting.noisy import Settings, asked_noise, fit_noisy
 from fastbasis.fitting.preparing import prepare
 from fastbasis.fitting.solvers import SOLVERS
+from fastbasis.fitting.square import square_fit
+from fastbasis.fitting.widths import Purpose
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
@@ -84,6 +88,7 @@ def fit(
             and leaves the rest alone; "gcv" does so by generalised cross-validation. A number λ is
             ridge, λ‖coef‖², and 0 is least squares. A mapping is an earlier `model.alpha`.
         penalty: "ridge", "smooth" or an (M, M) matrix, to override the kind that `alpha` implies.
+            "kernel" is another name for "smooth", where there are radial functions.
         intercept: Whether to add a constant, which is never penalised.
         family: "binomial", "poisson", "negative_binomial", "gamma" or "student" puts its deviance
             in the place of the squares. The rows are then read several times.
@@ -118,7 +123,13 @@ def fit(
     with limited_to(threads), Dataset.opened(source, missing, progress) as data:
         if noise != Noise():
             return fit_noisy(basis, data, Settings(alpha, penalty, intercept), noise)
-        prepared = prepare(basis, data, penalty)
+        purpose = Purpose(interpolates=np.isscalar(alpha) and alpha == 0, is_grouped=by is not None)
+        prepared = prepare(basis, data, penalty, purpose)
+        may_be_square = by is None and solver == "auto"
+        if may_be_square and (
+            model := square_fit(basis, prepared.basis, data, alpha, penalty, intercept)
+        ):
+            return model
         basis = prepared.basis
         if by is not None:
             terms = penalty_for(basis, alpha, penalty)

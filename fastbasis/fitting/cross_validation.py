@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -12,16 +12,23 @@ import numpy as np
 
 from fastbasis.bases import Basis
 from fastbasis.bases.basis import check_basis
+from fastbasis.bases.families.radial import RadialFamily
 from fastbasis.checks import count, is_count
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import Solver, penalty_for
 from fastbasis.fitting.preparing import prepare
+from fastbasis.fitting.widths import Purpose, has_open_widths
+from fastbasis.gram.groups import fold_of
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
 from fastbasis.progress import Progress
 from fastbasis.solve.penalties import Penalty
-from fastbasis.sources import open_source
+from fastbasis.sources import Chunk, Labels, open_source
+
+# Widths that saw the held-out rows flatter the error by about 2 / (rows for each width).
+_ROWS_PER_WIDTH = 2000
+_MOST_LEARNINGS = 10  # More folds than this share their widths.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +64,9 @@ def cross_validate(
 ) -> CrossValidation:
     """Compare strengths by held-out error. It equals refitting, with the basis resolved once.
 
+    Radial widths are an exception: they are learned anew without the targets that are held out,
+    unless the rows are so many that it makes no difference.
+
     Args:
         alphas: Anything that `fit` takes as `alpha`, such as `np.logspace(-6, 2, 9)`.
         folds: A count, to deal the rows evenly by a fixed hash of their numbers; or a label for
@@ -71,7 +81,7 @@ def cross_validate(
     groups = None if is_dealt else folds
     source = open_source(X, y, sample_weight, groups=groups, keep=check_basis(basis).named_columns)
     with limited_to(threads), Dataset.opened(source, missing, progress) as data:
-        basis = prepare(basis, data, penalty).basis
+        asked, basis = basis, prepare(basis, data, penalty).basis
         penalties = [penalty_for(basis, alpha, penalty) for alpha in alphas]
         dealt = data.grouped(State.empty(basis, source.targets), n_folds)
         states = [dealt.state(label) for label in dealt.numbers]
@@ -79,16 +89,47 @@ def cross_validate(
             raise ValueError(
                 f"Cross-validation needs usable rows in two or more folds, not {len(states)}."
             )
+        whole = functools.reduce(State.merged, states)
+        splits = _each_against_the_rest(states)
+        if has_open_widths(asked) and whole.training.n_rows < _ROWS_PER_WIDTH * _n_widths(basis):
+            splits = _with_unseen_targets(asked, data, penalty, n_folds, list(dealt.numbers))
         squares, weight = np.zeros(len(alphas)), 0.0
-        for held_out, rest in _each_against_the_rest(states):
-            own_squares, own_weight = _errors(held_out, rest, penalties, intercept)
+        for held_out, rest in splits:
+            own = rest.training.basis
+            terms = penalties if own is basis else [penalty_for(own, a, penalty) for a in alphas]
+            own_squares, own_weight = _errors(held_out, rest, terms, intercept)
             squares, weight = squares + own_squares, weight + own_weight
         best = int(np.argmin(squares))
-        whole = held_out.merged(rest)
         whole = whole.with_dropped(dealt.dropped.total() - whole.training.n_dropped)
         model = Model(whole.training, Solver(whole, intercept=intercept).solve(penalties[best]))
     listed = np.array(alphas, float if all(isinstance(a, Real) for a in alphas) else object)
     return CrossValidation(listed, squares / weight, listed.item(best), model)
+
+
+def _n_widths(basis: Basis) -> int:
+    return sum(own.n_inputs for own in basis.families() if isinstance(own, RadialFamily))
+
+
+def _with_unseen_targets(
+    basis: Basis, data: Dataset, penalty: Any, n_folds: int | None, labels: list[Hashable]
+) -> Iterator[tuple[State, State]]:
+    """Each fold and all the others, on a basis whose widths never saw that fold's targets."""
+    labelled = data
+    if n_folds:
+        labelled = data.numbered()
+        with_folds = functools.partial(_with_folds, n_folds)
+        labelled = replace(labelled, source=labelled.source.mapped(with_folds))
+    for first in range(min(len(labels), _MOST_LEARNINGS)):
+        held_out = dict.fromkeys(labels[first::_MOST_LEARNINGS])
+        resolved = prepare(basis, labelled, penalty, Purpose(held_out=held_out)).basis
+        dealt = data.grouped(State.empty(resolved, data.source.targets), n_folds)
+        rest = functools.reduce(State.merged, (dealt.state(n) for n in labels if n not in held_out))
+        yield from _each_against_the_rest([dealt.state(label) for label in held_out], [rest])
+
+
+def _with_folds(n_folds: int, chunk: Chunk) -> Chunk:
+    codes = fold_of(chunk.positions(), n_folds)
+    return chunk._replace(groups=Labels(codes, np.arange(codes.max() + 1)))
 
 
 def _errors(

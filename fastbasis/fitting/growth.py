@@ -12,7 +12,7 @@ import numpy as np
 
 from fastbasis.bases import Basis
 from fastbasis.bases.arguments import fitting_limit
-from fastbasis.bases.basis import On, Product, Sum
+from fastbasis.bases.basis import On, Product, Sum, with_families
 from fastbasis.bases.facts import Facts, Needs
 from fastbasis.dataset import Advance, Dataset
 from fastbasis.design.misfit import Grid, Probe
@@ -148,17 +148,7 @@ def _refined(basis: Basis, wanted: dict[Origin, int], facts: Callable[..., Facts
         learn: Callable[[Needs], Facts] = functools.partial(facts, number)
         finer = family.refined(doublings, learn).stamped(family.schema) if doublings.any() else None
         families.append(finer or family)
-    return _with_families(basis, iter(families))
-
-
-def _with_families(basis: Basis, families: Iterator[Basis]) -> Basis:
-    if isinstance(basis, On):
-        new: Basis = On(_with_families(basis.basis, families), basis.columns)
-    elif isinstance(basis, Sum | Product):
-        new = type(basis)(*(_with_families(part, families) for part in basis.parts))
-    else:
-        return next(families)
-    return new.stamped(basis.resolved_schema)
+    return with_families(basis, iter(families))
 
 
 def _origins(basis: Any, numbers: Iterator[int]) -> list[list[list[Origin]]]:

@@ -11,6 +11,7 @@ from fastbasis.estimation import penalty_for
 from fastbasis.fitting.growth import Trial, grown, grows
 from fastbasis.fitting.resolving import AnyBasis, resolved_for_fit, resolved_on
 from fastbasis.fitting.solvers import direct, solved
+from fastbasis.fitting.widths import ONE_FIT, Purpose
 from fastbasis.gram.state import State
 from fastbasis.model import Model
 from fastbasis.sources import open_source
@@ -37,12 +38,14 @@ class Prepared(NamedTuple):
         return solved(State.empty(self.basis, data.source.targets), data, terms, intercept, solver)
 
 
-def prepare(asked: Basis, data: Dataset, penalty: Any = None) -> Prepared:
+def prepare(
+    asked: Basis, data: Dataset, penalty: Any = None, purpose: Purpose = ONE_FIT
+) -> Prepared:
     """Counts are found under the default smoothing, so that every `alpha` gets the same basis.
 
     A penalty matrix was written for the first count, so that one stays.
     """
-    basis = resolved_for_fit(asked, data)
+    basis = resolved_for_fit(asked, data, purpose)
     is_matrix = not (penalty is None or isinstance(penalty, str))
     return Prepared(basis) if is_matrix else _with_counts(asked, basis, data)
 

@@ -14,18 +14,23 @@ from fastbasis.bases.arguments import MAX_FITTED, check_size, fitting_limit
 from fastbasis.bases.columns import Scope
 from fastbasis.bases.facts import Facts, InputSummary, Needs
 from fastbasis.dataset import Dataset, Partition
+from fastbasis.fitting.widths import ONE_FIT, Purpose, has_open_widths, with_learned_widths
 from fastbasis.sources import Partitioned, Request
 from fastbasis.sources.sample import Sample
 
 AnyBasis = TypeVar("AnyBasis", bound=Basis)
 
 
-def resolved_for_fit(basis: AnyBasis, data: Dataset) -> AnyBasis:
+def resolved_for_fit(basis: AnyBasis, data: Dataset, purpose: Purpose = ONE_FIT) -> AnyBasis:
     """A stream can be read only once, so its basis must be complete already."""
-    return resolved_on(basis, data) if data.source.rereadable else basis.completed_for(data.source)
+    if not data.source.rereadable:
+        return basis.completed_for(data.source)
+    return resolved_on(basis, data, purpose=purpose)
 
 
-def resolved_on(basis: AnyBasis, data: Dataset, limit: int | None = None) -> AnyBasis:
+def resolved_on(
+    basis: AnyBasis, data: Dataset, limit: int | None = None, purpose: Purpose = ONE_FIT
+) -> AnyBasis:
     """The resolved basis, with at most `limit` functions. None is as many as a fit takes."""
     if basis.is_complete:
         return basis.completed_for(data.source)
@@ -41,6 +46,9 @@ def resolved_on(basis: AnyBasis, data: Dataset, limit: int | None = None) -> Any
         )
     learn = functools.cache(functools.partial(summary.of, data.source.schema))
     check_size(basis, basis.planned_size(scope, learn, limit), limit)
+    if summary.has_targets and has_open_widths(basis):
+        sample = summary.sample(data.source.schema, summary.sample_size)
+        basis = with_learned_widths(basis, scope, learn, sample, purpose)
     return basis.learned(scope, learn)
 
 

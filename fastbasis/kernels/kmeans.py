@@ -26,7 +26,7 @@ def _squared_distances(points: np.ndarray, first: int, center: np.ndarray) -> Ve
 @kernel
 def _seed(
     points: np.ndarray,
-    weights: np.ndarray,
+    is_real: np.ndarray,  # 0 in the padding.
     draws: np.ndarray,
     scratch: np.ndarray,
     centers: np.ndarray,
@@ -44,7 +44,7 @@ def _seed(
             squares = _squared_distances(points, first, centers[count])
             so_far = load(scratch, _SQUARES, first)
             squares = where_less(squares, so_far, squares, so_far)
-            pace = squares * load(weights, 0, first) * load(draws, 0, offset + first)
+            pace = squares * load(is_real, 0, first) * load(draws, 0, offset + first)
             store(scratch, _SQUARES, first, squares)
             store(scratch, _PACES, first, pace)
             lead = where_less(lead, pace, pace, lead)
@@ -99,17 +99,17 @@ def nearest(
     return out[0, : len(points)].astype(np.intp), np.sqrt(out[1, : len(points)])
 
 
-def kmeans(points: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
-    """`count` centres for more than that many distinct, weighted rows. Always the same ones."""
+def kmeans(points: np.ndarray, count: int) -> np.ndarray:
+    """`count` centres for more than that many distinct rows. Always the same ones."""
     columns = _padded(points.T)
     centers = np.empty((count, points.shape[1]))
     draws = 1 / np.random.default_rng(0).standard_exponential((1, columns.shape[1] + _SPARE_DRAWS))
     scratch = np.full((3, columns.shape[1]), np.inf)
-    _seed(columns, _padded(weights[None]), draws, scratch, centers)
+    _seed(columns, _padded(np.ones((1, len(points)))), draws, scratch, centers)
     for _ in range(_ROUNDS):
         labels = nearest(points, centers)[0]
-        mass = np.bincount(labels, weights, count)
+        mass = np.bincount(labels, minlength=count)
         for axis, values in enumerate(points.T):
-            sums = np.bincount(labels, weights * values, count)
+            sums = np.bincount(labels, values, count)
             np.divide(sums, mass, out=centers[:, axis], where=mass > 0)
     return centers

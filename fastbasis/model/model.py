@@ -204,7 +204,7 @@ class Model(Fitted):
         for index, term in enumerate(self.terms):
             part = self._shares.part(index, working, user)
             with limited_to(threads):
-                mean, variances = self._uncertainty.of_part(source, term.columns, part)
+                mean, variances = self._uncertainty.of_part(source, term.label, term.columns, part)
             means[term.label] = self._shaped(mean)
             stds[term.label] = self._shaped(_times(np.sqrt(variances), self._sigmas))
         return means, stds

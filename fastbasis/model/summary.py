@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastbasis.bases.families.radial import RadialFamily
 from fastbasis.checks import count
 from fastbasis.model.fitted import Fitted
 from fastbasis.model.resolution import used_up
@@ -82,6 +83,7 @@ def summarise(model: Fitted, max_rows: int | None = 60) -> Summary:
         _fit_table(model, targets, limit),
         *_coefficient_tables(model, shown, len(targets) > 1, limit),
         _flexible_table(model, limit),
+        *_width_tables(model, limit),
         *_notes(model, len(targets) - len(shown)),
     ]
     return Summary(tuple(part for part in parts if not isinstance(part, Table) or part.rows))
@@ -156,6 +158,26 @@ def _flexible_table(model: Fitted, limit: int | None) -> Table:
 def _range(values: float | np.ndarray, form: str) -> str:
     """A number, or the least and the greatest of those of the targets."""
     return " to ".join(dict.fromkeys(format(end(values), form) for end in (np.min, np.max)))
+
+
+def _width_tables(model: Fitted, limit: int | None) -> Iterator[Table]:
+    """For each radial factor, its inputs from the one along which it changes fastest."""
+    schema, ranges = model.basis.resolved_schema, model.input_ranges
+    for factor in dict.fromkeys(factor for term in model.basis.terms for factor in term.factors):
+        if isinstance(factor.functions, RadialFamily):
+            widths = factor.functions.geometry()[1]
+            with np.errstate(divide="ignore"):
+                shares = widths / np.array([ranges[c][2] - ranges[c][0] for c in factor.columns])
+            units = [" s" * (schema.kinds[c] in ("time", "duration")) for c in factor.columns]
+            rows = [
+                (name, f"{width:.4g}{unit}", f"{share:.3g}")
+                for name, width, unit, share in zip(
+                    factor.input_names(schema), widths, units, shares, strict=True
+                )
+            ]
+            header = (f"input of {factor.label(schema)}", "width", "width / range")
+            order = np.argsort(shares, kind="stable").tolist()
+            yield abridged(header, order, rows.__getitem__, limit)
 
 
 def _strengths(alpha: Any, label: str) -> str:

@@ -14,12 +14,13 @@ from fastbasis.bases.terms import Factor
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
 from fastbasis.kernels.program import Program
-from fastbasis.kernels.runner import Output, evaluate
+from fastbasis.kernels.runner import Blocks, Output, evaluate
 from fastbasis.kernels.steps.arithmetic import multiply
 from fastbasis.kernels.steps.matrix import allocate_outputs, allocate_zeros, combine, sum_squares
 from fastbasis.kernels.steps.stencils import add_dots, add_quadratic_form
 from fastbasis.kernels.threads import thread_limit
 from fastbasis.model.prediction import Outputs
+from fastbasis.model.unreached import Spread, Unreached, unreached_terms
 from fastbasis.noise import Likelihood
 from fastbasis.sources import Source, open_source
 from fastbasis.sources.chunk import rows_per_chunk
@@ -34,6 +35,8 @@ class Uncertainty:
         self._form, self._functions = training.form, training.design().functions
         self._weight = training.columns.weight
         self._coef, self._posterior = estimates.working, estimates.posterior
+        with linalg.blas_threads(self._form.size, thread_limit()):
+            self._unreached = list(unreached_terms(training, estimates))
         carriers = {carrier for block in self._form.blocks for carrier in block.carriers}
         self._open = [
             carrier
@@ -45,19 +48,31 @@ class Uncertainty:
 
     def at(self, source: Source, weights: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The means and their variances. The rows' weights, if any, are added to the list."""
-        outputs = map_rows(*self._program, self._form.reader, source, weights=weights, order="F")
+        reader, run = self._form.reader, functools.partial(self._evaluate, self._unreached)
+        outputs = map_rows(*self._program, reader, source, weights=weights, run=run, order="F")
         return self._judged(outputs, self._coef.shape[1], bool(self._posterior.working_null.size))
 
     def of_part(
-        self, source: Source, columns: tuple[int, ...], working: np.ndarray
+        self, source: Source, label: str, columns: tuple[int, ...], working: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The same for a term on these columns, from its part of [coef, root, null]."""
+        """The same for one term, on these columns, from its part of [coef, root, null]."""
         n_targets, width = self._coef.shape[1], self._posterior.working_root.shape[1]
         coef, root, null = np.split(working, [n_targets, n_targets + width], axis=1)
         labels = [carrier for carrier in self._open if carrier.columns[0] in columns]
         program = self._built(coef, root, null, labels, is_whole=False)
-        outputs = map_rows(*program, self._form.reader, source, order="F")
+        run = functools.partial(self._evaluate, [t for t in self._unreached if t.label == label])
+        outputs = map_rows(*program, self._form.reader, source, run=run, order="F")
         return self._judged(outputs, n_targets, bool(null.size))
+
+    def _evaluate(
+        self, unreached: list[Unreached], program: Program, blocks: Blocks, output: Output
+    ) -> None:
+        """Run a program from `_built`, and add what radial terms cannot reach to the variances."""
+        n_targets = self._coef.shape[1]
+        end = n_targets + (1 if self._posterior.variances is None else n_targets)
+        variances = evaluate(program, blocks, output)[:, n_targets:end]
+        for term in unreached:
+            variances += term.variances(blocks)[:, None] * term.scales[: end - n_targets]
 
     def differences(
         self, X: Any, reference: Any, family: Likelihood
@@ -70,33 +85,38 @@ class Uncertainty:
         slots = allocate_zeros(program, ends[-1] + len(self._open))
         self._functions.add_matvec(program, np.hstack(parts), slots[: ends[-1]])
         self._add_strangers(program, self._open, slots[ends[-1] :])
-        total, n_rows = np.zeros(len(slots)), 0
-        for block in self._blocks((program, slots), reference, family):
+        total, n_rows, spread = np.zeros(len(slots)), 0, Spread(self._unreached)
+        for block, rows in self._blocks((program, slots), reference, family):
+            spread.add_reference(rows)
             total += block.sum(axis=0)
             n_rows += len(block)
         if not n_rows or np.isnan(total).any():
             raise ValueError("reference must hold one or more rows, with no missing input.")
         means, variances = [np.empty((0, n_targets))], [posterior.squares(parts[1][:0])]
         total[ends[-1] :] *= -1  # New labels on both sides do not cancel: they may differ.
-        for block in self._blocks((program, slots), X, family):
+        for block, rows in self._blocks((program, slots), X, family):
             mean, rotated, moved, strangers = np.split(block - total / n_rows, ends, axis=1)
             variance, squares = posterior.squares(rotated), np.einsum("ij,ij->i", moved, moved)
             variance[self._is_open(variance, squares) | (strangers > 0).any(axis=1)] = np.inf
             means.append(mean.copy())
-            variances.append(variance)
+            variances.append(variance + spread.variances(rows)[:, : variance.shape[1]])
         return np.concatenate(means), np.concatenate(variances)
 
-    def _blocks(self, outputs: Outputs, X: Any, family: Likelihood) -> Iterator[np.ndarray]:
-        """The outputs for a few rows at a time, as there are about M of them."""
+    def _blocks(
+        self, outputs: Outputs, X: Any, family: Likelihood
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The outputs for a few rows at a time; and those rows, as `Spread` takes them."""
         (program, slots), reader = outputs, self._form.reader
         for chunk in reader.chunks(open_source(X, targets=False)):
             for piece in chunk.pieces(rows_per_chunk(len(slots))):
                 block = np.empty((piece.n_rows, len(slots)))
-                evaluate(program, reader.blocks(piece), Output(slots[0], block))
+                rows = np.hstack([*reader.blocks(piece), np.ones((piece.n_rows, 1))])
+                evaluate(program, [rows[:, :-1]], Output(slots[0], block))
                 if family.link_name != "identity":  # Its error is carried over to first order.
-                    block[:, 1:] *= family.slope(block[:, :1])
+                    rows[:, -1:] = family.slope(block[:, :1])
+                    block[:, 1:] *= rows[:, -1:]
                     block[:, 0] = family.mean(block[:, 0])
-                yield block
+                yield block, rows
 
     def _is_open(self, variances: np.ndarray, squares: np.ndarray) -> np.ndarray:
         """Whether the null directions move a row by more than rounding, which grows far out."""

@@ -114,8 +114,10 @@ class Penalty(NamedTuple):
 
 def check_alpha(alpha: Any, penalty: Any) -> None:
     """What can be checked before the data is read."""
-    if isinstance(penalty, str) and penalty not in ("ridge", "smooth"):
-        raise ValueError(f'penalty must be "ridge", "smooth", a matrix or None, not {penalty!r}.')
+    if isinstance(penalty, str) and penalty not in ("ridge", "smooth", "kernel"):
+        raise ValueError(
+            f'penalty must be "ridge", "smooth", "kernel", a matrix or None, not {penalty!r}.'
+        )
     if isinstance(alpha, str) and alpha in METHODS:
         return
     for value in alpha.values() if isinstance(alpha, Mapping) else [alpha]:
@@ -134,7 +136,9 @@ def kind_of(alpha: Any, penalty: Any) -> str:
     """ "ridge", "smooth" or "matrix"."""
     if penalty is None:
         return "ridge" if isinstance(alpha, Real | np.ndarray) else "smooth"
-    return penalty if isinstance(penalty, str) else "matrix"
+    if not isinstance(penalty, str):
+        return "matrix"
+    return "smooth" if penalty == "kernel" else penalty  # That is a radial term's own penalty.
 
 
 def interpret(alpha: Any, penalty: Any, size: int, smooth: Sequence[Flexible]) -> Penalty:

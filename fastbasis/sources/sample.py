@@ -67,7 +67,8 @@ def copied_rows(chunk: Chunk, positions: np.ndarray, *, targets: bool) -> Chunk:
     weights = None if chunk.weights is None else chunk.weights[positions]
     offsets = None if chunk.offsets is None else chunk.offsets[positions]
     numbers = block(chunk.numbers)
-    return Chunk(len(positions), numbers, labels, block(kept), weights, offsets=offsets)
+    groups = None if chunk.groups is None else only_used(chunk.groups)
+    return Chunk(len(positions), numbers, labels, block(kept), weights, groups, offsets=offsets)
 
 
 def stacked(chunks: Sequence[Chunk]) -> Chunk:
@@ -87,11 +88,13 @@ def stacked(chunks: Sequence[Chunk]) -> Chunk:
 
     weights = [chunk.weights for chunk in chunks if chunk.weights is not None]
     offsets = [chunk.offsets for chunk in chunks if chunk.offsets is not None]
+    groups = [chunk.groups for chunk in chunks if chunk.groups is not None]
     return Chunk(
         sum(chunk.n_rows for chunk in chunks),
         tuple(map(np.concatenate, zip(*(chunk.numbers for chunk in chunks), strict=True))),
         tuple(map(joined, zip(*(chunk.labels for chunk in chunks), strict=True))),
         tuple(map(np.concatenate, zip(*(chunk.targets for chunk in chunks), strict=True))),
         np.concatenate(weights) if weights else None,
+        joined(groups) if groups else None,
         offsets=np.concatenate(offsets) if offsets else None,
     )

@@ -31,13 +31,14 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _complete_estimates(estimates: dict[str, Any]) -> None:
-    """In format 1 nothing was undetermined."""
+    """In format 1 nothing was undetermined, and radial terms had ridge."""
     working, user, posterior = estimates["working"], estimates["user"], estimates["uncertainty"]
     estimates.update(
         log_evidence=np.full(working.shape[1], np.nan),
         spans_constant=estimates["has_intercept"],
         function_means=np.zeros(len(working)),
         open_labels=[],
+        is_smooth=False,
     )
     posterior.update(
         dof_shares=posterior["dof_shares"][:, None],

@@ -31,8 +31,8 @@ def resolved(case):
 
 
 @pytest.fixture(scope="module")
-def model(case):
-    return fb.fit(case.basis, TRAIN, Y, sample_weight=WEIGHTS, alpha=ALPHA)
+def model(resolved):
+    return fb.fit(resolved, TRAIN, Y, sample_weight=WEIGHTS, alpha=ALPHA)
 
 
 def assert_close(actual, expected, tolerance):
@@ -107,6 +107,8 @@ def test_nothing_can_be_changed(resolved):
 
 def test_resolve_is_deterministic_and_final(case, resolved, model):
     assert case.basis.resolve(TRAIN.copy()) == resolved == model.basis
+    fitted = fb.fit(case.basis, TRAIN, Y, sample_weight=WEIGHTS, alpha=ALPHA)
+    assert case.basis.resolve(TRAIN, WEIGHTS, y=Y) == fitted.basis
     assert resolved.resolve(NEW) == resolved
 
 

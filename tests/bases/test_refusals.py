@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import fastbasis as fb
 from fastbasis.bases.facts import InputSummary
-from fastbasis.bases.families import radial
+from fastbasis.bases.families import centers
 
 BAD = {
     "Polynomial()": "degree, or exponents",
@@ -116,7 +116,8 @@ def test_a_bad_argument_is_named(code):
 
 @pytest.mark.parametrize("code", TOO_LARGE)
 def test_too_many_functions_are_refused_with_their_count(code):
-    with pytest.raises(ValueError, match=f"has {TOO_LARGE[code]} functions.*lower degree"):
+    remedy = "Give a count of centres" if "Gaussian" in code else "lower degree"
+    with pytest.raises(ValueError, match=f"has {TOO_LARGE[code]} functions.*{remedy}"):
         run(code)
 
 
@@ -135,7 +136,7 @@ def test_a_fit_is_refused_before_any_row_is_read(basis, count, monkeypatch):
 
 
 def test_a_size_that_the_rows_show_is_refused_before_k_means(monkeypatch, rng):
-    monkeypatch.delattr(radial, "kmeans")
+    monkeypatch.delattr(centers, "kmeans")
     X = np.column_stack([rng.normal(size=(9000, 2)), np.arange(9000) % 7])
     with pytest.raises(ValueError, match="has 35,000 functions"):
         fb.fit(fb.Gaussian(5000).on(0, 1) * fb.Categorical().on(2), X, X[:, 0])

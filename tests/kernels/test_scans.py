@@ -83,16 +83,16 @@ def test_nearest_centres(n_workers, rng):
     assert_allclose(nearest(centers, centers, apart=True)[1], others, rtol=1e-14)
 
 
-def test_k_means_finds_the_weighted_means_of_clear_clusters(n_workers, rng):
+def test_k_means_finds_the_means_of_clear_clusters(n_workers, rng):
     for n_rows in (count for count in ROW_COUNTS if count > 3):
-        labels, weights = np.arange(n_rows) % 3, rng.uniform(1, 3, n_rows)
+        labels = np.arange(n_rows) % 3
         points = 1e4 * (1 + labels[:, None]) + rng.normal(size=(n_rows, 2))
-        means = [np.average(points[labels == k], 0, weights[labels == k]) for k in range(3)]
-        assert_allclose(np.sort(kmeans(points, weights, 3), axis=0), means, rtol=1e-13)
+        means = [points[labels == k].mean(axis=0) for k in range(3)]
+        assert_allclose(np.sort(kmeans(points, 3), axis=0), means, rtol=1e-13)
 
 
 def test_k_means_does_not_depend_on_the_workers(n_workers, rng):
     points = rng.normal(size=(500, 2))
-    shared = kmeans(points, np.ones(500), 20)
+    shared = kmeans(points, 20)
     with limited_to(1):
-        assert_array_equal(kmeans(points, np.ones(500), 20), shared)
+        assert_array_equal(kmeans(points, 20), shared)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -9,24 +10,39 @@ import numpy as np
 
 from fastbasis import checks
 from fastbasis.bases import arguments
-from fastbasis.bases.columns import column_names, entry_names, in_order
-from fastbasis.bases.facts import Facts, Needs, evenly
-from fastbasis.bases.family import Boxes, Family, Roughness, ridge_over
+from fastbasis.bases.columns import Scope, column_names, entry_names, in_order
+from fastbasis.bases.facts import Facts, Learn, Needs
+from fastbasis.bases.families.centers import (
+    LEAST_SAMPLE,
+    SAMPLE_PER_CENTER,
+    WIDTH_IN_SPACINGS,
+    Standard,
+    choose_centers,
+    spacing,
+)
+from fastbasis.bases.families.kernel_matrix import KernelFactor, Process
+from fastbasis.bases.family import Boxes, Family, Roughness
 from fastbasis.kernels.elementary import SMALLEST_EXPONENT
-from fastbasis.kernels.kmeans import kmeans, nearest
+from fastbasis.kernels.kmeans import nearest
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.steps.arithmetic import multiply
 from fastbasis.kernels.steps.radial import PROFILES, add_profile
 
-_WIDTH_IN_SPACINGS = 1.5
-_SAMPLE_PER_CENTRE = 32
-_LEAST_SAMPLE = 8192
+_LEAST_SAMPLE_FOR_WIDTHS = 32_768
+_ALWAYS_KEPT = 200  # Among so few centres, the redundant ones cost too little to take out.
 
 
-class _Radial(Family):
+class RadialFamily(Family):
+    """What `Gaussian` and `Radial` have in common, which is all but their arguments."""
+
+    is_flexible = True
+    size_remedy = (
+        "Give a count of centres, such as 2000: every row still takes part in the fit. For more "
+        "detail in two or three inputs, use Surface()."
+    )
     kernel: str
     centers: np.ndarray | int | str
-    width: arguments.Scale | None
+    width: arguments.Scale | str | None
 
     def _place(self, centers: Any, width: Any, **others: str) -> None:
         width = in_order(width, self.name_inputs(column_names(centers) or entry_names(width)))
@@ -36,11 +52,14 @@ class _Radial(Family):
             centers = arguments.count_or_centers(centers)
         if isinstance(centers, np.ndarray):
             centers = centers.reshape(len(centers), -1)
-        self._define(
-            **others,
-            centers=centers,
-            width=None if width is None else arguments.positive("width", width),
-        )
+        if isinstance(width, str) and width != "shared":
+            raise ValueError(
+                f"width={width!r} is not known. Leave it out to learn a width for each input, "
+                f'write width="shared" to learn one for all, or give numbers or timedeltas.'
+            )
+        if not (width is None or isinstance(width, str)):
+            width = arguments.positive("width", width)
+        self._define(**others, centers=centers, width=width)
         limit = arguments.MAX_FITTED if isinstance(centers, int) else arguments.MAX_FUNCTIONS
         arguments.check_size(self, self.planned_count(self.n_inputs, None), limit)
 
@@ -55,30 +74,66 @@ class _Radial(Family):
             return None if facts is None else facts.n_rows
         return self.centers if isinstance(self.centers, int) else len(self.centers)
 
+    def planned_size(self, scope: Scope, learn: Learn | None, limit: int) -> int | None:
+        size = super().planned_size(scope, learn, limit)
+        is_given = isinstance(self.centers, np.ndarray)
+        arguments.check_size(self, size, limit if is_given else min(limit, arguments.MAX_FITTED))
+        return size
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the width is left to the data."""
+        return self.width is None or self.is_shared
+
+    @property
+    def is_shared(self) -> bool:
+        return isinstance(self.width, str)
+
+    def has_shape(self, n_inputs: int) -> bool:
+        """Whether widths change the fit. A thin plate is the same at any scale."""
+        if self.kernel == "thin_plate":
+            return n_inputs > 1 and not self.is_shared
+        return n_inputs > 0
+
+    def at_most(self, count: int) -> Self:
+        """The same, with no more than so many centres."""
+        if isinstance(self.centers, np.ndarray):
+            return self.replace(centers=self.centers[:: -(-len(self.centers) // count)])
+        return self.replace(centers=count if self.centers == "data" else min(count, self.centers))
+
     def needs(self) -> Needs:
+        size = _LEAST_SAMPLE_FOR_WIDTHS if self.is_open else 0
         if isinstance(self.centers, str):
-            return Needs(sample=arguments.MAX_FITTED)
-        if isinstance(self.centers, int):
-            return Needs(sample=max(_LEAST_SAMPLE, _SAMPLE_PER_CENTRE * self.centers))
-        return Needs(sample=_LEAST_SAMPLE if self.width is None else 0)
+            size = max(size, arguments.MAX_FITTED)
+        elif isinstance(self.centers, int) or self.is_open:
+            count = self.planned_count(self.n_inputs, None) or 0
+            size = max(size, LEAST_SAMPLE, SAMPLE_PER_CENTER * min(count, arguments.MAX_FITTED))
+        return Needs(sample=size, targets=self.is_open)
 
     def learn(self, facts: Facts) -> Self:
-        unit = _units(facts)
-        centers = self.centers
+        return self.placed(facts, Standard.of(facts, is_shared=self.is_shared), None)
+
+    def placed(self, facts: Facts, standard: Standard, learned: np.ndarray | None) -> Self:
+        """The complete basis. An open width is `learned`, in standard units, or else by a rule."""
+        centers, metric = self.centers, np.ones(len(standard.unit)) if learned is None else learned
+        if not self.is_open:
+            metric = np.asarray(self.width) / standard.unit
         if isinstance(centers, str):
-            arguments.check_size(self, facts.n_rows, arguments.MAX_FITTED)
             centers = facts.sample
         elif isinstance(centers, int):
-            centers = _choose_centers(centers, facts, unit)
-        if self.width is not None:
+            always_even = not self.is_open or facts.targets is None
+            centers = choose_centers(centers, facts, standard, metric, always_even=always_even)
+        if not self.is_open:
             return self.replace(centers=centers)
-        standard = (centers - facts.low) / unit
-        standard = standard[_distinct(_rounded(standard))[0]]
-        gaps = nearest(standard, standard, apart=True)[1]
-        spacing = np.median(gaps) if np.isfinite(gaps).all() else 1.0
-        return self.replace(centers=centers, width=_WIDTH_IN_SPACINGS * spacing * unit)
+        points = standard.points(centers)
+        if learned is None or self.kernel == "thin_plate":
+            metric = metric * WIDTH_IN_SPACINGS * spacing(points / metric)
+        elif isinstance(self.centers, int) and len(centers) > _ALWAYS_KEPT:
+            centers = centers[np.sort(Process.of(self.kernel, points, metric).factored().kept)]
+        width = metric * standard.unit
+        return self.replace(centers=centers, width=width[0] if self.is_shared else width)
 
-    def _geometry(self) -> tuple[np.ndarray, np.ndarray]:
+    def geometry(self) -> tuple[np.ndarray, np.ndarray]:
         """The (M, D) centres and the (D,) widths of a resolved basis."""
         centers = np.asarray(self.centers)
         return centers, np.broadcast_to(np.asarray(self.width), centers.shape[1])
@@ -86,7 +141,7 @@ class _Radial(Family):
     def fill(
         self, program: Program, inputs: np.ndarray, outputs: np.ndarray, wrt: int | None = None
     ) -> None:
-        centers, width = self._geometry()
+        centers, width = self.geometry()
         value, slope = PROFILES[self.kernel]
         if wrt is None:
             add_profile(program, value, inputs, outputs, centers, width)
@@ -104,48 +159,23 @@ class _Radial(Family):
     def labels(self, inputs: Sequence[str]) -> list[str]:
         return [f"{self.kernel}{index}({', '.join(inputs)})" for index in range(self.size)]
 
-    def roughness(self) -> Roughness:
-        return ridge_over(np.asarray(self.centers))
+    @functools.cached_property
+    def kernel_factor(self) -> KernelFactor:
+        arguments.check_size(self, self.size, arguments.MAX_FITTED)
+        return Process.of(self.kernel, *self.geometry()).factored()
+
+    def roughness(self, supplied_degree: int = 1) -> Roughness:
+        return self.kernel_factor.roughness(supplied_degree)
 
 
-def _units(facts: Facts) -> np.ndarray:
-    """Each input's standard deviation or, if the sample shows none, its range."""
-    low, high = facts.bounds()
-    spread = ((facts.sample - low) / (high - low)).std(axis=0)
-    return (high - low) * np.where(facts.varies() & (spread > 1e-9), spread, 1.0)
-
-
-def _rounded(standard: np.ndarray) -> np.ndarray:
-    """So that rounding, or a change of unit or origin, does not break ties another way."""
-    return np.round(standard * 2.0**24) / 2.0**24
-
-
-def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each distinct row first stands, and how often it does. Quicker than `np.unique`."""
-    order = np.lexsort(rows.T[::-1])
-    firsts = np.flatnonzero(np.append(True, np.diff(rows[order], axis=0).any(axis=1)))
-    return order[firsts], np.diff(firsts, append=len(order))
-
-
-def _choose_centers(count: int, facts: Facts, unit: np.ndarray) -> np.ndarray:
-    standard = _rounded((facts.sample - facts.low) / unit) * facts.varies()
-    distinct, repeats = _distinct(standard)
-    if facts.varies().sum() == 1:
-        misses_an_end = np.any(np.ptp(facts.sample, axis=0) < facts.high - facts.low)
-        if len(distinct) >= count or misses_an_end:
-            return evenly(facts.low, facts.high, count)
-    if len(distinct) <= count:
-        return facts.sample[distinct]
-    return facts.low + unit * kmeans(standard[distinct], repeats.astype(float), count)
-
-
-class Gaussian(_Radial):
+class Gaussian(RadialFamily):
     """exp(−r²/2), with r = ‖(x − centre) / width‖. Values below 1e-150 are 0.
 
     Args:
         centers: An (M, D) array (1-D for one input); a count, spread evenly over one input or by
             k-means over several; or "data", for one at each training row.
-        width: A number, or one per input. None is 1.5 times the spacing of the centres.
+        width: A number, or one per input. None learns one per input from the targets, and "shared"
+            one for all. Where there are no targets, it is 1.5 times the spacing of the centres.
 
     >>> Gaussian([0.0, 1.0], width=1.0)([0.0]).round(3)
     array([[1.   , 0.607]])
@@ -158,11 +188,11 @@ class Gaussian(_Radial):
 
     def _squared_gaps(self, sample: np.ndarray) -> np.ndarray:
         """From each centre to the nearest of some rows, in widths."""
-        centers, width = self._geometry()
+        centers, width = self.geometry()
         return nearest((centers - sample[0]) / width, (sample - sample[0]) / width)[1] ** 2
 
     def near(self, boxes: Boxes) -> np.ndarray:
-        centers, width = self._geometry()
+        centers, width = self.geometry()
         squares = np.zeros((len(boxes.low), len(centers)))
         for axis, center in enumerate(centers.T):
             nearest_point = np.clip(center, boxes.low[:, axis, None], boxes.high[:, axis, None])
@@ -173,10 +203,10 @@ class Gaussian(_Radial):
     def smooth_span(self, sample: np.ndarray) -> np.ndarray:
         # A Gaussian seen only by its far tail is steep, relative to its own size.
         farthest = np.sqrt(self._squared_gaps(sample).max())
-        return 2.0 * self._geometry()[1] * 4.0 / np.clip(farthest, 4.0, 26.0)
+        return 2.0 * self.geometry()[1] * 4.0 / np.clip(farthest, 4.0, 26.0)
 
 
-class Radial(_Radial):
+class Radial(RadialFamily):
     """A function of r = ‖(x − centre) / width‖. `centers` and `width` are as for `Gaussian`.
 
     Args:
@@ -190,4 +220,4 @@ class Radial(_Radial):
 
     def smooth_span(self, sample: np.ndarray) -> float | np.ndarray:
         # The others have a kink at the centre; these, a singularity at r² = −1.
-        return 0.5 * self._geometry()[1] if "multiquadric" in self.kernel else 0.0
+        return 0.5 * self.geometry()[1] if "multiquadric" in self.kernel else 0.0
