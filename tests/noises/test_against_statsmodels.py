@@ -116,7 +116,7 @@ def test_sandwich_errors(family, is_clustered, X, draw, rng):
 def test_many_clusters_take_several_passes_to_the_same_result(X, draw, monkeypatch):
     y, labels = draw("gaussian", truth(X)), [f"pair {row // 2}" for row in range(N)]
     whole = fb.fit(BASIS, X, y, clusters=labels)
-    monkeypatch.setattr("fastbasis.fitting.noisy.sandwich._MOST_VALUES", 300)
+    monkeypatch.setattr("fastbasis.fitting.noisy.scores._MOST_VALUES", 300)
     assert_allclose(fb.fit(BASIS, X, y, clusters=labels).covariance, whole.covariance)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -17,7 +16,7 @@ from fastbasis.dataset import Dataset
 from fastbasis.fitting.growth import Trial, grown, grows
 from fastbasis.fitting.noisy.generalised import fit_family, on_link_scale
 from fastbasis.fitting.noisy.problem import Fit, Method, Settings
-from fastbasis.fitting.noisy.sandwich import with_sandwich
+from fastbasis.fitting.noisy.sandwich import Robust
 from fastbasis.fitting.noisy.serial import fit_serial
 from fastbasis.fitting.resolving import resolved_for_fit
 from fastbasis.gram.state import State
@@ -67,18 +66,18 @@ def asked_noise(family: Any, offset: Any, cov_type: Any, clusters: Any, ar1: Any
 def fit_noisy(asked: Basis, data: Dataset, settings: Settings, noise: Noise) -> NoisyModel:
     _check_source(data, noise)
     if noise.family != Normal():
-        method: Method = fit_family
+        method: Method = functools.partial(fit_family, data, noise)
         linked = data.source.mapped(functools.partial(on_link_scale, noise.family))
         basis = resolved_for_fit(asked, replace(data, source=linked))
     else:
-        method = fit_serial if noise.ar1 else _fit_gaussian
         if noise.has_offset:
             shifted = data.source.mapped(functools.partial(_less_offsets, data.missing))
             data = replace(data, source=shifted)
+        method = functools.partial(fit_serial if noise.ar1 else _fit_gaussian, data, noise)
         basis = resolved_for_fit(asked, data)
-    fit = _with_counts(asked, basis, data, settings, functools.partial(method, data, noise))
     if noise.cov_type != "model":
-        fit = with_sandwich(fit, data)
+        method = Robust(method, data)
+    fit = _with_counts(asked, basis, data, settings, method)
     if fit.noise.problem:
         warnings.warn(fit.noise.problem, RuntimeWarning, stacklevel=3)
     return noisy_model(fit.training, fit.estimates, fit.noise)
@@ -101,7 +100,7 @@ def _check_source(data: Dataset, noise: Noise) -> None:
 
 
 def _with_counts(
-    asked: Basis, basis: Basis, data: Dataset, settings: Settings, fit_basis: Callable[..., Fit]
+    asked: Basis, basis: Basis, data: Dataset, settings: Settings, fit_basis: Method
 ) -> Fit:
     """As under Gaussian noise, open counts are found under the default smoothing."""
     if settings.has_matrix or not grows(asked, basis, data):
@@ -121,7 +120,12 @@ def _with_counts(
 def _fit_gaussian(
     data: Dataset, noise: Noise, basis: Basis, settings: Settings, earlier: Fit | None
 ) -> Fit:
-    state = data.add_to(State.empty(basis, data.source.targets))
+    is_at_hand = earlier is not None and earlier.training.basis == basis
+    state = (
+        earlier.state
+        if earlier and is_at_hand
+        else data.add_to(State.empty(basis, data.source.targets))
+    )
     return Fit(state, state.training, settings.solve(state), noise)
 
 

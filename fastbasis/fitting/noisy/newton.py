@@ -80,7 +80,7 @@ class Newton:
         start: Step | None,
     ) -> None:
         """Takes the first step, from each row's own target or from another fit."""
-        self._data, self._empty, self._intercept = data, empty, settings.intercept
+        self._data, self._empty, self._settings = data, empty, settings
         basis = empty.training.basis
         self._penalty = penalty_for(basis, settings.alpha, settings.penalty)
         self.is_choosing = isinstance(self._penalty.strengths, str)
@@ -103,7 +103,7 @@ class Newton:
         if start:
             self._take(state, self.counts, is_near=True)
         else:
-            estimates = Solver(state, intercept=self._intercept).solve(self._penalty)
+            estimates = Solver(state, intercept=settings.intercept).solve(self._penalty)
             guess = shapes.within(family.started(estimates.rss[0] / n_rows), self._bounds)
             self.step = Step(guess, state, estimates, 1.0)
             self._position = self.step.position
@@ -147,8 +147,8 @@ class Newton:
         self._has_searched |= is_near
         self._n_choices += not is_leaping
         start = self.step.estimates.alpha if self.is_choosing and not searches else None
-        solver = Solver(state, intercept=self._intercept, totals=totals)
-        return solver.solve(self._penalty, start=start, scale=scale)
+        solver = Solver(state, intercept=self._settings.intercept, totals=totals)
+        return solver.solve(self._penalty, start=start, scale=self._settings.scale or scale)
 
     def _fix_strengths(self) -> None:
         strengths = self._penalty.strengths_of(self.step.estimates.alpha)

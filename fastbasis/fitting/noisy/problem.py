@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbasis.bases import Basis
-from fastbasis.dataset import Dataset
 from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates, Solver, penalty_for
@@ -18,20 +17,23 @@ from fastbasis.sources import Chunk
 
 
 class Settings(NamedTuple):
-    """`fit`'s arguments of these names."""
+    """`fit`'s arguments of these names, and the scale to choose strengths for, if one is given."""
 
     alpha: Any = "auto"
     penalty: Any = None
     intercept: bool = True
+    scale: float | None = None
 
     @property
     def has_matrix(self) -> bool:
         return not (self.penalty is None or isinstance(self.penalty, str))
 
     def solve(self, state: State, totals: np.ndarray | None = None) -> Estimates:
-        """With an unknown scale. `totals` is Φᵀw, if the state has other weights."""
+        """`totals` is Φᵀw, if the state has other weights."""
         penalty = penalty_for(state.training.basis, self.alpha, self.penalty)
-        return Solver(state, intercept=self.intercept, totals=totals).solve(penalty)
+        return Solver(state, intercept=self.intercept, totals=totals).solve(
+            penalty, scale=self.scale
+        )
 
 
 class Fit(NamedTuple):
@@ -43,5 +45,5 @@ class Fit(NamedTuple):
     sandwich_factor: float = 1.0
 
 
-Method = Callable[[Dataset, Noise, Basis, Settings, Fit | None], Fit]
+Method = Callable[[Basis, Settings, Fit | None], Fit]
 """Fits a resolved basis. It may start from an earlier fit to the same rows."""

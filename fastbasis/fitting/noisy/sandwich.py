@@ -1,137 +1,101 @@
-"""Sandwich errors: Σ·B·Σ, where B sums the outer products of the rows' or the clusters' scores."""
+"""Sandwich errors, which do not rely on the noise being as the model says.
+
+With Σ the inverse of the penalised Gram matrix, S the penalty and B the variance of the score, the
+covariance is Σ·(B + scale·S)·Σ. Its second part allows for the bias of smoothing. The scale is the
+noise that the penalised directions really feel, and the strengths are chosen for it: otherwise the
+curve would follow what the rows of a cluster have in common.
+"""
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Callable
+import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csc_array
 
 from fastbasis import linalg
-from fastbasis.dataset import Dataset, Partition
-from fastbasis.design.rows import BATCH_BYTES, Rows
-from fastbasis.design.training import Training
-from fastbasis.estimation import Estimates
-from fastbasis.fitting.noisy.problem import Fit
-from fastbasis.gram.state import State
+from fastbasis.bases import Basis
+from fastbasis.dataset import Dataset
+from fastbasis.fitting.noisy.problem import Fit, Method, Settings
+from fastbasis.fitting.noisy.scores import Scores, by_clusters, by_rows, cluster_labels
 from fastbasis.model.generalised import noisy_model
 from fastbasis.noise import Normal
-from fastbasis.sources import Chunk, find_labels
-from fastbasis.sources.labels import label_array
 
-_MOST_VALUES = 1 << 24  # Of the clusters' sums in one pass. More clusters take more passes.
-
-
-class _Scores(NamedTuple):
-    """Gives a chunk's inputs, and each row's weight times its residual."""
-
-    training: Training
-    coef: np.ndarray
-    rows_of: Callable[[Chunk], Rows]
-
-    def __call__(self, chunk: Chunk) -> tuple[list[np.ndarray], np.ndarray]:
-        rows = self.rows_of(chunk)
-        inputs, targets, weights = rows.split(self.training.form.reader.n_columns)
-        return inputs, weights * (targets - self.training.design().matvec(rows, self.coef))[:, 0]
+_MOST_ROUNDS = 8
+_SETTLED = 0.2  # In the log of the scale. A curve's dof changes by about a quarter of that.
+_CLUSTERS_PER_DOF = 10  # With fewer, the curve may have taken up their errors.
 
 
-def with_sandwich(fit: Fit, data: Dataset) -> Fit:
-    """The same fit, with a covariance that does not rely on the noise being as the model says.
+class _Sandwich(NamedTuple):
+    """In the coordinates of the posterior's root, where the penalised Gram matrix is I."""
 
-    Under a penalty S it is Σ·(B + scale·S)·Σ, which keeps the allowance for the bias of smoothing.
-    The corrections for few rows or clusters are those of statsmodels.
-    """
-    training, estimates, noise = fit.training, fit.estimates, fit.noise
-    model, root = noisy_model(training, estimates, noise), estimates.posterior.working_root
-    scale, n_rows = model._sigmas[0] ** 2, training.n_rows
-    scores = _Scores(training, estimates.working, fit.rows_of or training.rows_of)
-    if noise.cov_type == "HC1":
-        meat = linalg.product(root.T, _by_rows(scores, data).sums.times(root))
-        correction = n_rows if noise.family == Normal() else n_rows - model.dof
-    else:
-        meat, n_clusters = _by_clusters(scores, data, root)
-        correction = (n_rows - 1) * n_clusters / (n_clusters - 1)
-        noise = noise._replace(n_clusters=n_clusters)
-    if not (scale > 0 and n_rows > model.dof):  # The fit is exact, and has no error bars to mend.
-        return fit._replace(noise=noise)
-    meat *= fit.sandwich_factor * correction / (n_rows - model.dof) / scale
-    if np.any(list(model.alpha.values()) if isinstance(model.alpha, dict) else model.alpha):
-        meat += np.eye(len(meat)) - linalg.product(root.T, fit.state.sums.times(root))
-    values, vectors = np.linalg.eigh(meat)
-    return fit._replace(estimates=_mixed(estimates, vectors * np.sqrt(values.clip(0))), noise=noise)
+    middle: np.ndarray  # B + scale·S
+    scale: float
+    model_scale: float  # What the model itself takes the scale to be.
 
 
-def _mixed(estimates: Estimates, mixing: np.ndarray) -> Estimates:
-    posterior = estimates.posterior
-    posterior = posterior._replace(
-        working_root=linalg.product(posterior.working_root, mixing),
-        user_root=linalg.product(posterior.user_root, mixing),
-    )
-    return estimates.with_posterior(posterior)
+class Robust:
+    """A method of fitting, with sandwich errors. It is a method itself."""
 
+    def __init__(self, method: Method, data: Dataset) -> None:
+        self._method, self._data = method, data
+        self._labels: np.ndarray | None = None
+        self._scale: float | None = None  # It carries over from one basis to the next.
 
-def _by_rows(scores: _Scores, data: Dataset) -> State:
-    """The sums of the rows, with the squared scores as weights."""
-    read = functools.partial(_read_rows, scores)
-    state = data.reduce(data.request_of(scores.training), read, State.merged)
-    return state.rescaled(scores.training.scaling)
-
-
-def _read_rows(scores: _Scores, partition: Partition) -> State:
-    state = State.empty(scores.training.basis, scores.training.targets)
-    for chunk, _ in partition.usable(scores.training):
-        if chunk.n_rows:
-            inputs, values = scores(chunk)
-            last = np.column_stack([np.zeros(len(values)), np.square(values)])
-            state = state.with_finite_rows(Rows([*inputs, last], True))
-    return state.flushed()
-
-
-def _by_clusters(scores: _Scores, data: Dataset, root: np.ndarray) -> tuple[np.ndarray, int]:
-    """rootᵀ·B·root, and the number of clusters."""
-    training = scores.training
-    read = functools.partial(_read_labels, training)
-    labels = label_array(list(data.silent().reduce(data.request_of(training), read, operator.or_)))
-    if len(labels) < 2:
-        raise ValueError(
-            "Clustered errors need two or more clusters, and dozens to be reliable, but all rows "
-            "have the same label. Give smaller clusters."
+    def __call__(self, basis: Basis, settings: Settings, earlier: Fit | None) -> Fit:
+        fit = self._method(basis, settings._replace(scale=self._scale), earlier)
+        n_rows, model = fit.training.n_rows, noisy_model(fit.training, fit.estimates, fit.noise)
+        if fit.noise.cov_type == "cluster" and self._labels is None:
+            self._labels = cluster_labels(fit.training, self._data)
+        n_clusters = 0 if self._labels is None else len(self._labels)
+        if not model._sigmas[0] > 0:  # The fit is exact, and has no error bars to mend.
+            return fit._replace(noise=fit.noise._replace(n_clusters=n_clusters))
+        is_chosen = isinstance(settings.alpha, str) and _is_penalised(fit)
+        if is_chosen and not self._scale and 0 < n_clusters < _CLUSTERS_PER_DOF * model.dof:
+            self._scale = model._sigmas[0] ** 2 * n_rows / n_clusters  # The most that it can be.
+            fit = self._method(basis, settings._replace(scale=self._scale), fit)
+        found = self._sandwich(fit)
+        for _ in range(_MOST_ROUNDS if is_chosen else 0):
+            if abs(math.log(found.scale / (self._scale or found.model_scale))) < _SETTLED:
+                break
+            self._scale = found.scale
+            fit = self._method(basis, settings._replace(scale=self._scale), fit)
+            found = self._sandwich(fit)
+        values, vectors = np.linalg.eigh(found.middle / found.model_scale)
+        mixing, posterior = vectors * np.sqrt(values.clip(0)), fit.estimates.posterior
+        posterior = posterior._replace(
+            working_root=linalg.product(posterior.working_root, mixing),
+            user_root=linalg.product(posterior.user_root, mixing),
         )
-    meat = np.zeros((root.shape[1],) * 2)
-    for some in np.array_split(labels, -(-len(labels) * len(root) // _MOST_VALUES)):
-        read_sums = functools.partial(_read_clusters, scores, some)
-        sums = data.reduce(data.request_of(training), read_sums, operator.add)
-        meat += linalg.cross(linalg.product(sums, root))
-    return meat, len(labels)
+        noise = fit.noise._replace(n_clusters=n_clusters)
+        return fit._replace(estimates=fit.estimates.with_posterior(posterior), noise=noise)
+
+    def _sandwich(self, fit: Fit) -> _Sandwich:
+        training, root = fit.training, fit.estimates.posterior.working_root
+        model = noisy_model(training, fit.estimates, fit.noise)
+        n_rows, dof, model_scale = training.n_rows, model.dof, model._sigmas[0] ** 2
+        scores = Scores(training, fit.estimates.working, fit.rows_of or training.rows_of)
+        if self._labels is None:
+            meat, n_groups, used = by_rows(scores, self._data, root), n_rows, dof / n_rows
+        else:
+            meat, used = by_clusters(self._labels, scores, self._data, root)
+            n_groups = len(self._labels)
+        meat *= fit.sandwich_factor
+        # These are the corrections of statsmodels, which has none for HC1 under a family.
+        correction = n_groups / (n_groups - 1) * (n_rows - 1) / max(n_rows - dof, 1)
+        if self._labels is None and fit.noise.family != Normal():
+            correction = 1.0
+        if not _is_penalised(fit):
+            return _Sandwich(correction * meat, model_scale, model_scale)
+        gram = linalg.product(root.T, fit.state.sums.times(root))
+        penalty = np.eye(len(gram)) - gram
+        felt, expected = (penalty * meat).sum(), (penalty * gram).sum()
+        scale = felt / expected if expected > 1e-9 and felt > 0 else model_scale
+        # A residual is short by the share that the fit has taken up. This is much like HC3.
+        correction = max(correction, 1 / (1 - min(used, 0.5)) ** 2)
+        return _Sandwich(correction * (meat + scale * penalty), correction * scale, model_scale)
 
 
-def _read_labels(training: Training, partition: Partition) -> dict[object, None]:
-    labels: dict[object, None] = {}
-    for chunk, _ in partition.usable(training):
-        assert chunk.groups is not None
-        codes, values = chunk.groups
-        labels |= dict.fromkeys(values[np.bincount(codes, minlength=len(values)) > 0].tolist())
-    return labels
-
-
-def _read_clusters(scores: _Scores, labels: np.ndarray, partition: Partition) -> np.ndarray:
-    """Φᵀ·scores over the rows of each of these clusters."""
-    design = scores.training.design()
-    sums = np.zeros((len(labels), design.form.size))
-    for chunk, _ in partition.usable(scores.training):
-        assert chunk.groups is not None
-        owners = find_labels(labels, chunk.groups.values)[chunk.groups.codes]
-        if not (is_wanted := owners >= 0).any():
-            continue
-        inputs, values = scores(chunk if is_wanted.all() else chunk.take(is_wanted))
-        rows, owners = Rows([*inputs, values[:, None]], False), owners[is_wanted]
-        step = max(64, BATCH_BYTES // (8 * design.size))
-        for start in range(0, len(rows), step):
-            part = slice(start, start + step)
-            present, places = np.unique(owners[part], return_inverse=True)
-            adding = csc_array((values[part], places, np.arange(len(places) + 1)))
-            sums[present] += (adding @ design.matrix(rows[part]))[:, :-1]
-    return sums
+def _is_penalised(fit: Fit) -> bool:
+    alpha = fit.estimates.alpha
+    return bool(np.any(list(alpha.values()) if isinstance(alpha, dict) else alpha))
