@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,14 +19,18 @@ from fastbasis.design.centring import Centring
 from fastbasis.design.roughness import flexible_terms
 from fastbasis.design.rounding import rounding_noise
 from fastbasis.design.scaling import Placement, Scaling
+from fastbasis.design.shapes import shape_inequalities
 from fastbasis.design.training import Training
 from fastbasis.design.working import WorkingForm
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import thread_limit
-from fastbasis.solve.coordinates import Coordinates, coordinates
+from fastbasis.solve.coordinates import Coordinates, conversion_matrix, coordinates
+from fastbasis.solve.lasso import Lasso
+from fastbasis.solve.matrices import Matrix
 from fastbasis.solve.penalties import Alpha, Penalty, interpret, kind_of
 from fastbasis.solve.posterior import Posterior
 from fastbasis.solve.problem import Problem
+from fastbasis.solve.shapes import constrained
 from fastbasis.solve.solution import Solution, solve
 from fastbasis.solve.undetermined import open_directions
 
@@ -80,6 +84,20 @@ class _Pending:
         return Posterior(working, self.centred(user), dof_shares, variances, *nulls)
 
 
+class _LassoDetails(NamedTuple):
+    problem: Problem
+    log_evidence: np.ndarray
+    posterior: Posterior
+
+    @property
+    def rank(self) -> int:
+        return self.problem.reduced.rank
+
+    @property
+    def condition(self) -> float:
+        return self.problem.reduced.condition
+
+
 class _Deferred:
     """The details of a fit that is made only when one of them is needed."""
 
@@ -104,6 +122,7 @@ class Estimates:
     function_means: np.ndarray  # Of the working functions, over the training rows.
     open_labels: list[int]  # The columns in which nothing is known of a label that is no level.
     is_smooth: bool  # Whether the penalty was the basis's own, and not ridge or a matrix.
+    is_lasso: bool = field(default=False, kw_only=True)  # Then the posterior has only the dof.
     details: Details
 
     def __post_init__(self) -> None:
@@ -141,7 +160,7 @@ class Estimates:
         )
 
     def to_document(self) -> dict[str, Any]:
-        names = [field.name for field in fields(self)[:-1]] + list(_Saved._fields[:-1])
+        names = [own.name for own in fields(self)[:-1]] + list(_Saved._fields[:-1])
         document = {name: getattr(self, name) for name in names}
         return document | {"uncertainty": self.posterior._asdict()}
 
@@ -211,6 +230,8 @@ class Solver:
             scale: The variance of the noise, if it is known.
         """
         training = self._training
+        if penalty.is_lasso:
+            return self._by_lasso(penalty, scale)
         with _threads_for(training.form.size):
             first = None if start is None else penalty.strengths_of(start)
             solution = solve(self._problem_for(penalty), penalty, first, scale)
@@ -226,7 +247,7 @@ class Solver:
         user[0] += self._shift
         is_chosen, factor = isinstance(penalty.strengths, str), self._factor
         about_zero = np.einsum("ij,ij->j", factor.rhs, factor.rhs) + factor.leftover
-        return Estimates(
+        estimates = Estimates(
             working,
             user,
             rss,
@@ -238,6 +259,57 @@ class Solver:
             open_labels(training.form.blocks, self._means),
             penalty.is_smooth,
             _Pending(solution, training, centred),
+        )
+        return estimates if penalty.is_quadratic else self._within(penalty.inequalities, estimates)
+
+    def _within(self, inequalities: Any, free: Estimates) -> Estimates:
+        """The fit under inequalities. It keeps the strengths and the posterior of the free fit."""
+        with _threads_for(len(free.working)):
+            working, user = constrained(
+                free.working,
+                free.user,
+                free.posterior,
+                inequalities,
+                self._conversion,
+                self._training.columns.weight,
+            )
+            rss = self._factor.residual_squares(working - np.eye(len(working), 1) * self._shift)
+        return replace(free.with_posterior(free.posterior), working=working, user=user, rss=rss)
+
+    @functools.cached_property
+    def _conversion(self) -> Matrix:
+        return conversion_matrix(list(self._training.form.conversions(self._training.scaling)))
+
+    @functools.cached_property
+    def lasso(self) -> Lasso:
+        n_rows = self._training.effective_rows
+        shift = self._shift if self._intercept else None
+        return Lasso(self._factor, self._conversion, self._noise, n_rows, shift)
+
+    def _by_lasso(self, penalty: Penalty, scale: float | None) -> Estimates:
+        strengths, blocks, factor = penalty.strengths, self._training.form.blocks, self._factor
+        with _threads_for(self._training.form.size):
+            if isinstance(strengths, str):
+                fit = self.lasso.chosen(strengths, scale)
+                strengths = fit.alphas[None]
+            else:
+                [fit] = self.lasso.at(strengths)
+        no_evidence, posterior = np.full(len(fit.rss), np.nan), fit.posterior(self._intercept)
+        spans_constant = self._intercept or next(partitions(blocks), None) is not None
+        about_zero = np.einsum("ij,ij->j", factor.rhs, factor.rhs) + factor.leftover
+        return Estimates(
+            fit.working,
+            fit.user,
+            fit.rss,
+            self._centred_squares if spans_constant else about_zero,
+            penalty.as_alpha(strengths),
+            self._intercept,
+            spans_constant,
+            self._means,
+            [],
+            False,
+            _LassoDetails(self._problem_for(penalty), no_evidence, posterior),
+            is_lasso=True,
         )
 
     def adopting(
@@ -308,4 +380,8 @@ def penalty_for(basis: Basis, alpha: Any, penalty: Any) -> Penalty:
             f'Write penalty="smooth" for each term\'s own penalty.'
         )
     smooth = list(flexible_terms(basis).values()) if kind_of(alpha, penalty) == "smooth" else []
-    return interpret(alpha, penalty, basis.n_functions, smooth)
+    terms = interpret(alpha, penalty, basis.n_functions, smooth)
+    inequalities = shape_inequalities(basis)
+    if terms.is_lasso and inequalities is not None:
+        raise ValueError('A lasso cannot keep a shape. Leave out shape= or penalty="lasso".')
+    return terms._replace(inequalities=inequalities)

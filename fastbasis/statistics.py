@@ -24,6 +24,7 @@ from fastbasis.model import Model
 from fastbasis.progress import Progress
 from fastbasis.solve.coordinates import conversion_matrix
 from fastbasis.solve.matrices import dense
+from fastbasis.solve.penalties import check_alpha
 from fastbasis.sources import Targets, open_source
 from fastbasis.storage import archive
 from fastbasis.storage.documents import basis_from_document, basis_to_document
@@ -151,6 +152,23 @@ class Statistics:
                 raise no_rows(n_dropped=0)
             terms = penalty_for(self.basis, alpha, penalty)
             return Model(state.training, Solver(state, intercept=intercept).solve(terms))
+
+    def lasso_path(
+        self, alphas: Any = None, *, intercept: bool = True, threads: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(alphas, coef): the lasso's coefficients, with a row for each strength.
+
+        By default there are 100 strengths, which fall from the least that leaves every one 0.
+        """
+        with limited_to(threads):
+            if (state := self._flushed()) is None:
+                raise no_rows(n_dropped=0)
+            penalty_for(self.basis, "auto", "lasso")  # It refuses shapes.
+            lasso = Solver(state, intercept=intercept).lasso
+            alphas = lasso.alphas() if alphas is None else np.array(alphas, ndmin=1)
+            check_alpha(alphas, "lasso")
+            coef = [self._targets.shaped(fit.user[1:]) for fit in lasso.at(alphas[:, None])]
+        return alphas, np.array(coef)
 
     def _products(self, *, with_gram: bool = False) -> tuple[Any, np.ndarray, np.ndarray]:
         """For A = [1, Φ]: AᵀWA, or else only its first row; AᵀWy; and Σwy²."""

@@ -134,7 +134,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--penalty",
-        choices=["ridge", "smooth", "kernel"],
+        choices=["ridge", "smooth", "kernel", "lasso"],
         help="override the kind that --alpha implies",
     )
     add("--family", choices=_NOISES, default="gaussian", help="the law of the targets")

@@ -89,6 +89,7 @@ def fit(
             ridge, λ‖coef‖², and 0 is least squares. A mapping is an earlier `model.alpha`.
         penalty: "ridge", "smooth" or an (M, M) matrix, to override the kind that `alpha` implies.
             "kernel" is another name for "smooth", where there are radial functions.
+            "lasso" is alpha·‖coef‖₁.
         intercept: Whether to add a constant, which is never penalised.
         family: "binomial", "poisson", "negative_binomial", "gamma" or "student" puts its deviance
             in the place of the squares. The rows are then read several times.

@@ -53,7 +53,7 @@ def cross_validate(
     X: Any,
     y: Any = None,
     *,
-    alphas: Sequence[Any],
+    alphas: Sequence[Any] | None = None,
     folds: Any = 5,
     penalty: Any = None,
     intercept: bool = True,
@@ -68,14 +68,20 @@ def cross_validate(
     unless the rows are so many that it makes no difference.
 
     Args:
-        alphas: Anything that `fit` takes as `alpha`, such as `np.logspace(-6, 2, 9)`.
+        alphas: Anything that `fit` takes as `alpha`, such as `np.logspace(-6, 2, 9)`. For a
+            lasso, None takes 100 strengths along its path.
         folds: A count, to deal the rows evenly by a fixed hash of their numbers; or a label for
             each row, or the name of their column, for splits by time or group.
 
     The other arguments are `fit`'s.
     """
-    if isinstance(alphas, str) or not np.iterable(alphas) or not len(alphas := list(alphas)):
-        raise ValueError("alphas must list one or more strengths, such as [0.01, 0.1, 1].")
+    is_open = alphas is None and isinstance(penalty, str) and penalty == "lasso"
+    alphas = list(alphas) if np.iterable(alphas) and not isinstance(alphas, str) else []
+    if not (alphas or is_open):
+        raise ValueError(
+            "alphas must list one or more strengths, such as [0.01, 0.1, 1]. Only "
+            'penalty="lasso" can find its own.'
+        )
     is_dealt = is_count(folds) or isinstance(folds, float | None)
     n_folds = count("folds", folds, least=2) if is_dealt else None
     groups = None if is_dealt else folds
@@ -93,6 +99,9 @@ def cross_validate(
         splits = _each_against_the_rest(states)
         if has_open_widths(asked) and whole.training.n_rows < _ROWS_PER_WIDTH * _n_widths(basis):
             splits = _with_unseen_targets(asked, data, penalty, n_folds, list(dealt.numbers))
+        if is_open:
+            alphas = Solver(whole, intercept=intercept).lasso.alphas().tolist()
+            penalties = [penalty_for(basis, alpha, penalty) for alpha in alphas]
         squares, weight = np.zeros(len(alphas)), 0.0
         for held_out, rest in splits:
             own = rest.training.basis
@@ -138,12 +147,23 @@ def _errors(
     """The held-out Σ w·error² for each penalty, averaged over the targets; and Σ w."""
     scaling = rest.training.scaling
     sums = held_out.rescaled(scaling).sums
-    solver, squares = Solver(rest, intercept=intercept), []
-    for penalty in penalties:
-        coef = solver.solve(penalty).working.copy()
-        coef[0] -= scaling.target_shift
+    squares = []
+    for working in _fits(Solver(rest, intercept=intercept), penalties):
+        coef = working - np.eye(len(working), 1) * scaling.target_shift
         squares.append(sums.residual_squares(coef).mean())
     return np.array(squares), sums.weight
+
+
+def _fits(solver: Solver, penalties: list[Penalty]) -> Iterator[np.ndarray]:
+    """The working coefficients under each penalty. One path serves all of a lasso's numbers."""
+    on_path = {
+        index: own.strengths[0]
+        for index, own in enumerate(penalties)
+        if own.is_lasso and isinstance(own.strengths, np.ndarray) and own.strengths.size == 1
+    }
+    fits = iter(solver.lasso.at(np.array(list(on_path.values()))) if on_path else ())
+    for index, penalty in enumerate(penalties):
+        yield next(fits).working if index in on_path else solver.solve(penalty).working
 
 
 def _each_against_the_rest(

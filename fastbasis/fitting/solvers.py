@@ -39,7 +39,7 @@ def solved(empty: State, data: Dataset, penalty: Penalty, intercept: bool, solve
     """The model of some data. Where a quicker way fails, the direct one takes over."""
     model = None
     if solver == "iterative":
-        _check_iterative(empty, data)
+        _check_iterative(empty, data, penalty)
         group_size: int | None
         group_size, _ = _best_sketch(empty.training.design(), data.count(), penalty, 0.0)
         model = _iterated(empty, data, penalty, intercept, group_size)
@@ -47,6 +47,7 @@ def solved(empty: State, data: Dataset, penalty: Penalty, intercept: bool, solve
         solver == "auto"
         and data.source.rereadable
         and _is_penalised(penalty)
+        and penalty.is_quadratic
         and not empty.is_sparse
     ):
         leeway = Leeway(ridge=_known_ridge(penalty))
@@ -61,7 +62,9 @@ def direct(state: State, penalty: Penalty, intercept: bool) -> Model:
     return Model(state.training, Solver(state, intercept=intercept).solve(penalty))
 
 
-def _check_iterative(empty: State, data: Dataset) -> None:
+def _check_iterative(empty: State, data: Dataset, penalty: Penalty) -> None:
+    if not penalty.is_quadratic:
+        raise ValueError('solver="iterative" takes no lasso and no shape. Leave out solver=.')
     if not data.source.rereadable:
         raise TypeError(
             'solver="iterative" reads the rows several times, and this stream can be read only '

@@ -177,7 +177,7 @@ class Fitted:
 
     def _by_target(self, values: np.ndarray) -> Any:
         """An array if the targets have strengths of their own, and otherwise one number."""
-        if any(map(np.ndim, self._strengths)):
+        if len(values) > 1 or any(map(np.ndim, self._strengths)):
             return np.broadcast_to(values, self._estimates.rss.shape)
         return float(values[0])
 
@@ -242,13 +242,23 @@ class Fitted:
         """The generalised cross-validation score, N·rss / (N − dof)²."""
         return self.effective_rows * self.sigma**2 / self._spare_rows
 
+    def _require_error_bars(self) -> None:
+        if self._estimates.is_lasso:
+            raise ValueError(
+                "A lasso has no error bars, as they would ignore both its choice of functions and "
+                "its shrinking of them. Use cross_validate for the error of its predictions, or "
+                'penalty="ridge" for intervals.'
+            )
+
     @property
     def covariance(self) -> np.ndarray:
         """Of `coef`: sigma² times the inverse penalised Gram matrix. NaN where undetermined."""
+        self._require_error_bars()
         return self._shaped(self._estimates.posterior.covariance() * self._sigmas**2)
 
     @property
     def _stderrs(self) -> np.ndarray:
+        self._require_error_bars()
         return self._estimates.posterior.deviations() * self._sigmas
 
     @property

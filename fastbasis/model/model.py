@@ -18,6 +18,7 @@ from fastbasis.model.new_rows import NewRows
 from fastbasis.model.prediction import Outputs, Predictor
 from fastbasis.model.scoring import score
 from fastbasis.model.shares import Shares
+from fastbasis.model.sobol import sobol_indices
 from fastbasis.model.summary import Summary, summarise
 from fastbasis.model.uncertainty import Uncertainty
 from fastbasis.noise import Likelihood, Normal
@@ -43,6 +44,7 @@ class Model(Fitted):
 
     @functools.cached_property
     def _uncertainty(self) -> Uncertainty:
+        self._require_error_bars()
         return Uncertainty(self._training, self._estimates)
 
     @functools.cached_property
@@ -55,6 +57,23 @@ class Model(Fitted):
         A table with more than `max_rows` rows is abridged. None shows everything.
         """
         return summarise(self, max_rows)
+
+    def sobol(self) -> tuple[np.ndarray, np.ndarray]:
+        """(first, total): each input's share of the variance, alone and with its interactions.
+
+        The basis is a Legendre polynomial, for inputs that are uniform on its bounds, or a Hermite
+        one, for standard normal inputs. The inputs are independent, and in the order of training.
+        """
+        first, total = sobol_indices(self.basis, self._estimates.user[1:])
+        if (
+            self._estimates.posterior.is_undetermined[1:].any()
+            and self.rank < self.basis.n_functions
+        ):
+            raise ValueError(
+                f"The data determines only {self.rank:,} of the {self.basis.n_functions:,} "
+                f'coefficients, so it does not determine the indices. Fit with penalty="lasso".'
+            )
+        return self._shaped(first), self._shaped(total)
 
     def plot(self, X: Any = None, y: Any = None, **options: Any) -> Any:
         """Draw the fit, with the data if it is given. See `fastbasis.plotting.plot_model`."""

@@ -74,6 +74,7 @@ def summarise(model: Fitted, max_rows: int | None = 60) -> Summary:
     targets = model.target_labels
     shown = targets if limit is None else targets[:_MOST_TARGETS]
     dropped = f" ({model.n_dropped:,} more dropped)" if model.n_dropped else ""
+    tables = _lasso_tables if model._estimates.is_lasso else _coefficient_tables
     parts: list[str | Table] = [
         f"{_listed(targets, ', ')} ~ {_listed([term.label for term in model.terms], ' + ')}",
         f"{model.n_rows:,} rows{dropped}, {model.basis.n_functions:,} functions, "
@@ -81,7 +82,7 @@ def summarise(model: Fitted, max_rows: int | None = 60) -> Summary:
         f"condition {model.condition:.2g}, route {model.route}",
         *model._remarks(),
         _fit_table(model, targets, limit),
-        *_coefficient_tables(model, shown, len(targets) > 1, limit),
+        *tables(model, shown, len(targets) > 1, limit),
         _flexible_table(model, limit),
         *_width_tables(model, limit),
         *_notes(model, len(targets) - len(shown)),
@@ -139,6 +140,17 @@ def _coefficient_tables(
         yield abridged(header, places, functools.partial(row, target), limit)
 
 
+def _lasso_tables(
+    model: Fitted, targets: list[str], titled: bool, limit: int | None
+) -> Iterator[Table]:
+    """The coefficients that are not 0."""
+    names = ["(intercept)", *model.basis.names]
+    for name, coef in zip(targets, model._estimates.user.T, strict=False):
+        rows = [(names[place], f"{coef[place]:.6g}") for place in np.flatnonzero(coef)]
+        header = (f"coefficient of {name}" if titled else "coefficient", "estimate")
+        yield abridged(header, range(len(rows)), rows.__getitem__, limit)
+
+
 def _p_value(p: float) -> str:
     return "<1e-16" if p < 1e-16 else f"{p:.3g}"
 
@@ -191,7 +203,12 @@ def _strengths(alpha: Any, label: str) -> str:
 def _notes(model: Fitted, n_hidden_targets: int) -> Iterator[str]:
     if not isinstance(model.alpha, dict) and np.any(model.alpha):
         alpha = _range(model.alpha, ".3g")
-        yield f"Penalised with alpha = {alpha}. Standard errors are the posterior's."
+        if model._estimates.is_lasso:
+            yield f"A lasso with alpha = {alpha}. Other coefficients are 0. It has no error bars."
+        else:
+            yield f"Penalised with alpha = {alpha}. Standard errors are the posterior's."
+    if any(getattr(family, "shape", None) for family in model.basis.families()):
+        yield "The dof and the widths of the error bars are those of the fit without the shapes."
     if model.effective_rows != model.n_rows:
         yield f"After forgetting, the rows count as {model.effective_rows:,.1f}."
     if names := _undetermined(model):

@@ -38,7 +38,7 @@ def plot_model(
         ax: An Axes for each panel, or one to share among them. None makes a figure.
         inputs: The panel to draw, as a column or a tuple of two; or a list of such panels.
         target: The name or position of the target to draw. None draws each.
-        level: Of the bands. None leaves them out.
+        level: Of the bands. None leaves them out, as a lasso does.
         max_points: Of more rows than this, a random sample is drawn.
 
     Returns:
@@ -49,6 +49,7 @@ def plot_model(
     if X is None and y is not None:
         raise ValueError("y was given without X. Pass both to draw the data.")
     data = None if X is None else _sample(model, X, y, offset, max_points)
+    level = None if model._estimates.is_lasso else level
     columns = Inputs(model.basis, {**model.input_ranges, **(data.ranges() if data else {})})
     panels = columns.panels(inputs)
     names = model.target_labels

@@ -56,6 +56,13 @@ class Penalty(NamedTuple):
     size: int
     is_single: bool  # Whether one number says it all.
     is_smooth: bool = False  # Whether the terms are the basis's own choice.
+    is_lasso: bool = False  # Whether the one strength multiplies ‖coef‖₁.
+    inequalities: Any = None  # A sparse C, if the fit must have C @ θ ≥ 0.
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the fit solves linear equations, as every solver but the direct one assumes."""
+        return not self.is_lasso and self.inequalities is None
 
     @property
     def labels(self) -> list[str]:
@@ -72,7 +79,9 @@ class Penalty(NamedTuple):
     @property
     def is_ridge(self) -> bool:
         """Whether it is one strength above 0 times ‖coef‖²."""
-        is_whole = len(self.terms) == 1 and self.terms[0].places.size == self.size
+        is_whole = (
+            not self.is_lasso and len(self.terms) == 1 and self.terms[0].places.size == self.size
+        )
         return is_whole and _is_ridge(self.terms[0]) and bool(self.is_active.all())
 
     def spares(self, places: np.ndarray) -> bool:
@@ -114,9 +123,10 @@ class Penalty(NamedTuple):
 
 def check_alpha(alpha: Any, penalty: Any) -> None:
     """What can be checked before the data is read."""
-    if isinstance(penalty, str) and penalty not in ("ridge", "smooth", "kernel"):
+    if isinstance(penalty, str) and penalty not in ("ridge", "smooth", "kernel", "lasso"):
         raise ValueError(
-            f'penalty must be "ridge", "smooth", "kernel", a matrix or None, not {penalty!r}.'
+            f'penalty must be "ridge", "smooth", "kernel", "lasso", a matrix or None, '
+            f"not {penalty!r}."
         )
     if isinstance(alpha, str) and alpha in METHODS:
         return
@@ -133,7 +143,7 @@ def check_alpha(alpha: Any, penalty: Any) -> None:
 
 
 def kind_of(alpha: Any, penalty: Any) -> str:
-    """ "ridge", "smooth" or "matrix"."""
+    """One of "ridge", "smooth", "lasso" and "matrix"."""
     if penalty is None:
         return "ridge" if isinstance(alpha, Real | np.ndarray) else "smooth"
     if not isinstance(penalty, str):
@@ -148,13 +158,14 @@ def interpret(alpha: Any, penalty: Any, size: int, smooth: Sequence[Flexible]) -
     if kind == "smooth":
         terms = smooth
         is_single = len(terms) == 1 and terms[0].places.size == size and _is_ridge(terms[0])
-    elif kind == "ridge":
+    elif kind in ("ridge", "lasso"):
         terms = [Flexible(np.arange(size), [Margin("penalty", 0, None)], (AxisPenalty(),))] * bool(
             size
         )
     else:
         terms = _matrix_terms(penalty, size)
     chosen = Penalty(terms, np.empty((0, 1)), size, is_single, kind == "smooth")
+    chosen = chosen._replace(is_lasso=kind == "lasso" and bool(size and np.any(alpha)))
     if isinstance(alpha, str):
         return chosen._replace(strengths=alpha) if terms else chosen
     strengths = chosen.strengths_of(alpha)

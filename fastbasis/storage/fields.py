@@ -135,6 +135,7 @@ def _estimates(n_working: int, n_user: int, n_targets: int, posterior: dict[str,
         "has_intercept": _flag,
         "spans_constant": _flag,
         "is_smooth": _flag,
+        "is_lasso": _flag,
         "function_means": _array((n_working,), np.isfinite),
         "open_labels": lambda value: type(value) is list and all(map(_count, value)),
         "uncertainty": {

@@ -39,6 +39,7 @@ def _complete_estimates(estimates: dict[str, Any]) -> None:
         function_means=np.zeros(len(working)),
         open_labels=[],
         is_smooth=False,
+        is_lasso=False,
     )
     posterior.update(
         dof_shares=posterior["dof_shares"][:, None],

@@ -27,6 +27,7 @@ FIRST_COUNT = 20
 """The knots where none are asked for, until the targets show that more are needed."""
 _QUANTILE_SAMPLE = 1 << 17
 _CROWDING_SAMPLE = 1 << 11
+_SHAPES = ["increasing", "decreasing", "convex", "concave"]
 _SPACINGS = ["even", "quantile"]
 
 Knots = np.ndarray | tuple[np.ndarray, ...]
@@ -70,6 +71,7 @@ class Spline(Family):
         period: Makes them periodic. The outer knots are then one period apart.
         extrapolate: "linear" goes on in a straight line beyond the outer knots. "constant" stays
             level there.
+        shape: "increasing", "decreasing", "convex" or "concave", which then holds at any input.
 
     >>> Spline(3, degree=1, bounds=(0, 2))([0.5])
     array([[0.5, 0.5, 0. ]])
@@ -84,6 +86,7 @@ class Spline(Family):
     spacing: str | None
     period: float | None
     extrapolate: str
+    shape: str | None
 
     def __init__(
         self,
@@ -94,6 +97,7 @@ class Spline(Family):
         spacing: str | None = None,
         period: Any = None,
         extrapolate: str = "linear",
+        shape: str | None = None,
     ) -> None:
         inputs = self.name_inputs(column_names(knots) or entry_names(bounds))
         self._define(
@@ -103,9 +107,15 @@ class Spline(Family):
             spacing=None if spacing is None else checks.choice("spacing", spacing, _SPACINGS),
             period=None if period is None else arguments.period(period),
             extrapolate=checks.choice("extrapolate", extrapolate, ["linear", "constant"]),
+            shape=None if shape is None else checks.choice("shape", shape, _SHAPES),
         )
-        if period is not None and extrapolate != "linear":
-            raise ValueError("A periodic spline repeats beyond its bounds. Leave out extrapolate.")
+        if period is not None and (extrapolate != "linear" or shape):
+            raise ValueError("A periodic spline repeats itself. Leave out extrapolate and shape.")
+        if shape in ("convex", "concave") and (extrapolate != "linear" or not degree):
+            raise ValueError(
+                f"A curve that has steps, or is level beyond both bounds, cannot be {shape}. Use a "
+                f"degree of 1 or more, and leave out extrapolate."
+            )
         if degree > MAX_DEGREE:
             raise ValueError(
                 f"degree must be at most {MAX_DEGREE}, not {degree}. Add knots instead."
@@ -283,6 +293,15 @@ class Spline(Family):
     @property
     def is_flexible(self) -> bool:
         return self.size > (2 if self.period is None else 1)
+
+    def inequalities(self) -> np.ndarray:
+        """C, such that the curve has its `shape` if C @ coef ≥ 0."""
+        if self.shape in ("convex", "concave"):
+            rows = self._vector.bends()
+            rows = rows / abs(rows).max(axis=1, keepdims=True)
+        else:
+            rows = np.diff(np.eye(self.size), axis=0)
+        return rows if self.shape in ("increasing", "convex") else -rows
 
     def noise(self, magnitudes: np.ndarray, norms: np.ndarray, whole: float) -> np.ndarray:
         """Rounding matters only where a spline ends, and there its neighbours add up to one.

@@ -24,6 +24,7 @@ from fastbasis.model.generalised import noisy_model
 from fastbasis.model.noisy import NoisyModel
 from fastbasis.noise import Normal, family_named
 from fastbasis.noise.record import Noise
+from fastbasis.solve.penalties import kind_of
 from fastbasis.sources import Chunk, Missing, screen
 from fastbasis.sources.paths import format_of
 
@@ -65,6 +66,8 @@ def asked_noise(family: Any, offset: Any, cov_type: Any, clusters: Any, ar1: Any
 
 def fit_noisy(asked: Basis, data: Dataset, settings: Settings, noise: Noise) -> NoisyModel:
     _check_source(data, noise)
+    if noise.cov_type != "model" and kind_of(settings.alpha, settings.penalty) == "lasso":
+        raise ValueError("A lasso has no error bars. Leave out cov_type= and clusters=.")
     if noise.family != Normal():
         method: Method = functools.partial(fit_family, data, noise)
         linked = data.source.mapped(functools.partial(on_link_scale, noise.family))
