@@ -143,6 +143,12 @@ def test_a_column_without_a_name_goes_by_its_position(table, run, rng, data, tar
     assert "has '0', '1', '2', '3'" in run(f"fit {data} --target 4 --basis 'Linear()'", 1)
 
 
+def test_groups_have_intervals_too(table, run):
+    run("""fit data.csv --target y --by site --basis 'Linear().on("x")' -o out.fb""")
+    run("predict out.fb data.csv --interval 0.9 -o out.npy")
+    assert_allclose(np.load("out.npy").T[1:], fb.load("out.fb").interval(table, level=0.9))
+
+
 def test_key_value_folders_are_columns(table, run):
     table[table.site == "a"].to_parquet("parts", partition_cols=["site"])
     run("predict model.fb parts -o out.npy")
@@ -156,7 +162,7 @@ def test_csv_options_and_dates(table, run):
     for flags in (
         "--encoding cp1252",
         "--date-format %d/%m/%Y",
-        "--thousands . --decimal , --missing-values ?",
+        "--missing-values ? --thousands . --decimal ,",
         "--missing drop",
     ):
         assert flags.split()[0] in run(line, 1)

@@ -108,3 +108,13 @@ def test_the_co2_file_works_as_published(data_dir):
     years, level = published["decimal date"], published["average"]
     model = fb.fit(fb.Polynomial(3).on("decimal date"), path, "average")
     assert_allclose(model.predict(path), np.polynomial.Polynomial.fit(years, level, 3)(years))
+
+
+@pytest.mark.parametrize("cell", ["45306", "45306.75", "2024", "20240115"])
+def test_a_spreadsheets_day_counts_do_not_pass_for_seconds(table, tmp_path, cell):
+    model = fb.fit(fb.Linear().on("day"), table, "y")
+    (path := tmp_path / "new.csv").write_text(f"day\n{cell}\n")
+    with pytest.raises(ValueError, match="holds plain numbers, but it held dates"):
+        model.predict(path)
+    path.write_text("day\n1705276800\n")
+    assert model.predict(path) == model.predict({"day": [np.datetime64("2024-01-15")]})

@@ -25,8 +25,8 @@ def predict_lazily(model: Any, X: Any, return_std: bool, sample_weight: Any, off
         return _mapped(model, X, return_std, sample_weight, offset)
     blocks = source.map(partial(_predict, model.predict, return_std), request)
     if is_dask_array(X):
-        lengths = source.lengths or [np.nan] * len(blocks)
-        stack = partial(_stacked, lengths, np.shape(model.intercept))
+        unknown = [np.nan] * len(blocks)
+        stack = partial(_stacked, source.lengths or unknown, np.shape(model.intercept))
     else:
         stack = partial(_indexed_like, X, model)
     if return_std:

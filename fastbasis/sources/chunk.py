@@ -28,6 +28,8 @@ class Schema:
     `any_case` says that people typed the names, so that their letter case may differ.
     `with_index` is set if the table has a saved pandas index, which is read only when it is asked
     for by name. It lists the same columns, and then those of the index.
+    `day_counts` marks a text file's columns of numbers like 45306, 2024 or 20240115, which may
+    stand for dates but are not seconds.
     """
 
     names: tuple[str, ...] | None
@@ -35,6 +37,7 @@ class Schema:
     any_case: bool = field(default=False, compare=False)
     zones: tuple[str, ...] = ()
     with_index: Schema | None = field(default=None, compare=False, repr=False)
+    day_counts: tuple[bool, ...] = field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.zones and not any(self.zones):
@@ -52,7 +55,9 @@ class Schema:
     def select(self, positions: Sequence[int]) -> Schema:
         names = None if self.names is None else tuple(self.names[p] for p in positions)
         kinds = tuple(self.kinds[p] for p in positions)
-        return Schema(names, kinds, self.any_case, tuple(map(self.zone, positions)))
+        zones = tuple(map(self.zone, positions))
+        day_counts = self.day_counts and tuple(self.day_counts[p] for p in positions)
+        return Schema(names, kinds, self.any_case, zones, day_counts=day_counts)
 
     def describe(self, position: int) -> str:
         return f"column {position if self.names is None else repr(self.names[position])}"

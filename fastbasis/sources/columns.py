@@ -67,7 +67,8 @@ def match_columns(
         # Plain numbers pass for seconds, and text is refused only when it is read as numbers.
         # A CSV file gives a label such as 18:00 as text.
         is_text = kind == "duration" and expected == "label" and given.any_case
-        if kind != expected and kind in ("time", "duration") and not is_text:
+        is_day_count = expected == "time" and any(given.day_counts[now : now + 1])
+        if is_day_count or (kind != expected and kind in ("time", "duration") and not is_text):
             raise ValueError(
                 f"In {title}, {given.describe(now)} holds {CONTENTS[kind]}, but it held "
                 f"{CONTENTS[expected]} before. Convert it to the same type."

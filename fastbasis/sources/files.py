@@ -101,6 +101,7 @@ class _WithKeys(Table):
             names=(*(own.names or ()), *keys),
             kinds=(*own.kinds, *(key.kind for key in keys.values())),
             zones=own.zones and own.zones + ("",) * len(keys),
+            day_counts=own.day_counts and own.day_counts + (False,) * len(keys),
         )
 
     def read(self, request: Request) -> Iterator[Batch]:

@@ -68,8 +68,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, saved, form):
     [
         ("x;y\n1,234;2\n", {"decimal": ","}, [1.234, 2]),
         ("x;y\n1.234;2\n", {"thousands": "."}, [1234, 2]),
-        ("x;y\n1.234,5;0,5\n", {"thousands": "."}, [1234.5, 0.5]),
-        ('x,y\n"1,234.5",2\n', {"thousands": ","}, [1234.5, 2]),
+        ('x,y\n"1,234",2\n', {"thousands": ","}, [1234, 2]),
         ("x\n1,5\n", {"separator": ";"}, [1.5]),
         ("1,2\n3,4\n", {"header": False}, [1, 2]),
         ("\ufeff1,2\n3,4\n", {"header": False}, [1, 2]),
@@ -83,7 +82,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, saved, form):
         ("x,y\nm,m/s\n1,2\n3,4\n", {"units": True}, [1, 2]),
         ("x,y\n,m/s\n1,2\n3,4\n", {"units": True}, [1, 2]),
         ("x,y\n1,2\n3,4\n5,6\n\nSource: a survey\n", {"skip_footer": 1}, [1, 2]),
-        ("x;y\n1\xa0234,5;-2\u202f000\n", {"thousands": " "}, [1234.5, -2000]),
+        ("x;y\n1 234;-2\u202f000\n", {"thousands": " "}, [1234, -2000]),
         ("t,y\n1/13/55,2\n", {"date_format": "%m/%d/%y"}, [2_683_411_200, 2]),
         ("t,y\n24/01/15,2\n24/01/16,2\n", {"date_format": "%y/%m/%d"}, [1_705_276_800, 2]),
         ("t,y\n1970 002 0.5,2\n", {"date_format": "%Y %j %S.%f"}, [86400.5, 2]),
@@ -151,6 +150,16 @@ def test_clock_times_are_durations_since_midnight(read, saved):
     got = read(saved("t\n" + "\n".join(cells)), numbers=[0], labels=[0])
     assert got.source.schema.kinds == ("duration",) and got.labels == [[*cells[:-1], None]]
     assert_array_equal(got.X[:, 0], [64800, 66600, 60, 129600, -1.25, np.nan])
+
+
+@pytest.mark.parametrize("marks", [",.", ".,", " ,", "\xa0,", "\u202f.", "'."])
+def test_thousands_need_no_option_where_a_cell_shows_them(read, saved, marks):
+    text = "x;y\n2,000;1\n-1,234,567.5;0.5\n".translate(str.maketrans(",.", marks))
+    assert read(saved(text)).X.tolist() == [[2000, 1], [-1234567.5, 0.5]]
+
+
+def test_padding_is_no_part_of_a_label(read, saved):
+    assert read(saved("s,x\na\0,1\n a\xa0,2\n"), labels=[0]).labels == [["a", "a"]]
 
 
 def test_versions_are_not_dates(read, saved):

@@ -46,6 +46,7 @@ _DATE = re.compile(
     rf"|[a-z]{{3,9}} +\d\d?,? \d{{4}}){_THEN_CLOCK}",
     re.IGNORECASE,
 )
+_MAY_HAVE_ZONE = re.compile(r":[^:]*[-+A-Za-z]")
 _USUAL_CLOCK_FORMAT = re.compile(r"[ T,]+%[HI]:%M(:%S(\.%f)?)?( ?%p)?$")
 
 
@@ -59,7 +60,8 @@ def looks_like_duration(cell: str) -> bool:
 
 def date_formats(cells: list[str], given: str | None) -> list[str]:
     """The formats that read the most cells, if that is most of them. Several are a dilemma."""
-    dates = list(filter(looks_like_date, cells))
+    has_dates = any(map(looks_like_date, cells[:20] + cells[-5:]))
+    dates = list(filter(looks_like_date, cells)) if has_dates else []
     are_dates = 2 * len(dates) > len(cells)
     if given:  # If it fits only some of the dates, it must fail rather than be overruled.
         tried, needed = (dates, 1) if are_dates else (cells[:20], len(cells[:20]) // 2 + 1)
@@ -80,7 +82,7 @@ def date_formats(cells: list[str], given: str | None) -> list[str]:
 
 def zone_in(cells: list[str]) -> str:
     """The first offset from UTC that is not zero, or else "UTC" or "" for times with no zone."""
-    clocks = [_CLOCK.search(cell) for cell in cells if ":" in cell]
+    clocks = map(_CLOCK.search, filter(_MAY_HAVE_ZONE.search, cells))
     zoned = [clock for clock in clocks if clock and clock["zone"]]
     return next((clock["zone"] for clock in zoned if _offset(clock)), "UTC" if zoned else "")
 
@@ -89,16 +91,29 @@ def read_dates(cells: Any, form: str, zone: str) -> np.ndarray:
     """Seconds since 1970 for an Arrow array of text, with NaN where a cell does not fit."""
     if (day_form := _day_format(form)) is None:
         return _of_distinct(cells, lambda text: _by_python(text, form))
-    parts = pc.extract_regex(cells, rf"(?i)^(?P<day>[^:]+?){_THEN_CLOCK}$")
-    days = pc.struct_field(parts, "day").dictionary_encode()
+    clocks = np.zeros(1)
+    if pc.any(pc.match_substring(cells, ":")).as_py():
+        parts = pc.extract_regex(cells, rf"(?i)^(?P<day>[^:]+?){_THEN_CLOCK}$")
+        cells, clock = pc.struct_field(parts, "day"), pc.struct_field(parts, "clock")
+        clocks = _clocks(clock, lambda text: _since_midnight(text, zone), not zone)
+    elif zone not in ("", "UTC"):
+        clocks[0] = np.nan
+    days = cells.dictionary_encode()
     midnights = np.append(_midnights(days.dictionary, day_form), np.datetime64("NaT", "s"))
-    clocks = _of_distinct(pc.struct_field(parts, "clock"), lambda text: _since_midnight(text, zone))
     return as_floats(midnights[days.indices.fill_null(-1).to_numpy()] + clocks.astype("m8[us]"))
 
 
 def read_durations(cells: Any) -> np.ndarray:
     """Seconds for an Arrow array of clock times, with NaN where a cell does not fit."""
-    return _of_distinct(cells, _duration)
+    return as_floats(_clocks(cells, _duration, True).astype("m8[us]"))
+
+
+def _clocks(cells: Any, convert: Callable[[str], float], may_be_plain: bool) -> np.ndarray:
+    """Microseconds. Arrow reads the usual spelling, and `convert` all the others."""
+    times = pc.strptime(cells, "%H:%M:%S", "us", error_is_null=True)
+    plain = pc.cast(times.cast(pa.time64("us")), pa.int64()).to_numpy(zero_copy_only=False)
+    is_plain = pc.and_(times.is_valid(), may_be_plain)
+    return np.where(is_plain, plain, _of_distinct(pc.if_else(is_plain, None, cells), convert))
 
 
 def _of_distinct(cells: Any, convert: Callable[[str], float]) -> np.ndarray:
@@ -151,12 +166,12 @@ def _since_midnight(text: str, zone: str) -> float:
 
 
 def _duration(text: str) -> float:
+    """The microseconds that a clock time or a count of hours spells, or NaN."""
     clock = _CLOCK.fullmatch(text)
     # 45:10 may be minutes and seconds.
     if clock is None or clock["zone"] or (int(clock["hours"]) > 24 and not clock["seconds"]):
         return math.nan
-    whole, microseconds = divmod(_microseconds(clock), 1e6)
-    return (whole + microseconds / 1e6) * (-1 if clock["minus"] else 1)
+    return -_microseconds(clock) if clock["minus"] else _microseconds(clock)
 
 
 def _microseconds(clock: re.Match[str]) -> float:

@@ -32,6 +32,7 @@ from fastbasis.sources.values import BadValueError
 
 BLOCK_BYTES = 8 << 20
 _CELLS_AS_OBJECTS = 1 << 18
+_DAY_COUNT = re.compile(r"\d{4,8}([.,]\d*)?")
 _TOTAL = re.compile(
     r"(grand |sub-?)?(total[est]?|totaal|gesamt\w*|summe)\b.*|(sum|mean|average|all):?", re.I
 )
@@ -56,7 +57,11 @@ class CsvFile(Table):
         kinds, zones = [f.kind for f in fields], [f.zone for f in fields]
         schema = named_schema(given or [f.name for f in fields], kinds, zones, repr(str(path)))
         names = None if options.header is False and not given else schema.names
-        self.schema = replace(schema, names=names, any_case=True)
+        day_counts = tuple(
+            f.kind == "number" and bool(f.sample) and all(map(_DAY_COUNT.fullmatch, f.sample[:20]))
+            for f in fields
+        )
+        self.schema = replace(schema, names=names, any_case=True, day_counts=day_counts)
         self.n_rows = 0 if self._layout.empty else None
         self.flat = names is None and len(fields) == 1
 
@@ -157,8 +162,9 @@ def _next_block(file: Any) -> bytes:
     start = file.tell()
     file.seek(start + BLOCK_BYTES)
     length = BLOCK_BYTES + len(file.readline())
+    left = file.seek(0, io.SEEK_END) - start
     file.seek(start)
-    return file.read(length)
+    return file.read(length if left > length + BLOCK_BYTES // 8 else left)
 
 
 def _as_bytes(text: str | bytes) -> bytes:

@@ -18,7 +18,7 @@ from fastbasis.sources.csv.dates import ISO, read_dates, read_durations
 from fastbasis.sources.csv.options import CSV
 from fastbasis.sources.csv.records import Record
 from fastbasis.sources.csv.sniffing import Field, Layout
-from fastbasis.sources.csv.spellings import TRUTH, missing_texts, spelled_numbers, thousands_marks
+from fastbasis.sources.csv.spellings import TRUTH, missing_texts, spelled_numbers
 from fastbasis.sources.labels import as_labels, from_dictionary
 from fastbasis.sources.table import Batch
 from fastbasis.sources.values import BadValueError, as_floats
@@ -59,7 +59,7 @@ class BlockParser:
 
     def _arrow_type(self, field: Field) -> Any:
         """What Arrow can parse the column as, on its own threads. Text is converted afterwards."""
-        if field.kind == "number" and field not in self._labels and not self._options.thousands:
+        if field.kind == "number" and field not in self._labels and not field.thousands:
             return pa.float64()
         if field.date_formats == [ISO]:
             for pattern, dtype in _TIMESTAMPS.items():
@@ -133,7 +133,7 @@ class BlockParser:
 
 def _single_spaced(block: bytes) -> bytes:
     """Leaves one space between aligned cells, and none at the ends of lines."""
-    if b"\t" in block or b"  " in block or block[:1] == b" ":
+    if b"\t" in block or b"  " in block[:4096] or block[:1] == b" ":
         return b"\n".join([b" ".join(line.split()) for line in block.splitlines()]) + b"\n"
     return block
 
@@ -167,16 +167,16 @@ def _numbers(cells: Any, field: Field, decimal: str, options: CSV) -> np.ndarray
     elif field.kind in ("time", "duration"):
         values = _times(_without(cells, missing_texts(options)), field, options)
     else:
-        values = _spelled(_without(cells, missing_texts(options)), decimal, options)
+        values = _spelled(_without(cells, missing_texts(options)), decimal, field.thousands)
     if field.kind == "number" and (codes := spelled_numbers(options.missing_values)):
         return np.where(np.isin(values, list(codes)), np.nan, values)
     return values
 
 
-def _spelled(cells: Any, decimal: str, options: CSV) -> np.ndarray:
+def _spelled(cells: Any, decimal: str, thousands: str) -> np.ndarray:
     """Reads the numbers that Arrow's CSV parser could not."""
     plain = cells
-    for mark in thousands_marks(options):
+    for mark in thousands.replace(decimal, ""):
         if pc.any(pc.match_substring(plain, mark)).as_py():
             pattern = rf"^[+−-]?\d{{1,3}}(\Q{mark}\E\d{{3}})+([.,]\d*)?$"
             is_grouped = pc.match_substring_regex(plain, pattern)
@@ -207,7 +207,9 @@ def _labels(cells: Any, field: Field, options: CSV) -> Labels:
         return unicodedata.normalize("NFC", text)  # An accent may be one character or two.
 
     codes, texts = from_arrow.convert(cells)
-    return from_dictionary(codes, np.array([label(text.strip()) for text in texts], object))
+    return from_dictionary(
+        codes, np.array([label(text.strip("\0").strip()) for text in texts], object)
+    )
 
 
 def _without(cells: Any, missing: set[str]) -> Any:

@@ -21,6 +21,7 @@ from fastbasis.sources.csv.spellings import (
     looks_like_value,
     missing_texts,
     thousands_marks,
+    ungrouped,
 )
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 1 << 16  # the sample reaches both
@@ -33,6 +34,7 @@ class Field(NamedTuple):
     date_formats: Sequence[str] = ()
     zone: str = ""
     sample: Sequence[str] = ()
+    thousands: str = ""  # the characters that group its digits
 
 
 class Layout(NamedTuple):
@@ -81,9 +83,14 @@ def find_layout(file: Iterable[str], options: CSV, separators: str) -> Layout:
             f"first is a title, pass fb.CSV(path, skip_rows={body[0].first_line - 1}); if the "
             f"second holds units, pass fb.CSV(path, units=True)."
         )
-    numbers = [cell for f in fields if f.kind == "number" for cell in columns[f.place]]
+    numbers = [
+        cell
+        for field in fields
+        if field.kind == "number"
+        for cell in ungrouped(columns[field.place], field.thousands.strip(",."))
+    ]
     decimal = options.decimal or {".": ",", ",": "."}.get(options.thousands or "")
-    decimal = decimal or decimal_mark(_ungrouped(numbers, options), separator)
+    decimal = decimal or decimal_mark(numbers, separator)
     extent = max((row.extent() for row in body), default=0)
     if header.extent() < min(extent, width) and len(header.cells) < width:
         raise ValueError(
@@ -199,15 +206,10 @@ def _is_second_header(row: Record, fields: list[Field], missing: set[str]) -> bo
     return len(cells) >= min(2, len(fields)) and are_words and not missing.issuperset(cells)
 
 
-def _ungrouped(cells: list[str], options: CSV) -> list[str]:
-    for mark in thousands_marks(options):
-        cells = [cell.replace(mark, "") for cell in cells]
-    return cells
-
-
 def _field(place: int, name: str, cells: list[str], options: CSV) -> Field:
     if formats := date_formats(cells, options.date_format):
         return Field(place, name, "time", formats, zone_in(cells), cells)
-    if half_are(looks_like_number, _ungrouped(cells, options)):
-        return Field(place, name, "number")
+    marks = thousands_marks(cells, options.thousands)
+    if half_are(looks_like_number, ungrouped(cells, marks)):
+        return Field(place, name, "number", sample=cells, thousands=marks)
     return Field(place, name, "duration" if half_are(looks_like_duration, cells) else "label")

@@ -17,6 +17,11 @@ TRUTH = {"true": "1", "false": "0"}
 _NUMBER = re.compile(r"[+−-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf(inity)?|true|false", re.I)
 _COMMA_DECIMAL = re.compile(r"[+-]?(\d*|\d{1,3}(\.\d{3})+),\d+(e[+-]?\d+)?", re.I)
 _POINT_DECIMAL = re.compile(r"[+-]?(\d*|\d{1,3}(,\d{3})+)\.\d+(e[+-]?\d+)?", re.I)
+_GROUPED = re.compile(
+    r"[+−-]?\d{1,3}(?:(?P<before_decimals>[,. ])\d{3}(\1\d{3})*(?!\1)[.,]\d+"
+    r"|((?P<typeset>['’\xa0\u202f\u2009])\d{3})+([.,]\d+)?)"
+)
+_ALIKE = (" \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}", "'’")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -37,11 +42,18 @@ def spelled_numbers(texts: Iterable[str]) -> set[float]:
     return numbers
 
 
-def thousands_marks(options: CSV) -> str:
-    """The characters that group digits. Programs write several that look alike."""
-    given = options.thousands or ""
-    alike = (" \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}", "'’")
-    return next((marks for marks in alike if given and given in marks), given)
+def thousands_marks(cells: list[str], given: str | None) -> str:
+    """The characters that group digits, as given or as a cell like 1,234.5 shows beyond doubt."""
+    if given is None and any(map("".join(cells).__contains__, "".join(_ALIKE) + ",")):
+        shown = filter(None, map(_GROUPED.fullmatch, cells))
+        given = next((found["before_decimals"] or found["typeset"] for found in shown), "")
+    return next((marks for marks in _ALIKE if given and given in marks), given or "")
+
+
+def ungrouped(cells: list[str], marks: str) -> list[str]:
+    for mark in marks:
+        cells = [cell.replace(mark, "") for cell in cells]
+    return cells
 
 
 def looks_like_number(cell: str) -> bool:
