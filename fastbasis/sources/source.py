@@ -95,6 +95,8 @@ class TableSource(Source):
         left = [p for p in range(len(whole)) if p not in taken]
         unasked = set(table.index_names).difference(keep)
         index = [p for p in left if whole.name(p) in unasked] if unasked else []
+        if index == left:  # As in a saved time series, a named index is all there is to fit on.
+            index = [p for p in index if whole.name(p).startswith("__")]
         inputs = [p for p in left if p not in index]
         self._inputs = inputs + index
         self.schema = whole.select(inputs) if taken or index else whole

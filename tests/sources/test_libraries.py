@@ -115,6 +115,12 @@ def test_a_saved_index_is_read_only_by_name(saved, index):
     assert fb.fit(fb.Linear(), FRAME.a, saved(frame[["y"]])).target_names == ("y",)
 
 
+def test_a_saved_series_is_fitted_on_its_named_index(saved):
+    path = saved(FRAME.set_index("a")[["y"]])
+    expected = fb.fit(fb.Linear(), FRAME.a, FRAME.y).predict(FRAME.a)
+    assert_allclose(fb.fit(fb.Linear(), path, "y").predict(path), expected)
+
+
 @pytest.mark.parametrize("frequency", ["M", "Q-JUN", "D", "h"])
 def test_a_saved_period_is_its_start(read, saved, frequency):
     periods = pd.Series([pd.Period("2024-05-17", frequency), None], name="t")
