@@ -29,9 +29,11 @@ EXACT = 3e-9
 WITHIN_NOISE = 0.01
 """The same in standard errors. It is enough where the strengths are estimates themselves."""
 
-_FLOOR = 1e-14  # The least diagonal of R, as a share of its column. The rank's cutoff is above it.
-_MOST_CHOICES = 6
-_SETTLED = 0.05  # The strengths stand once the sketch adds less than this share to the noise.
+_DAMPING = 1e-11  # A ridge of this share of each column keeps unpenalised steps finite.
+_ADDED_NOISE = 0.05  # The most that a sketch may add to the noise that the strengths are chosen on.
+_VARIANCE_BIAS = 0.02
+_MOST_PLAIN_STEPS = 4
+_MOST_PASSES = 25
 
 
 class Residuals(NamedTuple):
@@ -40,20 +42,6 @@ class Residuals(NamedTuple):
     coef: np.ndarray
     gradient: np.ndarray  # Φᵀw(y − Φ·coef)
     rss: np.ndarray
-
-    def anchored(self, sums: Triangle) -> Triangle | None:
-        """Sums with the same R whose rss has the true value and gradient here.
-
-        None if R has lost a direction that the true rows have.
-        """
-        upper, floor = sums.upper.copy("F"), _FLOOR * linalg.column_norms(sums.upper) + 1e-280
-        np.fill_diagonal(upper, np.where(abs(upper.diagonal()) < floor, floor, upper.diagonal()))
-        step = linalg.solve_upper(upper, self.gradient[sums.order], transposed=True)
-        gain = linalg.column_norms(step) ** 2
-        if not (gain <= 100 * self.rss).all():
-            return None
-        rhs = linalg.product(sums.upper, self.coef[sums.order]) + step
-        return sums._replace(rhs=rhs, leftover=np.maximum(self.rss - gain, 0.0))
 
 
 class Correction:
@@ -64,108 +52,155 @@ class Correction:
     ) -> None:
         self._state, self._data, self._intercept = state, data, intercept
         self._n_sketched, self._shift = n_sketched, state.training.scaling.target_shift
-        self._moments = np.zeros((3, len(self._shift)))  # Each pass gives Σw, Σw·y and Σw·y².
+        sums = state.triangle
+        self._norms = linalg.column_norms(sums.upper)[np.argsort(sums.order)]
+        self._damped = sums.with_rows(np.diag(_DAMPING * self._norms + 1e-150).T, 0 * sums.rhs)
+        self._history: list[Residuals] = []
 
-    def corrected(self, estimates: Estimates, penalty: Penalty, rate: float) -> Estimates | None:
-        """The exact fit, from that of the rough sums. None if the passes do not converge.
-
-        `rate` is about the share of the error that each pass should leave.
-        """
-        is_chosen = isinstance(penalty.strengths, str)
-        for _ in range(_MOST_CHOICES):
-            residuals = self._pass(self._coef(estimates))
-            # A sketch overstates the variances by a known factor, which this takes out.
-            dof = np.mean(estimates.posterior.dof_shares.sum(axis=0))
-            sums = residuals.anchored(
-                self._state.triangle.weighted(1 / (1 - dof / self._n_sketched))
-            )
-            if sums is None:
-                return None
-            solver = Solver(replace(self._state, sums=sums), intercept=self._intercept)
-            estimates = solver.solve(penalty)
-            move = linalg.product(sums.upper, (self._coef(estimates) - residuals.coef)[sums.order])
-            noise = estimates.rss / self._state.training.n_rows
-            is_settled = linalg.column_norms(move) ** 2 * rate**2 <= _SETTLED * len(move) * noise
-            if not is_chosen or (is_settled | self._is_negligible(move)).all():
-                within = WITHIN_NOISE * np.sqrt(noise) * (is_chosen and self._n_sketched < math.inf)
-                return self._iterated(estimates, sums, rate, within)
+    def corrected(self, penalty: Penalty) -> Estimates | None:
+        """The exact fit, or None if the passes do not converge."""
+        is_chosen, dof = isinstance(penalty.strengths, str), float(len(self._norms))
+        self._approach(n_steps=_MOST_PLAIN_STEPS if is_chosen else 0)
+        is_settled, length = False, np.inf
+        while len(self._history) < _MOST_PASSES:
+            if not is_settled:
+                if (sums := self._anchored(dof)) is None:
+                    return None
+                state = replace(self._state, sums=sums)
+                solver = Solver(state, intercept=self._intercept, totals=self._totals)
+                estimates, guess, length = solver.solve(penalty), dof, np.inf
+                dof = float(np.mean(estimates.posterior.dof_shares.sum(axis=0)))
+                move = self._fitted(self._coef(estimates) - self._history[-1].coef)
+                is_unbiased = abs(dof - guess) <= _VARIANCE_BIAS * self._n_sketched
+                is_settled = is_unbiased and (not is_chosen or self._is_near(move))
+            change, lengths = self._mixture(estimates, state.triangle)
+            if is_settled and self._is_done(lengths[1], lengths[0] / length, dof, is_chosen):
+                return self._moved(estimates, change, state.triangle)
+            length = np.maximum(lengths[1], 1e-300)
+            step = linalg.product(estimates.posterior.working_root, change)
+            self._pass(self._coef(estimates) + step)
         return None
 
-    def _iterated(
-        self, estimates: Estimates, sums: Triangle, rate: float, within: np.ndarray
-    ) -> Estimates | None:
-        """Anderson's acceleration, in the coordinates that the posterior makes white.
+    def _approach(self, n_steps: int) -> None:
+        """Move towards the unpenalised fit. That puts off the M³ work until it counts."""
+        last = self._pass(self._unpenalised(self._damped.rhs))
+        damping = (1 - len(self._norms) / self._n_sketched) ** 2
+        for _ in range(n_steps):
+            if self._is_near(step := self._whitened_gradient()) or self._has_lost_a_direction(step):
+                return
+            last = self._pass(last.coef + damping * self._unpenalised(step))
 
-        It converges as conjugate gradients do, and every residual is a true one.
+    def _anchored(self, dof: float) -> Triangle | None:
+        """The rough sums, with targets that give them the last pass's true rss and gradient."""
+        last, step = self._history[-1], self._whitened_gradient()
+        if self._has_lost_a_direction(step):
+            return None
+        # A sketch overstates the variances by a known factor, which this scale takes out.
+        scale, sums = (1 - dof / self._n_sketched) ** -0.5, self._state.triangle
+        step = self._fitted(self._unpenalised(step)) / scale
+        rhs, leftover = scale * self._fitted(last.coef) + step, last.rss - _squares(step)
+        return Triangle(scale * sums.upper, sums.order, rhs, leftover.clip(0))
+
+    def _whitened_gradient(self) -> np.ndarray:
+        gradient = self._history[-1].gradient[self._damped.order]
+        return linalg.solve_upper(self._damped.upper, gradient, transposed=True)
+
+    def _has_lost_a_direction(self, step: np.ndarray) -> bool:
+        """Rare rows may cancel in a sketch. A step then promises far more than there is to gain."""
+        return not (_squares(step) <= 100 * self._history[-1].rss).all()
+
+    def _mixture(self, estimates: Estimates, sums: Triangle) -> tuple[np.ndarray, np.ndarray]:
+        """Anderson's acceleration: a step from the mixture of all the points whose step is least.
+
+        It converges as conjugate gradients do, but on true residuals and across changes of penalty.
+        Returns where that leads, in the posterior's coordinates; and the lengths of the last
+        point's own step and of the mixture's.
         """
-        posterior, start = estimates.posterior, self._coef(estimates)
-        variances = getattr(posterior, "variances", None)
-        root, deviations = posterior.working_root, 1.0 if variances is None else np.sqrt(variances)
-        tolerance = np.maximum(within, EXACT * np.sqrt(self._total_squares))
-        point = np.zeros((root.shape[1], start.shape[1]))
-        points, steps, length = [], [], np.inf
-        for _ in range(3 + math.ceil(math.log(EXACT) / math.log(min(0.7, 1.5 * rate)))):
-            residuals = self._pass(start + linalg.product(root, deviations * point))
-            misfit = sums.rhs - linalg.product(sums.upper, residuals.coef[sums.order])
-            rough = linalg.product(sums.upper.T, misfit)[np.argsort(sums.order)]
-            points.append(point)
-            steps.append(deviations * linalg.product(root.T, residuals.gradient - rough) - point)
-            observed = np.maximum(rate, linalg.column_norms(steps[-1]) / length).clip(max=1)
-            point, step = _least_step(np.array(points), np.array(steps))
-            point, length = point + step, np.maximum(linalg.column_norms(step), 1e-300)
-            if (1.3 * observed * length <= np.maximum(tolerance, self._rounding(residuals))).all():
-                return self._moved(estimates, deviations * point, residuals, sums)
-        return None
+        root, variances = estimates.posterior.working_root, estimates.posterior.variances
+        changes, steps = [], []
+        for coef, gradient, _ in self._history:
+            misfit = sums.rhs - linalg.product(sums.upper, coef[sums.order])
+            missed = gradient - linalg.product(sums.upper.T, misfit)[np.argsort(sums.order)]
+            changes.append(linalg.product(root.T, missed) * (1 if variances is None else variances))
+            reached = self._coef(estimates) + linalg.product(root, changes[-1])
+            steps.append(self._fitted(reached - coef))
+        change, step = _least_step(np.array(changes), np.array(steps))
+        return change, np.sqrt([_squares(steps[-1]), _squares(step)])
 
-    def _moved(
-        self, estimates: Estimates, change: np.ndarray, last: Residuals, sums: Triangle
-    ) -> Estimates:
-        working = estimates.working + linalg.product(estimates.posterior.working_root, change)
-        user = estimates.user + linalg.product(estimates.posterior.user_root, change)
-        step = working - last.coef
-        step[0] -= self._shift
+    def _is_near(self, move: np.ndarray) -> bool:
+        """Whether the rough sums are a fair model of the true ones, so far from the last pass."""
+        noise = self._history[-1].rss / self._state.training.n_rows
+        return bool(
+            (_squares(move) <= _ADDED_NOISE * self._n_sketched * noise + self._exact**2).all()
+        )
+
+    def _is_done(self, length: np.ndarray, rate: np.ndarray, dof: float, is_chosen: bool) -> bool:
+        """Whether a step of this length leaves little enough. The last left the share `rate`."""
+        expected = max(math.sqrt(2 * dof / self._n_sketched), 1e-3)
+        tolerance, last = self._exact, self._history[-1]
+        if is_chosen and self._n_sketched < math.inf:
+            # At the expected rate the error is spread over all directions, so no row gets much.
+            spread = np.where((rate > 0) & (rate <= 1.1 * expected), np.clip(dof**0.5 / 8, 1, 3), 1)
+            noise = np.sqrt(last.rss / self._state.training.n_rows)
+            tolerance = np.maximum(tolerance, WITHIN_NOISE * spread * noise)
+        # No pass can do better than rounding, where large coefficients cancel.
+        rounding = np.finfo(float).eps * linalg.column_norms(self._norms[:, None] * last.coef)
+        left = 1.1 * np.clip(rate, expected, 1) * length
+        return bool((left <= np.maximum(tolerance, rounding)).all())
+
+    def _moved(self, estimates: Estimates, change: np.ndarray, sums: Triangle) -> Estimates:
+        posterior, last = estimates.posterior, self._history[-1]
+        working = estimates.working + linalg.product(posterior.working_root, change)
+        user = estimates.user + linalg.product(posterior.user_root, change)
+        estimates = replace(estimates.with_posterior(posterior), working=working, user=user)
+        step = self._coef(estimates) - last.coef
         rss = last.rss + np.einsum("ij,ij->j", step, sums.times(step) - 2 * last.gradient)
-        total = self._total_squares
-        return replace(estimates, working=working, user=user, rss=rss.clip(0), total_squares=total)
+        total = self._about_mean if estimates.spans_constant else self._about_zero
+        return replace(estimates, rss=rss.clip(0), total_squares=total)
 
     def _coef(self, estimates: Estimates) -> np.ndarray:
         return estimates.working - np.eye(len(estimates.working), 1) * self._shift
 
-    def _is_negligible(self, move: np.ndarray) -> np.ndarray:
-        return linalg.column_norms(move) <= EXACT * np.sqrt(self._total_squares)
+    def _unpenalised(self, rhs: np.ndarray) -> np.ndarray:
+        return linalg.solve_upper(self._damped.upper, rhs)[np.argsort(self._damped.order)]
 
-    def _rounding(self, residuals: Residuals) -> np.ndarray:
-        """What evaluating the fit loses, where large coefficients cancel. No pass can do better."""
-        sums = self._state.triangle
-        terms = linalg.column_norms(sums.upper)[:, None] * residuals.coef[sums.order]
-        return np.finfo(float).eps * linalg.column_norms(terms)
+    def _fitted(self, coef: np.ndarray) -> np.ndarray:
+        """A few compressed rows of √w·Φ·coef."""
+        return linalg.product(self._state.triangle.upper, coef[self._state.triangle.order])
 
     def _pass(self, coef: np.ndarray) -> Residuals:
-        training = self._state.training
-        total = self._data.total(training, functools.partial(_products, training, coef))
-        self._moments = total[-3:]
-        return Residuals(coef, total[: len(coef)], total[len(coef) : -3].diagonal())
+        training, (size, n_targets), is_first = self._state.training, coef.shape, not self._history
+        total = self._data.total(training, functools.partial(_products, training, coef, is_first))
+        if is_first:
+            self._totals, weight = total[:size, n_targets], total[0, n_targets]
+            sums, squares = total[size:, n_targets + 1 :].T
+            self._about_mean = np.maximum(squares - sums**2 / weight, 0.0)
+            self._about_zero = squares + self._shift * (2 * sums + self._shift * weight)
+            self._exact = EXACT * np.sqrt(self._about_mean)
+        self._history.append(Residuals(coef, total[:size, :n_targets], total[size:].diagonal()))
+        return self._history[-1]
 
-    @property
-    def _total_squares(self) -> np.ndarray:
-        weight, total, squares = self._moments
-        if self._intercept:
-            return np.maximum(squares - total**2 / weight, 0.0)
-        return squares + self._shift * (2 * total + self._shift * weight)
 
-
-def _products(training: Training, coef: np.ndarray, chunk: Chunk, advance: Advance) -> np.ndarray:
-    """The products of [Φ, r] with w·r, for the residuals r. Then come Σw, Σw·y and Σw·y²."""
+def _products(
+    training: Training, coef: np.ndarray, is_first: bool, chunk: Chunk, advance: Advance
+) -> np.ndarray:
+    """[Φ, r]ᵀ·(w·r), for the residuals r. The first pass adds columns for Φᵀw, Σw·y and Σw·y²."""
     rows = training.rows_of(chunk, advance)
     design = training.design(rows.weighted)
-    moments = design.only(np.zeros(1, np.intp)).gram(Rows(rows.blocks, rows.weighted))
-    weight = np.full(design.n_targets, moments[0, 0])
-    products = replace(design, reference=coef).rmatvec(rows)
-    return np.vstack([products, weight, moments[0, 1:], moments.diagonal()[1:]])
+    products = replace(design, reference=coef).rmatvec(rows, with_constant=is_first)
+    if not is_first:
+        return products
+    gram = design.only(np.zeros(1, np.intp)).gram(Rows(rows.blocks, rows.weighted))
+    moments = np.column_stack([gram[0, 1:], gram.diagonal()[1:]])
+    return np.hstack([products, np.pad(moments, ((len(coef), 0), (0, 0)))])
+
+
+def _squares(matrix: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", matrix, matrix)
 
 
 def _least_step(points: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each target, the mixture of the points so far whose step is shortest, and that step."""
+    """For each target, the mixture of the points whose step is shortest, and that step."""
     point, step = points[-1].copy(), steps[-1].copy()
     for target in range(points.shape[2]):
         moves, changes = ((own[:-1, :, target] - own[-1, :, target]).T for own in (points, steps))

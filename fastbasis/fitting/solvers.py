@@ -15,7 +15,7 @@ from fastbasis.design.matrix import Design, summarise_sample
 from fastbasis.design.rows import Rows
 from fastbasis.design.scaling import Scaling
 from fastbasis.design.training import Training
-from fastbasis.estimation import Estimates, Solver
+from fastbasis.estimation import Estimates, Solver, no_rows
 from fastbasis.fitting.iterative import EXACT, WITHIN_NOISE, Correction
 from fastbasis.gram import routes
 from fastbasis.gram.routes import dense, sketched, sparse, whitened
@@ -48,7 +48,7 @@ def solved(empty: State, data: Dataset, penalty: Penalty, intercept: bool, solve
         and data.source.rereadable
         and _is_penalised(penalty)
         and penalty.is_quadratic
-        and not empty.is_sparse
+        and _may_be_rough(empty)
     ):
         leeway = Leeway(ridge=_known_ridge(penalty))
         if group_size := _sketch_that_pays(empty, data, penalty, leeway):
@@ -77,6 +77,10 @@ def _check_iterative(empty: State, data: Dataset, penalty: Penalty) -> None:
         )
 
 
+def _may_be_rough(empty: State) -> bool:
+    return not empty.is_sparse and empty.training.targets.n_columns <= _MOST_TARGETS
+
+
 def _is_penalised(penalty: Penalty) -> bool:
     return isinstance(penalty.strengths, str) or bool(penalty.strengths.any())
 
@@ -94,8 +98,7 @@ def _refined(empty: State, data: Dataset, penalty: Penalty, intercept: bool) -> 
         state, estimates
     ):
         return Model(state.training, estimates)
-    rate = dense.ROUGH_LIMIT * np.finfo(float).eps
-    corrected = Correction(state, data, intercept).corrected(estimates, penalty, rate)
+    corrected = Correction(state, data, intercept).corrected(penalty)
     return Model(state.training.counting(0, 0, 0.0, "refined"), corrected) if corrected else None
 
 
@@ -119,13 +122,13 @@ def _iterated(
     empty: State, data: Dataset, penalty: Penalty, intercept: bool, group_size: int
 ) -> Model | None:
     state = data.add_to(State.without_rows(empty.training, Leeway(group_size=group_size)))
-    estimates = Solver(state, intercept=intercept).solve(penalty)
+    if not state.training.n_rows:
+        raise no_rows(state.training.n_dropped)
     is_sketch, size = sketched.ROUTE in state.training.routes, state.training.form.size
     n_sketched = state.training.n_rows / (group_size - 1) if is_sketch else math.inf
     if n_sketched < 0.75 * _ROWS_PER_FUNCTION * size:  # Most rows were dropped, or weigh nothing.
         return None
-    rate = max(math.sqrt(np.max(estimates.posterior.dof_shares.sum(axis=0)) / n_sketched), 1e-3)
-    corrected = Correction(state, data, intercept, n_sketched).corrected(estimates, penalty, rate)
+    corrected = Correction(state, data, intercept, n_sketched).corrected(penalty)
     return Model(state.training.counting(0, 0, 0.0, "iterative"), corrected) if corrected else None
 
 
@@ -139,7 +142,7 @@ def _best_sketch(
     )
     rates = np.sqrt(size * sizes / n_rows).clip(max=0.5)
     is_chosen = isinstance(penalty.strengths, str)
-    gains = WITHIN_NOISE / np.sqrt(size * sizes) if is_chosen else EXACT / rates
+    gains = 2 * WITHIN_NOISE / np.sqrt(size * sizes) if is_chosen else EXACT / rates
     n_passes = 1 + np.maximum(2, np.ceil(np.log(gains) / np.log(rates)))
     factorising = np.array([whitened.cost(n_rows / own, size) for own in sizes]) / n_rows
     cycles = n_passes * (sketched.pass_cycles(design) + reading) + factorising
@@ -148,17 +151,14 @@ def _best_sketch(
 
 def _solving_cycles(size: int) -> float:
     """What the iterative solver spends on solving, beyond what the direct one does."""
-    return 1.5 * size**3
+    return 0.5 * size**3
 
 
 def _sketch_that_pays(empty: State, data: Dataset, penalty: Penalty, leeway: Leeway) -> int | None:
     """The size of group with which iterating is clearly quicker, if there is one."""
     training, design = empty.training, empty.training.design()
     direct = 2 * gram_cost(1, design.size)
-    if (
-        design.n_targets > _MOST_TARGETS
-        or (data.source.n_rows or math.inf) * direct < _LEAST_CYCLES
-    ):
+    if (data.source.n_rows or math.inf) * direct < _LEAST_CYCLES:
         return None
     if sparse.cost(design, 1) < math.inf or direct < 3 * DOUBT * sketched.pass_cycles(design):
         return None

@@ -12,16 +12,18 @@ from fastbasis.kernels.elementary import bell, exp, log
 from fastbasis.kernels.jit import helper
 from fastbasis.kernels.program import UNWANTED, Program, Step, step_kernel
 from fastbasis.kernels.steps.arithmetic import multiply
+from fastbasis.kernels.steps.matrix import allocate_zeros
 from fastbasis.kernels.target import LANES, WIDTH
 from fastbasis.kernels.vector import Vector, fma, load, splat, sqrt, store, where_less
 
 _TINY = 1e-300
 _FARTHEST_SCALED = 64.0  # In widths from the middle. Scaling moves a point by eps times as much.
+_FARTHEST_EXPANDED = 9.0  # The same for expanding r², which errs by eps times its square.
 
 
 @helper
 def _squared_distances(step: Step, first: int, row: int, is_scaled: bool) -> tuple[Vector, Vector]:
-    """r² from two centres, by differences: ‖x‖² − 2x·c + ‖c‖² would lose far-off points' digits."""
+    """r² from two centres, by differences: ‖x‖² − 2x·c + ‖c‖² loses far-off centres' digits."""
     centers, rates = step.table[first:], step.table[len(step.outputs)]
     to_first = to_second = splat(0.0)
     for axis in range(len(step.inputs)):
@@ -31,6 +33,23 @@ def _squared_distances(step: Step, first: int, row: int, is_scaled: bool) -> tup
         gap = (x - centers[1, axis]) * rate
         to_second = fma(gap, gap, to_second)
     return to_first, to_second
+
+
+@step_kernel
+def _expanded_gaussian(step: Step) -> None:
+    """r² as ‖x‖² + ‖c‖² − 2x·c, in half the operations. The squares come last in both."""
+    tile, n_inputs = step.tile, len(step.inputs) - 1
+    for first in range(0, len(step.outputs), 2):
+        centers = step.table[first:]
+        for row in range(0, step.n_rows, WIDTH):
+            own = load(tile, step.inputs[n_inputs], row)
+            to_first, to_second = own + centers[0, n_inputs], own + centers[1, n_inputs]
+            for axis in range(n_inputs):
+                x = load(tile, step.inputs[axis], row)
+                to_first = fma(x, centers[0, axis], to_first)
+                to_second = fma(x, centers[1, axis], to_second)
+            store(tile, step.outputs[first], row, bell(to_first))
+            store(tile, step.outputs[first + 1], row, bell(to_second))
 
 
 @functools.cache
@@ -150,14 +169,45 @@ def add_profile(
     centers, slots, rates = centers[outputs != UNWANTED], outputs[outputs != UNWANTED], 1 / width
     if not len(slots):
         return
-    middle = centers.min(axis=0) / 2 + centers.max(axis=0) / 2
+    middle = np.median(centers, axis=0)
     in_widths = (centers - middle) * rates
-    is_scaled = len(inputs) > 2 and abs(in_widths).max() <= _FARTHEST_SCALED
-    if is_scaled:  # Then each input is divided by its width once, and not for every centre.
+    # With several inputs, it pays to divide each by its width once, and not for every centre.
+    distances = (
+        np.hypot.reduce(in_widths, axis=1) if len(inputs) > 2 else np.full(len(slots), np.inf)
+    )
+    may_expand = len(inputs) > 3 and profile is PROFILES["gaussian"][0]
+    is_expanded, is_far = (
+        may_expand & (distances <= _FARTHEST_EXPANDED),
+        distances > _FARTHEST_SCALED,
+    )
+    if is_far.any():
+        _add_in_pairs(program, profile, inputs, slots[is_far], centers[is_far], rates)
+    if not is_far.all():
         scaled = program.allocate(len(inputs))
         multiply(program, scaled, inputs, shift=middle, scale=rates)
-        inputs, centers = scaled, in_widths
+    if (is_scaled := ~is_expanded & ~is_far).any():
+        _add_in_pairs(program, profile, scaled, slots[is_scaled], in_widths[is_scaled])
+    if is_expanded.any():
+        near = in_widths[is_expanded]
+        square = allocate_zeros(program, 1).repeat(len(inputs))
+        multiply(program, square, scaled, scaled, addend=square, share=1.0)
+        table = np.column_stack([-2 * near, np.einsum("ij,ij->i", near, near)])
+        _add_in_pairs(
+            program, _expanded_gaussian, np.append(scaled, square[0]), slots[is_expanded], table
+        )
+
+
+def _add_in_pairs(
+    program: Program,
+    step: Callable[[], int],
+    inputs: np.ndarray,
+    slots: np.ndarray,
+    centers: np.ndarray,
+    rates: np.ndarray | None = None,
+) -> None:
+    """Steps take two centres at a time. Without `rates`, the inputs are in widths already."""
     spare = len(slots) % 2
-    table, slots = np.vstack([centers, centers[:spare], rates]), np.append(slots, slots[:spare])
+    table = np.vstack([centers, centers[:spare], centers[0] if rates is None else rates])
     cycles = len(slots) * (8 + 0.6 * len(inputs)) / LANES
-    program.add(profile, inputs, slots, table, params=[is_scaled], cycles=cycles)
+    slots = np.append(slots, slots[:spare])
+    program.add(step, inputs, slots, table, params=[rates is None], cycles=cycles)
