@@ -35,7 +35,7 @@ _DIRECTIVES = {
 }
 _THEN_CLOCK = r"(?:[ T,]+(?P<clock>\d\d?:.*))?"
 _CLOCK = re.compile(
-    r"(?P<minus>-)?(?P<hours>\d+):(?P<minutes>[0-5]\d)"
+    r"(?P<minus>-)?(?P<hours>\d{1,6}):(?P<minutes>[0-5]\d)"
     r"(:(?P<seconds>[0-5]\d)([.,](?P<fraction>\d+))?)? ?(?P<half>[ap]m)?"
     r" ?(?P<zone>Z|UTC|GMT|(?P<sign>[+-])(?P<zone_hours>\d\d)(:?(?P<zone_minutes>\d\d))?)?",
     re.IGNORECASE,
