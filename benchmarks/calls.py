@@ -66,6 +66,10 @@ def resolve(problem):
     fb.Gaussian(problem.family.n_functions).resolve(problem.X)
 
 
+def resolve_with_targets(problem):
+    fb.Gaussian(problem.family.n_functions).resolve(problem.X, y=problem.y)
+
+
 def on_statistics(call):
     """Time a call on a copy of the statistics, so that no round helps the next."""
     return Side("", lambda statistics: timed(call, deepcopy(statistics)), accumulate)
@@ -90,6 +94,7 @@ PRODUCTS = Side("", products)
 FIT_AND_SCORE = Side("", fit_and_score)
 FIT_BY_GROUP = Side("", lambda problem: fit(problem)[0])
 LOOP_OVER_GROUPS = Side("a loop over `fit`", loop_over_groups)
+LEARN_WIDTHS = Side("", resolve_with_targets)
 ESTIMATOR = Side("", estimator_fit)
 STREAM = Side("the shuffled stream", stream)
 DESIGN = Side("", lambda problem: problem.basis(problem.X))

@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass, field, replace
 from functools import cache
-from inspect import signature
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -123,8 +122,7 @@ def real(n_functions):
         (X, y), rng = _protein(), np.random.default_rng(0)
         rows = np.resize(rng.permutation(len(y)), n_rows)
         X, y = rng.normal(X[rows], 0.01 * X.std(axis=0)), y[rows]
-        targets = {"y": y} if "y" in signature(fb.Basis.resolve).parameters else {}
-        basis = fb.Gaussian(n_functions).resolve(X, **targets)
+        basis = fb.Gaussian(n_functions).resolve(X, y=y)
         return Problem(basis, X, y, family=Gaussians(basis.centers, np.asarray(basis.width)))
 
     return make

@@ -113,6 +113,9 @@ MAIN_GROUPS = {
         Workload("process", 'Default fit of `Gaussian("data")`', 3_000,
                  franke(fb.Gaussian("data"), noise=0.05), FIT, (libraries.GAUSSIAN_PROCESS,),
                  tolerance=CLOSE, quick_rows=400),
+        Workload("widths", "`Gaussian(1000).resolve` with targets, on the protein table", 1_000_000,
+                 problems.real(1000), calls.LEARN_WIDTHS,
+                 (Side("the same without", calls.resolve),), quick_rows=0),
     ],
     "sparse": [
         Workload("surface", "`Surface()` on simulated temperatures, with error bars", 105_569,

@@ -149,6 +149,16 @@ def test_bands_cover_a_hole_and_the_outside(kernel):
     assert min(np.mean(covered["hole"]), np.mean(covered["outside"])) > 0.8
 
 
+@pytest.mark.parametrize("centers", [300, "data"])
+def test_without_noise_the_band_still_opens(centers):
+    X, y = draw(franke, (800, 2), 0)
+    in_hole = np.hypot(*(X - 0.5).T) < 0.2
+    model = fb.fit(fb.Gaussian(centers), X[~in_hole], y[~in_hole])
+    mean, std = model.predict(np.vstack([X[in_hole], [9, 9]]), return_std=True)
+    assert np.mean(abs(mean[:-1] - y[in_hole]) < 2 * std[:-1]) > 0.9
+    assert 0.8 < std[-1] / y.std() < 2
+
+
 def test_far_away_the_band_has_the_size_of_the_signal():
     rng = np.random.default_rng(0)
     x, side = rng.random(600), rng.choice([-2.0, 2.0], 600)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.bases.families.kernel_matrix import KernelFactor
+from fastbasis.bases.families.kernel_matrix import SIDE_DEGREES, KernelFactor
 from fastbasis.bases.families.radial import RadialFamily
 from fastbasis.bases.matrix import fill_product, product_stencil
 from fastbasis.bases.terms import Term, term_labels
@@ -123,7 +123,23 @@ def unreached_terms(training: Training, estimates: Estimates) -> Iterator[Unreac
         if any(isinstance(own.functions, RadialFamily) for own in term.factors):
             strengths = np.atleast_1d(_strength(alpha, term, label))
             if strengths.all():
-                yield Unreached(label, term, training, 1 / strengths)
+                scales = np.maximum(1 / strengths, _least_scales(term, training, estimates))
+                yield Unreached(label, term, training, scales[: len(strengths)])
+
+
+def _least_scales(term: Term, training: Training, estimates: Estimates) -> np.ndarray:
+    """The variance of a term over its centres, in units of the noise's.
+
+    On very smooth data the likelihood chooses a process far smaller than the signal, and gaps
+    would get too narrow a band. A bare number as `alpha` states the process, and is believed.
+    """
+    family, rss = term.factors[0].functions, estimates.rss
+    is_alone = len(term.factors) == 1 and isinstance(estimates.alpha, Mapping)
+    if not (is_alone and isinstance(family, RadialFamily)) or family.kernel in SIDE_DEGREES:
+        return np.zeros(1)
+    values = family.kernel_factor.process.times(estimates.user[1 + term.places])
+    spare = np.maximum(training.effective_rows - estimates.posterior.dof_shares.sum(axis=0), 0)
+    return values.var(axis=0) * spare / np.where(rss > 0, rss, np.inf)
 
 
 def _strength(alpha: object, term: Term, label: str) -> np.ndarray:
