@@ -84,11 +84,13 @@ class Correction:
     def _approach(self, n_steps: int) -> None:
         """Move towards the unpenalised fit. That puts off the M³ work until it counts."""
         last = self._pass(self._unpenalised(self._damped.rhs))
-        damping = (1 - len(self._norms) / self._n_sketched) ** 2
+        share, points, steps = 1 - len(self._norms) / self._n_sketched, [], []
         for _ in range(n_steps):
             if self._is_near(step := self._whitened_gradient()) or self._has_lost_a_direction(step):
                 return
-            last = self._pass(last.coef + damping * self._unpenalised(step))
+            points.append(last.coef + share**2 * self._unpenalised(step))
+            steps.append(step)
+            last = self._pass(_least_step(np.array(points), np.array(steps))[0])
 
     def _anchored(self, dof: float) -> Triangle | None:
         """The rough sums, with targets that give them the last pass's true rss and gradient."""
@@ -136,7 +138,8 @@ class Correction:
 
     def _is_done(self, length: np.ndarray, rate: np.ndarray, dof: float, is_chosen: bool) -> bool:
         """Whether a step of this length leaves little enough. The last left the share `rate`."""
-        expected = max(math.sqrt(2 * dof / self._n_sketched), 1e-3)
+        distortion = math.sqrt(dof / self._n_sketched)
+        expected = max(1.4 * distortion + distortion**2, 1e-3)  # Near the edge of the spectrum.
         tolerance, last = self._exact, self._history[-1]
         if is_chosen and self._n_sketched < math.inf:
             # At the expected rate the error is spread over all directions, so no row gets much.
