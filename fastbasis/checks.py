@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-Extra = Literal["files", "dask", "sklearn", "plot", "all"]
+Extra = Literal["files", "dask", "sklearn", "plot", "grid", "all"]
 
 
 def is_count(value: Any) -> bool:

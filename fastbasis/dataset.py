@@ -132,7 +132,9 @@ class Dataset:
             partition = Partition(self.source, 0, self.missing, self.reporter.next_pass())
             return _add_to(state, is_last, partition)
         empty = State.without_rows(
-            Training.empty(state.training.basis, state.training.targets), state.leeway
+            Training.empty(state.training.basis, state.training.targets),
+            state.leeway,
+            state.is_sparse,
         )
         read = functools.partial(_add_to, empty, True)
         return state.merged(self.reduce(self.request_of(state.training), read, State.merged))

@@ -22,6 +22,8 @@ from fastbasis.design.scaling import Placement, Scaling
 from fastbasis.design.shapes import shape_inequalities
 from fastbasis.design.training import Training
 from fastbasis.design.working import WorkingForm
+from fastbasis.gram.factor import Triangle
+from fastbasis.gram.sparse_sums import SparseSums, require_dense
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import thread_limit
 from fastbasis.solve.coordinates import Coordinates, conversion_matrix, coordinates
@@ -33,6 +35,8 @@ from fastbasis.solve.problem import Problem
 from fastbasis.solve.shapes import constrained
 from fastbasis.solve.solution import Solution, solve
 from fastbasis.solve.undetermined import open_directions
+from fastbasis.sparse import solution as sparse
+from fastbasis.sparse.posterior import SparsePosterior
 
 
 class Details(Protocol):
@@ -45,14 +49,14 @@ class Details(Protocol):
     @property
     def log_evidence(self) -> np.ndarray: ...
     @property
-    def posterior(self) -> Posterior: ...
+    def posterior(self) -> Posterior | SparsePosterior: ...
 
 
 class _Saved(NamedTuple):
     rank: int
     condition: float
     log_evidence: np.ndarray
-    posterior: Posterior
+    posterior: Posterior | SparsePosterior
 
 
 @dataclass
@@ -146,13 +150,19 @@ class Estimates:
         return self._detail("log_evidence")
 
     @functools.cached_property
-    def posterior(self) -> Posterior:
+    def posterior(self) -> Posterior | SparsePosterior:
         return self._detail("posterior")
 
     @property
     def solution(self) -> Solution | None:
         """The dense solver's own result, if that is where these came from."""
         return self.details.solution if isinstance(self.details, _Pending) else None
+
+    @functools.cached_property
+    def roots(self) -> Posterior:
+        """The posterior as dense roots, which a sparse one must be small enough to have."""
+        posterior = self.posterior
+        return posterior.densified() if isinstance(posterior, SparsePosterior) else posterior
 
     def with_posterior(self, posterior: Posterior) -> Estimates:
         return replace(
@@ -162,15 +172,15 @@ class Estimates:
     def to_document(self) -> dict[str, Any]:
         names = [own.name for own in fields(self)[:-1]] + list(_Saved._fields[:-1])
         document = {name: getattr(self, name) for name in names}
-        return document | {"uncertainty": self.posterior._asdict()}
+        return document | {"uncertainty": self.posterior.to_document()}
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Estimates:
         own = dict(document)
         rank, condition = int(own.pop("rank")), float(own.pop("condition"))
-        saved = _Saved(
-            rank, condition, own.pop("log_evidence"), Posterior(**own.pop("uncertainty"))
-        )
+        given = own.pop("uncertainty")
+        posterior = SparsePosterior.from_document(given) if "parts" in given else Posterior(**given)
+        saved = _Saved(rank, condition, own.pop("log_evidence"), posterior)
         return cls(**own, details=saved)
 
 
@@ -182,29 +192,34 @@ class Solver:
     """
 
     def __init__(self, state: State, *, intercept: bool, totals: np.ndarray | None = None) -> None:
-        training, factor = state.training, state.triangle
+        training, sums = state.training, state.sums
         if not training.n_rows:
             raise no_rows(training.n_dropped)
-        form, scaling = training.form, training.scaling
-        self._training, self._intercept = training, flag("intercept", intercept)
+        self._state, self._training = state, training
+        self._intercept = flag("intercept", intercept)
         if not (intercept or training.basis.n_functions):
             raise ValueError(
                 f"There is nothing to fit: {training.basis!r} has no functions. Keep the intercept."
             )
-        positions = factor.order.argsort()
-        norms = linalg.column_norms(factor.upper)[positions]
-        self._unit = factor.upper[:, positions[0], None] / norms[0]  # The constant's column.
-        about_mean = factor.rhs - self._unit * (self._unit.T @ factor.rhs)
-        self._centred_squares = np.einsum("ij,ij->j", about_mean, about_mean) + factor.leftover
-        if totals is None:
-            totals = linalg.product(factor.upper.T, self._unit)[positions, 0]
+        totals = sums.times(np.eye(training.form.size, 1))[:, 0] if totals is None else totals
         self._means = totals / totals[0]
-        self._shift = scaling.target_shift * self._intercept
-        if not intercept:  # Nothing can take up the targets' shift, so it goes back into them.
-            factor = factor.with_targets_plus(np.eye(form.size, 1) * scaling.target_shift)
-        self._factor = factor
-        self._noise = rounding_noise(form, scaling, training.columns, norms)
+        self._shift = training.scaling.target_shift * self._intercept
         self._problems: dict[tuple[int, ...], Problem] = {}
+
+    @functools.cached_property
+    def _factor(self) -> Triangle:
+        factor, training = self._state.triangle, self._training
+        if self._intercept:
+            return factor
+        # Nothing can take up the targets' shift, so it goes back into them.
+        constant = np.eye(training.form.size, 1)
+        return factor.with_targets_plus(constant * training.scaling.target_shift)
+
+    @functools.cached_property
+    def _noise(self) -> np.ndarray:
+        training, factor = self._training, self._factor
+        norms = linalg.column_norms(factor.upper)[factor.order.argsort()]
+        return rounding_noise(training.form, training.scaling, training.columns, norms)
 
     def _problem_for(self, penalty: Penalty) -> Problem:
         form, placement = self._training.form, self._training.scaling.placement
@@ -229,36 +244,45 @@ class Solver:
             start: An earlier `alpha` to descend from, in place of a search of the whole range.
             scale: The variance of the noise, if it is known.
         """
-        training = self._training
         if penalty.is_lasso:
             return self._by_lasso(penalty, scale)
-        with _threads_for(training.form.size):
-            first = None if start is None else penalty.strengths_of(start)
-            solution = solve(self._problem_for(penalty), penalty, first, scale)
-            working, user = solution.coefficients()
-            rss, spans_constant = solution.residual_squares, self._spans_constant(solution)
+        training, sums = self._training, self._state.sums
+        first = None if start is None else penalty.strengths_of(start)
+        centred = centring(training, penalty, self._means, intercept=self._intercept)
+        details: Details
+        if isinstance(sums, SparseSums) and sparse.can_solve(penalty):
+            with linalg.blas_threads(32, 1):
+                details = found = sparse.solve(
+                    training, sums, penalty, centred, self._intercept, first, scale
+                )
+            working, user, rss, strengths = found[:4]
+            user, spans_constant = centred(user), self._spans_constant(None)
+        else:
+            with _threads_for(training.form.size):
+                solution = solve(self._problem_for(penalty), penalty, first, scale)
+                working, user = solution.coefficients()
+                rss, spans_constant = solution.residual_squares, self._spans_constant(solution)
+            details, strengths = _Pending(solution, training, centred), solution.strengths
+            user = centred(user) if np.isfinite(user).all() else user
+            working[0] += self._shift
+            user[0] += self._shift
         if not (np.isfinite(working).all() and np.isfinite(user).all()):
             raise ValueError(
                 "The coefficients overflow float64. Rescale the inputs or the targets."
             )
-        centred = centring(training, penalty, self._means, intercept=self._intercept)
-        user = centred(user)
-        working[0] += self._shift
-        user[0] += self._shift
-        is_chosen, factor = isinstance(penalty.strengths, str), self._factor
-        about_zero = np.einsum("ij,ij->j", factor.rhs, factor.rhs) + factor.leftover
+        is_chosen = isinstance(penalty.strengths, str)
         estimates = Estimates(
             working,
             user,
             rss,
-            self._centred_squares if spans_constant else about_zero,
-            penalty.as_alpha(solution.strengths if is_chosen else np.array(penalty.strengths)),
+            self._total_squares(about_mean=spans_constant),
+            penalty.as_alpha(strengths if is_chosen else np.array(penalty.strengths)),
             self._intercept,
             spans_constant,
             self._means,
             open_labels(training.form.blocks, self._means),
             penalty.is_smooth,
-            _Pending(solution, training, centred),
+            details,
         )
         return estimates if penalty.is_quadratic else self._within(penalty.inequalities, estimates)
 
@@ -268,13 +292,13 @@ class Solver:
             working, user = constrained(
                 free.working,
                 free.user,
-                free.posterior,
+                free.roots,
                 inequalities,
                 self._conversion,
                 self._training.columns.weight,
             )
             rss = self._factor.residual_squares(working - np.eye(len(working), 1) * self._shift)
-        return replace(free.with_posterior(free.posterior), working=working, user=user, rss=rss)
+        return replace(free.with_posterior(free.roots), working=working, user=user, rss=rss)
 
     @functools.cached_property
     def _conversion(self) -> Matrix:
@@ -287,7 +311,7 @@ class Solver:
         return Lasso(self._factor, self._conversion, self._noise, n_rows, shift)
 
     def _by_lasso(self, penalty: Penalty, scale: float | None) -> Estimates:
-        strengths, blocks, factor = penalty.strengths, self._training.form.blocks, self._factor
+        strengths, blocks = penalty.strengths, self._training.form.blocks
         with _threads_for(self._training.form.size):
             if isinstance(strengths, str):
                 fit = self.lasso.chosen(strengths, scale)
@@ -296,12 +320,11 @@ class Solver:
                 [fit] = self.lasso.at(strengths)
         no_evidence, posterior = np.full(len(fit.rss), np.nan), fit.posterior(self._intercept)
         spans_constant = self._intercept or next(partitions(blocks), None) is not None
-        about_zero = np.einsum("ij,ij->j", factor.rhs, factor.rhs) + factor.leftover
         return Estimates(
             fit.working,
             fit.user,
             fit.rss,
-            self._centred_squares if spans_constant else about_zero,
+            self._total_squares(about_mean=spans_constant),
             penalty.as_alpha(strengths),
             self._intercept,
             spans_constant,
@@ -330,18 +353,27 @@ class Solver:
             working=working,
             user=centring(training, penalty, self._means, intercept=intercept)(user),
             rss=rss,
-            total_squares=self._centred_squares,
+            total_squares=self._total_squares(about_mean=True),
             alpha=penalty.as_alpha(np.array(penalty.strengths)),
             function_means=self._means,
             open_labels=open_labels(training.form.blocks, self._means),
             details=_Deferred(functools.partial(self.solve, penalty)),
         )
 
-    def _spans_constant(self, solution: Solution) -> bool:
+    def _total_squares(self, *, about_mean: bool) -> np.ndarray:
+        sums, constant = self._state.sums, np.eye(self._training.form.size, 1)
+        level = sums.target_means if about_mean else -self._training.scaling.target_shift
+        return np.maximum(sums.residual_squares(constant * level), 0.0)
+
+    def _spans_constant(self, solution: Solution | None) -> bool:
         blocks = self._training.form.blocks
         if self._intercept or next(partitions(blocks), None) is not None:
             return True
-        return solution.mixed.spans(solution.problem, self._unit)
+        if solution is None:  # The fit is sparse, so only the constant itself is looked for.
+            return any(not own.exponents.any(axis=1).all() for own in blocks[0].members[1:])
+        factor = self._factor
+        constant = factor.upper[:, factor.order == 0]
+        return solution.mixed.spans(solution.problem, constant / linalg.column_norms(constant))
 
 
 def centring(
@@ -379,6 +411,8 @@ def penalty_for(basis: Basis, alpha: Any, penalty: Any) -> Penalty:
             f'penalty="kernel" is for radial functions, and {basis!r} has no Gaussian or Radial. '
             f'Write penalty="smooth" for each term\'s own penalty.'
         )
+    if kind_of(alpha, penalty) == "matrix":
+        require_dense(basis.n_functions + 1)
     smooth = list(flexible_terms(basis).values()) if kind_of(alpha, penalty) == "smooth" else []
     terms = interpret(alpha, penalty, basis.n_functions, smooth)
     inequalities = shape_inequalities(basis)

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 # A module imports only from its own part and from parts on earlier lines.
 LAYERS = """
-    checks progress kernels
+    checks memory progress kernels
     linalg sources
     solve bases noise
     design
@@ -31,7 +31,7 @@ LAYERS = """
 HEIGHTS = {part: n for n, line in enumerate(LAYERS.splitlines()) for part in line.split()}
 # Methods that are conveniences for a function higher up import it when they are called.
 CONVENIENCES = {"plot", "resolve"}
-OPTIONAL = {"dask", "distributed", "matplotlib", "pandas", "polars", "pyarrow", "sklearn"}
+OPTIONAL = {"dask", "distributed", "matplotlib", "pandas", "polars", "pyarrow", "sklearn", "xarray"}
 SLOW = {"scipy.interpolate", "scipy.optimize", "scipy.stats", "tqdm"}
 
 FILES = {

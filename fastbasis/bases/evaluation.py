@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from fastbasis.bases.columns import Scope
 from fastbasis.bases.matrix import BoundFactor, FunctionMatrix
@@ -132,29 +133,43 @@ class Evaluator:
         return map_rows(*self._filling, self.reader, source, out)
 
     def sparse(self, source: Source) -> Any:
-        """A `csr_array`, from the values of each stencil and the place where they start."""
-        from scipy.sparse import csr_array
-
-        program = Program(self.reader.n_columns)
-        stencils = list(self.matrix.stencils(program))
-        wanted = [slot for own in stencils for slot in own.values] + [own.start for own in stencils]
-        slots = program.allocate(len(wanted))
-        multiply(program, slots, np.array(wanted, np.intp))
-        table = map_rows(program, slots, self.reader, source)
-        values, starts = np.hsplit(table, [len(slots) - len(stencils)])
-        columns = [np.empty((len(table), 0), np.int32)] + [
-            own.columns.astype(np.int32)[
-                np.nan_to_num(start).astype(np.intp)[:, None] + own.offsets
-            ]
-            for own, start in zip(stencils, starts.T, strict=True)
-        ]
-        indices = np.hstack(columns).ravel()
-        data = np.where(indices == NO_COLUMN, values.ravel() * 0.0, values.ravel())
-        pointers = np.arange(len(table) + 1) * values.shape[1]
-        matrix = csr_array((data, indices.clip(0), pointers), (len(table), self.matrix.size))
+        rows = SparseRows(self.matrix, self.reader.n_columns)
+        matrix = rows.of_table(map_rows(rows.program, rows.slots, self.reader, source))
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         return matrix
+
+
+class SparseRows:
+    """A matrix of functions as a `csr_array`, from each stencil's values and where they start.
+
+    Every row has `width` entries, which may be 0 or share a column.
+    """
+
+    def __init__(self, matrix: FunctionMatrix, n_columns: int) -> None:
+        self.program, self._size = Program(n_columns), matrix.size
+        stencils = list(matrix.stencils(self.program))
+        wanted = [slot for own in stencils for slot in own.values] + [own.start for own in stencils]
+        self.slots, self.width = self.program.allocate(len(wanted)), len(wanted) - len(stencils)
+        multiply(self.program, self.slots, np.array(wanted, np.intp))
+        self._places = [(own.columns.astype(np.int32), own.offsets) for own in stencils]
+
+    def __call__(self, blocks: Blocks) -> csr_array:
+        table = np.empty((len(blocks[0]), len(self.slots)))
+        return self.of_table(evaluate(self.program, blocks, Output(self.slots[0], table)))
+
+    def of_table(self, table: np.ndarray) -> csr_array:
+        """From what the program leaves in its slots."""
+        data, starts = table[:, : self.width].flatten(), table[:, self.width :]
+        columns = [np.empty((len(table), 0), np.int32)] + [
+            own.take(np.nan_to_num(start).astype(np.intp)[:, None] + offsets)
+            for (own, offsets), start in zip(self._places, starts.T, strict=True)
+        ]
+        indices = np.hstack(columns).ravel()
+        discarded = np.flatnonzero(indices == NO_COLUMN)
+        data[discarded], indices[discarded] = data[discarded] * 0.0, 0
+        pointers = np.arange(len(table) + 1, dtype=np.int32 if data.size < 2**31 else np.intp)
+        return csr_array((data, indices, pointers * self.width), (len(table), self._size))
 
 
 def map_rows(

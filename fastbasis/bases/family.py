@@ -41,6 +41,8 @@ class Roughness(NamedTuple):
     """Columns that span the null space of the root exactly. The constant is the first."""
     slope: np.ndarray | None = None
     """The root of a penalty on slope, for a product with another such family."""
+    lattice: tuple[tuple[int, ...], float] | None = None
+    """In place of a root: the shape and the cell of a `Lattice`, which has three penalties."""
 
 
 def ridge_over(centers: np.ndarray) -> Roughness:

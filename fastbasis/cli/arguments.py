@@ -21,6 +21,10 @@ _PREDICT_EXAMPLES = """\
   fastbasis predict air.fb 'grid/*.parquet' --std --output map.parquet
   fastbasis predict wine.fb new.csv --interval 0.9 --kind mean
 """
+_GRID_EXAMPLES = """\
+  fastbasis grid survey.fb --shape 800 600 --output map.nc
+  fastbasis grid air.fb --at sensor=A --output map.parquet
+"""
 _SHOW_EXAMPLES = """\
   fastbasis show wine.fb --plot wine.png
 """
@@ -92,7 +96,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    examples = (_FIT_EXAMPLES, _PREDICT_EXAMPLES, _SHOW_EXAMPLES)
+    examples = (_FIT_EXAMPLES, _PREDICT_EXAMPLES, _GRID_EXAMPLES, _SHOW_EXAMPLES)
     parser = _Parser(
         prog="fastbasis",
         description="Fast regression on basis functions, for files of any size.",
@@ -108,6 +112,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_predict(
         command("predict", "Predict each row of files.", f"examples:\n{_PREDICT_EXAMPLES}")
     )
+    _add_grid(command("grid", "Map the mean and its std.", f"examples:\n{_GRID_EXAMPLES}"))
     show = command("show", "Summarise or plot a saved model.", f"examples:\n{_SHOW_EXAMPLES}")
     show.add_argument("model", metavar="MODEL", help="a saved model")
     show.add_argument("--plot", metavar="FILE", help="draw it to a .png, .svg or .pdf file")
@@ -177,6 +182,17 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
     )
     add("--output", "-o", metavar="FILE", help=".csv, .tsv, .parquet or .npy; else CSV is printed")
     _add_data(parser)
+
+
+def _add_grid(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a saved model")
+    nodes = "the nodes along each numeric input: one count for all (200), or one for each"
+    add("--shape", metavar="N", type=int, nargs="+", default=[200], help=nodes)
+    held = "hold an input at a value; may be repeated"
+    add("--at", metavar="COLUMN=VALUE", action="append", default=[], help=held)
+    add("--output", "-o", metavar="FILE", help=".nc, .csv, .tsv or .parquet; else CSV is printed")
+    add("--threads", metavar="N", type=int, help="the most threads to compute with")
 
 
 def _add_data(parser: argparse.ArgumentParser) -> None:

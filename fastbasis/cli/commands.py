@@ -1,4 +1,4 @@
-"""`fit`, `predict` and `show`."""
+"""`fit`, `predict`, `grid` and `show`."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ from fastbasis.bases.evaluation import Reader
 from fastbasis.checks import require
 from fastbasis.cli.arguments import CSV_OPTIONS
 from fastbasis.cli.basis_text import parse_basis
-from fastbasis.cli.writing import write_table
+from fastbasis.cli.writing import write_columns, write_table
 from fastbasis.model import Model
+from fastbasis.model.grid import Grid
 from fastbasis.model.grouped import GroupedModel
 from fastbasis.progress import Reporter
 from fastbasis.sources import CSV, Source, open_source
@@ -64,11 +65,7 @@ def predict(options: Namespace) -> None:
         by, first = None, model
     else:
         raise ValueError(f"{options.model!r} holds one model for all rows. Leave out --by.")
-    source = _open_inputs(first, files, options, by)
-    # The fixed word comes first, so that a spreadsheet takes no target's name for a formula.
-    suffixes = [""]
-    if np.ndim(first.intercept):
-        suffixes = [f"_{name}" for name in first.target_names or range(len(first.intercept))]
+    source, suffixes = _open_inputs(first, files, options, by), _suffixes(first)
     kinds = ["prediction"] + ["std"] * options.std + ["low", "high"] * bool(options.interval)
     names = [kind + suffix for kind in kinds for suffix in suffixes]
     write_table(options.output, names, _predictions(model, source, options))
@@ -104,6 +101,44 @@ def _predictions(
                 columns += model.interval(rows, level=level, kind=kind, threads=threads)
             yield np.column_stack(columns)
             advance(chunk.n_rows)
+
+
+def grid(options: Namespace) -> None:
+    model = _load_model(options.model)
+    if isinstance(model, GroupedModel):
+        raise ValueError("A grid is of one model. In Python, fb.load(path)[label].grid() gives it.")
+    _refuse_overwriting(options.output, [options.model])
+    shape = options.shape if len(options.shape) > 1 else options.shape[0]
+    nodes = Grid(model, shape, dict(_held_value(model, text) for text in options.at))
+    if options.output and Path(options.output).suffix.lower() == ".nc":
+        with replacing(options.output) as output:
+            nodes.dataset(options.threads).to_netcdf(output)
+        return
+    coordinates, suffixes = nodes.coordinates, _suffixes(model)
+    names = [*coordinates, *(kind + suffix for kind in ("mean", "std") for suffix in suffixes)]
+    blocks = (
+        [*map(np.take, coordinates.values(), indices), *np.column_stack([mean, std]).T]
+        for indices, mean, std in nodes.blocks(options.threads)
+    )
+    write_columns(options.output, names, blocks)
+
+
+def _held_value(model: Model, text: str) -> tuple[int, object]:
+    """A label stays text, which matches the number that it spells."""
+    (name, equals, value), schema = text.partition("="), model.basis.resolved_schema
+    names = [schema.name(column) for column in range(len(schema))]
+    if not equals or name not in names:
+        raise ValueError(f"--at takes COLUMN=VALUE, for one of {names}, not {text!r}.")
+    if schema.kinds[column := names.index(name)] == "time":
+        return column, np.datetime64(value)
+    return column, float(value) if column in model.input_ranges else value
+
+
+def _suffixes(model: Model) -> list[str]:
+    """The fixed word comes first, so that a spreadsheet takes no target's name for a formula."""
+    if not np.ndim(model.intercept):
+        return [""]
+    return [f"_{name}" for name in model.target_names or range(len(model.intercept))]
 
 
 def show(options: Namespace) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import shutil
 import sys
 import tempfile
@@ -17,7 +18,8 @@ from fastbasis.checks import require
 from fastbasis.sources.paths import COMPRESSORS, format_of
 from fastbasis.storage.archive import replacing
 
-Blocks = Iterable[np.ndarray]
+Blocks = Iterable[Any]
+"""Each is a matrix, or a list of columns."""
 
 
 def write_table(path: str | None, names: list[str], blocks: Blocks) -> None:
@@ -41,6 +43,25 @@ def write_table(path: str | None, names: list[str], blocks: Blocks) -> None:
             _write_csv(file, names, blocks, "\t" if {".tsv", ".tab"} & {*suffixes[-2:]} else ",")
 
 
+def write_columns(path: str | None, names: list[str], blocks: Iterable[list[np.ndarray]]) -> None:
+    """The same for columns of any type, under the user's own names."""
+    if path and format_of(path) == "npy":
+        raise ValueError(f"Cannot write named columns to {path!r}. End it in .csv or .parquet.")
+    if not path or format_of(path) != "parquet":
+        names = list(map(_as_text, names))
+        blocks = ([_cells(column) for column in block] for block in blocks)
+    write_table(path, names, blocks)
+
+
+def _as_text(text: str) -> str:
+    """A spreadsheet takes some first characters for the start of a formula."""
+    return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def _cells(column: np.ndarray) -> np.ndarray:
+    return np.frompyfunc(_as_text, 1, 1)(column) if column.dtype == object else column
+
+
 def _created(path: Path, suffix: str) -> Any:
     if suffix not in COMPRESSORS:
         return open(path, "wb")
@@ -48,8 +69,9 @@ def _created(path: Path, suffix: str) -> Any:
     return COMPRESSORS[suffix].open(path, "wb", **level)
 
 
-def _arrow_table(names: list[str], block: np.ndarray) -> Any:
-    return require("pyarrow", "files").table(list(block.T), names=names)
+def _arrow_table(names: list[str], block: Any) -> Any:
+    columns = block if isinstance(block, list) else list(block.T)
+    return require("pyarrow", "files").table(columns, names=names)
 
 
 def _write_csv(file: IO[bytes], names: list[str], blocks: Blocks, separator: str) -> None:
@@ -64,11 +86,11 @@ def _write_csv(file: IO[bytes], names: list[str], blocks: Blocks, separator: str
 
 
 def _write_parquet(file: IO[bytes], names: list[str], blocks: Blocks) -> None:
-    schema = _arrow_table(names, np.empty((0, len(names)))).schema
-    parquet = require("pyarrow.parquet", "files")
-    with parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
-        for block in blocks:
-            writer.write_table(_arrow_table(names, block))
+    parquet, tables = require("pyarrow.parquet", "files"), (_arrow_table(names, b) for b in blocks)
+    first = next(tables, _arrow_table(names, np.empty((0, len(names)))))
+    with parquet.ParquetWriter(file, first.schema, use_dictionary=False) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)
 
 
 def _write_npy(file: IO[bytes], names: list[str], blocks: Blocks) -> None:

@@ -169,8 +169,11 @@ def blocks_of(terms: Sequence[Term]) -> list[Block]:
     return blocks
 
 
-def relations(blocks: Sequence[Block]) -> np.ndarray:
-    """Combinations of the working functions that should be zero at any row, a column each."""
+def relations(blocks: Sequence[Block], most: float = math.inf) -> np.ndarray:
+    """Combinations of the working functions that should be zero at any row, a column each.
+
+    A pair of blocks that has more than `most` of them is left out.
+    """
     size = blocks[-1].offset + blocks[-1].size
     parts = [np.empty((size, 0))]
     if not any(carrier.functions.sums_to_one for block in blocks for carrier in block.carriers):
@@ -180,7 +183,8 @@ def relations(blocks: Sequence[Block]) -> np.ndarray:
         for rest, sums in _margins(block):
             for monomial, number in block.numbers.items():
                 own = sums[number]
-                if (other := first.setdefault((rest, monomial), own)) is not own:
+                other = first.setdefault((rest, monomial), own)
+                if other is not own and len(own) <= most:
                     part, each = np.zeros((size, len(own))), np.arange(len(own))[:, None]
                     part[own, each] += 1
                     part[other, each] -= 1

@@ -94,7 +94,7 @@ class Centring:
                 self._totals[member.places + 1] = totals[block.offset :][: block.n_carried]
         flexible = [term for term in terms if term.places.size and is_flexible(term)]
         constant = np.array([INTERCEPT]) if intercept else _constant(blocks, flexible)
-        self._transfers: list[_Transfer] = []
+        self.transfers: list[_Transfer] = []
         for term in sorted(flexible, key=lambda term: -len(term.factors)):
             for axes, places in overlaps(term, terms):
                 receiver = constant if len(axes) == len(term.factors) else places
@@ -107,13 +107,13 @@ class Centring:
                 if is_free is None or (source.shape[1] == 1 and is_free(direction)):
                     weights = self._weights(term, axes, source)
                     receiver = receiver.reshape(-1, source.shape[1]) + 1
-                    self._transfers.append(_Transfer(source, weights, receiver))
-        if intercept and self._transfers:  # Indicators that have received still sum to zero.
-            received = np.concatenate([transfer.receiver.ravel() for transfer in self._transfers])
+                    self.transfers.append(_Transfer(source, weights, receiver))
+        if intercept and self.transfers:  # Indicators that have received still sum to zero.
+            received = np.concatenate([transfer.receiver.ravel() for transfer in self.transfers])
             for places in partitions(blocks):
                 if places[0] + 1 in received and not any(places[0] in t.places for t in flexible):
                     even = np.full(len(places), 1 / len(places))
-                    self._transfers.append(
+                    self.transfers.append(
                         _Transfer(places[:, None] + 1, even, np.zeros((1, 1), int))
                     )
 
@@ -128,7 +128,7 @@ class Centring:
 
     def __call__(self, user: np.ndarray) -> np.ndarray:
         """The map applied to each column, in its place."""
-        for source, weights, receiver in self._transfers:
+        for source, weights, receiver in self.transfers:
             means = np.einsum("i,ijk->jk", weights, user[source])
             user[source] -= means
             user[receiver] += means

@@ -11,6 +11,7 @@ from fastbasis.bases.families.radial import RadialFamily
 from fastbasis.bases.family import Roughness
 from fastbasis.bases.terms import Factor, Term, term_labels
 from fastbasis.design.centring import is_flexible, overlaps
+from fastbasis.solve.lattice import POWERS, Lattice
 from fastbasis.solve.penalties import AxisPenalty, Flexible, Margin
 
 MOST_LEVELS = 50
@@ -96,10 +97,16 @@ def _margins(label: str, roughness: list[Roughness | None]) -> list[Margin]:
     flexible = {axis: rough for axis, rough in enumerate(roughness) if rough is not None}
     norms = [axis for axis, rough in flexible.items() if rough.free is None]
     roots = {a: None if a in norms else flexible[a].root for a in flexible if a not in norms[1:]}
-    margins = [
-        Margin(label if len(roots) == 1 else f"{label} [{axis}]", axis, root)
-        for axis, root in roots.items()
-    ]
+    margins = []
+    for axis, root in roots.items():
+        own = Margin(label if len(roots) == 1 else f"{label} [{axis}]", axis, root)
+        if grid := flexible[axis].lattice:
+            margins += [
+                own._replace(label=f"{own.label} [{name}]", lattice=Lattice(*grid), power=power)
+                for name, power in POWERS.items()
+            ]
+        else:
+            margins.append(own)
     slopes = {axis: rough.slope for axis, rough in flexible.items() if rough.slope is not None}
     if len(slopes) > 1:
         margins += [Margin(f"{label} [slope]", axis, root) for axis, root in slopes.items()]

@@ -14,6 +14,9 @@ from fastbasis.bases import Basis
 from fastbasis.bases.arguments import fitting_limit
 from fastbasis.bases.basis import On, Product, Sum, with_families
 from fastbasis.bases.facts import Facts, Needs
+from fastbasis.bases.families.surface import Surface, most_chosen
+from fastbasis.bases.rebuilding import with_families
+from fastbasis.bases.terms import Term
 from fastbasis.dataset import Advance, Dataset
 from fastbasis.design.misfit import Grid, Probe
 from fastbasis.design.rows import Rows
@@ -52,9 +55,22 @@ def grows(asked: Basis, resolved: Basis, data: Dataset) -> bool:
 def _room(basis: Basis, is_open: list[bool]) -> int:
     """How many more functions a basis may get."""
     terms = zip(basis.terms, _origins(basis, itertools.count()), strict=True)
-    used = sum(term.places.size for term, own in terms if any(is_open[f[0][0]] for f in own))
+    opened = [term for term, own in terms if any(is_open[f[0][0]] for f in own)]
+    used = sum(term.places.size for term in opened if not _has_surface(term))
     support = sum(math.prod(own.support for own, _ in term.factors) for term in basis.terms)
     return min(MOST_FUNCTIONS - used, fitting_limit(support) - basis.n_functions)
+
+
+def _has_surface(term: Term) -> bool:
+    return any(isinstance(factor.functions, Surface) for factor in term.factors)
+
+
+def _most_for(term: Term, n_rows: int) -> int:
+    """A term grows to no more functions than this."""
+    if not _has_surface(term):
+        return max(n_rows, term.places.size)
+    n_axes = sum(axis.reach > 0 for functions, _ in term.factors for axis in functions.axes())
+    return max(most_chosen(n_rows, n_axes), term.places.size)
 
 
 def grown(asked: Basis, resolved: Basis, data: Dataset, fit: Callable[[Basis], Trial]) -> Trial:
@@ -69,8 +85,12 @@ def grown(asked: Basis, resolved: Basis, data: Dataset, fit: Callable[[Basis], T
         for wanted, is_sure in _steps(needs, closed):
             finer = _within_limits(basis, wanted, room, best.model.n_rows, facts)
             n_new = finer.n_functions - basis.n_functions
-            trial = fit(finer) if n_new else best
+            try:
+                trial = fit(finer) if n_new else best
+            except MemoryError:
+                return best
             is_better = n_new and (is_sure or _gain(best.model, trial.model) > _LEAST_GAIN)
+            n_new = min(n_new, _n_reached(trial.model) - _n_reached(best.model))
             if not is_better or np.max(trial.model.dof - best.model.dof) < _LEAST_USED * n_new:
                 closed |= wanted.keys()
             if is_better:
@@ -79,6 +99,11 @@ def grown(asked: Basis, resolved: Basis, data: Dataset, fit: Callable[[Basis], T
         else:
             break
     return best
+
+
+def _n_reached(model: Model) -> int:
+    """How many functions some row reaches."""
+    return int(np.count_nonzero(model._estimates.function_means))
 
 
 def _gain(coarse: Model, fine: Model) -> float:
@@ -116,12 +141,15 @@ def _within_limits(
 ) -> Basis:
     """The refined basis, with fewer doublings if they would give too many functions."""
     wanted = dict(wanted)
+    for number, family in enumerate(basis.families()):
+        if isinstance(family, Surface):  # Its cells stay square.
+            origins = [(number, index) for index in range(family.n_inputs)]
+            wanted |= dict.fromkeys(origins, max(wanted.get(origin, 0) for origin in origins))
     while any(wanted.values()):
         sizes = _sizes(basis, wanted)
-        if sum(sizes) <= basis.n_functions + room and all(
-            size <= max(n_rows, term.places.size)
-            for size, term in zip(sizes, basis.terms, strict=True)
-        ):
+        pairs = list(zip(sizes, basis.terms, strict=True))
+        added = sum(size - term.places.size for size, term in pairs if not _has_surface(term))
+        if added <= room and all(size <= _most_for(term, n_rows) for size, term in pairs):
             return _refined(basis, wanted, facts)
         most = max(wanted.values())
         wanted = {origin: min(own, most - 1) for origin, own in wanted.items()}
@@ -175,7 +203,7 @@ def _needs(trial: Trial, is_open: list[bool], data: Dataset) -> list[_Need]:
     opened = [
         (_deepened(grid, origins, n_rows, coef.shape[1]), origins)
         for grid, origins in _grids(training, is_open)
-        if any(origins) and math.prod(grid.sizes) < n_rows and is_noisy.any()
+        if any(origins) and _may_be_refined(grid, n_rows) and is_noisy.any()
     ]
     if not opened:
         return []
@@ -188,6 +216,12 @@ def _needs(trial: Trial, is_open: list[bool], data: Dataset) -> list[_Need]:
         verdict = judge(grid, own[:, is_noisy], own_coef[is_noisy], spread[is_noisy])
         needs.append(_Need(origins, verdict))
     return needs
+
+
+def _may_be_refined(grid: Grid, n_rows: int) -> bool:
+    if not any(isinstance(functions, Surface) for functions, _ in grid.block.carriers):
+        return math.prod(grid.sizes) < n_rows
+    return 1.5 * grid.block.n_carried < most_chosen(n_rows, sum(map(bool, grid.lines)))
 
 
 def _sums(

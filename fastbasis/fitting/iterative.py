@@ -77,7 +77,7 @@ class Correction:
             if is_settled and self._is_done(lengths[1], lengths[0] / length, dof, is_chosen):
                 return self._moved(estimates, change, state.triangle)
             length = np.maximum(lengths[1], 1e-300)
-            step = linalg.product(estimates.posterior.working_root, change)
+            step = linalg.product(estimates.roots.working_root, change)
             self._pass(self._coef(estimates) + step)
         return None
 
@@ -118,7 +118,7 @@ class Correction:
         Returns where that leads, in the posterior's coordinates; and the lengths of the last
         point's own step and of the mixture's.
         """
-        root, variances = estimates.posterior.working_root, estimates.posterior.variances
+        root, variances = estimates.roots.working_root, estimates.posterior.variances
         changes, steps = [], []
         for coef, gradient, _ in self._history:
             misfit = sums.rhs - linalg.product(sums.upper, coef[sums.order])
@@ -152,7 +152,7 @@ class Correction:
         return bool((left <= np.maximum(tolerance, rounding)).all())
 
     def _moved(self, estimates: Estimates, change: np.ndarray, sums: Triangle) -> Estimates:
-        posterior, last = estimates.posterior, self._history[-1]
+        posterior, last = estimates.roots, self._history[-1]
         working = estimates.working + linalg.product(posterior.working_root, change)
         user = estimates.user + linalg.product(posterior.user_root, change)
         estimates = replace(estimates.with_posterior(posterior), working=working, user=user)

@@ -9,6 +9,7 @@ from fastbasis.bases import Basis
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import penalty_for
 from fastbasis.fitting.growth import Trial, grown, grows
+from fastbasis.fitting.refining import refined
 from fastbasis.fitting.resolving import AnyBasis, resolved_for_fit, resolved_on
 from fastbasis.fitting.solvers import direct, solved
 from fastbasis.fitting.widths import ONE_FIT, Purpose
@@ -30,11 +31,11 @@ class Prepared(NamedTuple):
     def model(self, data: Dataset, alpha: Any, penalty: Any, intercept: Any, solver: str) -> Model:
         """The fit that these arguments ask for, from what is at hand where that will do."""
         is_default = isinstance(alpha, str) and alpha == "auto" and penalty is None
-        if self.trial and solver != "iterative" and is_default and intercept is True:
-            return self.trial.model
         terms = penalty_for(self.basis, alpha, penalty)
         if self.trial and solver != "iterative":
-            return direct(self.trial.state, terms, intercept)
+            model, state, _ = self.trial
+            model = model if is_default and intercept is True else direct(state, terms, intercept)
+            return model if solver == "direct" else refined(state, model, data, terms)
         return solved(State.empty(self.basis, data.source.targets), data, terms, intercept, solver)
 
 

@@ -17,6 +17,7 @@ from fastbasis.design.scaling import Scaling
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates, Solver, no_rows
 from fastbasis.fitting.iterative import EXACT, WITHIN_NOISE, Correction
+from fastbasis.fitting.refining import refined
 from fastbasis.gram import routes
 from fastbasis.gram.routes import dense, sketched, sparse, whitened
 from fastbasis.gram.routes.batch import DOUBT, Batch, Leeway, gram_cost
@@ -26,6 +27,7 @@ from fastbasis.kernels.threads import thread_limit, workers_for
 from fastbasis.model import Model
 from fastbasis.solve.penalties import Penalty
 from fastbasis.sources import screen
+from fastbasis.sparse.solution import can_solve
 
 SOLVERS = ("auto", "direct", "iterative")
 
@@ -55,7 +57,13 @@ def solved(empty: State, data: Dataset, penalty: Penalty, intercept: bool, solve
             model = _iterated(empty, data, penalty, intercept, group_size)
         else:
             model = _refined(replace(empty, leeway=leeway), data, penalty, intercept)
-    return model or direct(data.add_to(empty), penalty, intercept)
+    if model:
+        return model
+    if solver == "auto" and empty.is_sparse and not can_solve(penalty):
+        empty = empty.densified()
+    state = data.add_to(empty)
+    model = direct(state, penalty, intercept)
+    return model if solver == "direct" else refined(state, model, data, penalty)
 
 
 def direct(state: State, penalty: Penalty, intercept: bool) -> Model:
@@ -114,7 +122,7 @@ def _feels_rounding(state: State, estimates: Estimates) -> bool:
         return True
     if estimates.condition**2 <= dense.CONDITION_LIMIT:
         return False
-    sensitivity = np.linalg.norm(norms * estimates.posterior.working_root) / math.sqrt(len(norms))
+    sensitivity = np.linalg.norm(norms * estimates.roots.working_root) / math.sqrt(len(norms))
     return bool((share * sizes * sensitivity > EXACT * np.sqrt(estimates.total_squares)).any())
 
 

@@ -54,6 +54,10 @@ class Triangle(NamedTuple):
         """Σw."""
         return float(np.square(self.upper[:, np.argmin(self.order)]).sum())
 
+    @property
+    def target_means(self) -> np.ndarray:
+        return self.upper[:, np.argmin(self.order)] @ self.rhs / self.weight
+
     def is_zero(self) -> bool:
         return not self.upper[:, np.argmin(self.order)].any()  # This is the constant's column.
 

@@ -10,7 +10,8 @@ from scipy.linalg import lapack
 from scipy.sparse import csr_array, diags_array
 
 from fastbasis import linalg
-from fastbasis.bases.arguments import MAX_FITTED
+from fastbasis.bases.arguments import MAX_FITTED, MAX_SUPPORT
+from fastbasis.bases.families.surface import Surface
 from fastbasis.bases.matrix import fill_product, is_sparse, product_stencil
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import NotFiniteError, Rows, require_finite
@@ -25,26 +26,39 @@ from fastbasis.solve.matrices import assemble
 ROUTE = "sparse state"
 
 _FEWEST_FUNCTIONS = 1000  # Below this the dense solver is quick, and it is more accurate.
+_FEWEST_WITH_SURFACE = 300  # Its three strengths make the dense search slow sooner.
 _MOST_BESIDE = 0.6  # The share of the functions that may lie outside the largest local block.
 _DENSE_IS_SLOW = 4000
 
 
-def is_cheaper(form: WorkingForm) -> bool:
+def is_cheaper(form: WorkingForm, n_targets: int) -> bool:
     """Whether sparse sums solve faster than a triangle, or are the only ones that fit.
 
     The largest local block costs little to eliminate, but may leave the rest dense. Flexible terms
     that are not local are ill-conditioned, so they keep the triangle for as long as it is bearable.
     """
     local = [block.size for block in form.blocks if block.is_local]
-    if form.size < _FEWEST_FUNCTIONS or not local:
-        return False
-    if form.size > MAX_FITTED:
-        return True
+    if form.size > MAX_FITTED or not local:
+        return bool(local)
     if 10 * sum(block.support for block in form.blocks) > form.size:
         return False
-    families = (carrier.functions for block in form.blocks for carrier in block.carriers)
-    is_plain = all(family.is_local or not family.is_flexible for family in families)
-    return form.size > _DENSE_IS_SLOW or (is_plain and max(local) >= (1 - _MOST_BESIDE) * form.size)
+    families = [carrier.functions for block in form.blocks for carrier in block.carriers]
+    has_surface = any(isinstance(family, Surface) for family in families)
+    return form.size > _DENSE_IS_SLOW or (
+        form.size >= (_FEWEST_WITH_SURFACE if has_surface else _FEWEST_FUNCTIONS)
+        and all(family.is_local or not family.is_flexible for family in families)
+        and max(local) >= (1 - _MOST_BESIDE) * form.size
+        and n_targets <= form.size / 100  # Each target has a sparse search of its own.
+    )
+
+
+def require_dense(size: int) -> None:
+    if size > MAX_FITTED + MAX_SUPPORT:
+        raise ValueError(
+            f"A penalty matrix, the lasso, shapes, sandwich errors and ar1 need dense algebra, "
+            f"which takes at most {MAX_FITTED:,} functions, and this fit has about {size - 1:,}. "
+            f"Leave those out, or use fewer functions."
+        )
 
 
 class SparseSums(NamedTuple):
@@ -71,6 +85,10 @@ class SparseSums(NamedTuple):
     def weight(self) -> float:
         """Σw."""
         return 2 * float(self.half[0, 0])
+
+    @property
+    def target_means(self) -> np.ndarray:
+        return self.moments[0] / self.weight
 
     def times(self, coef: np.ndarray) -> np.ndarray:
         """`ΦᵀWΦ @ coef`."""
@@ -144,6 +162,9 @@ class SparseSums(NamedTuple):
 
     def as_triangle(self) -> Triangle:
         """Dense sums of the same rows. They are no more accurate than these."""
+        require_dense(len(self.moments))
+        if not self.half.nnz:
+            return Triangle.zero(*self.moments.shape)
         gram, size = (self.half + self.half.T).toarray(order="F"), len(self.moments)
         norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
         gram /= norms

@@ -56,13 +56,15 @@ class State:
         return cls.without_rows(Training.empty(basis, targets))
 
     @classmethod
-    def without_rows(cls, training: Training, leeway: Leeway | None = None) -> State:
-        kind = (
-            SparseSums if leeway is None and routes.wants_sparse_sums(training.form) else Triangle
-        )
-        return cls(
-            training, kind.zero(training.form.size, training.targets.n_columns), leeway=leeway
-        )
+    def without_rows(
+        cls, training: Training, leeway: Leeway | None = None, is_sparse: bool | None = None
+    ) -> State:
+        """Unless `is_sparse` says otherwise, its kind of sums is the one that costs less."""
+        form, n_targets = training.form, training.targets.n_columns
+        if is_sparse is None:
+            is_sparse = leeway is None and routes.wants_sparse_sums(form, n_targets)
+        sums = (SparseSums if is_sparse else Triangle).zero(form.size, n_targets)
+        return cls(training, sums, leeway=leeway)
 
     @property
     def is_sparse(self) -> bool:
@@ -72,6 +74,10 @@ class State:
     def triangle(self) -> Triangle:
         """The sums as a triangle, which sparse ones must be small enough to become."""
         return self.sums.as_triangle() if isinstance(self.sums, SparseSums) else self.sums
+
+    def densified(self) -> State:
+        """The same, with a triangle for these rows and for all that follow."""
+        return replace(self, sums=self.triangle)
 
     def with_chunk(
         self,
@@ -273,7 +279,5 @@ class State:
         state = self.flushed()
         if state.training.n_rows:
             return State, (state.training, state.sums)
-        return State.without_rows, (
-            state.training,
-            state.leeway,
-        )  # Its sums are large, and all zero.
+        # Its sums are large, and all zero.
+        return State.without_rows, (state.training, state.leeway, state.is_sparse)

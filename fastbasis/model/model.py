@@ -14,17 +14,20 @@ from fastbasis.estimation import Estimates
 from fastbasis.kernels.runner import evaluate
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model.fitted import Fitted
+from fastbasis.model.grid import Grid
 from fastbasis.model.new_rows import NewRows
 from fastbasis.model.prediction import Outputs, Predictor
 from fastbasis.model.scoring import score
 from fastbasis.model.shares import Shares
 from fastbasis.model.sobol import sobol_indices
+from fastbasis.model.sparse_uncertainty import SparseUncertainty
 from fastbasis.model.summary import Summary, summarise
 from fastbasis.model.uncertainty import Uncertainty
 from fastbasis.noise import Likelihood, Normal
 from fastbasis.sources import Chunk, Source, check_missing, is_dask, open_source
 from fastbasis.sources.opening import IfPresent
 from fastbasis.sources.source import OneChunk
+from fastbasis.sparse.posterior import SparsePosterior
 from fastbasis.storage import archive
 from fastbasis.storage.states import training_from_document, training_to_document
 
@@ -43,8 +46,10 @@ class Model(Fitted):
         return Predictor(self._training, self._estimates)
 
     @functools.cached_property
-    def _uncertainty(self) -> Uncertainty:
+    def _uncertainty(self) -> Uncertainty | SparseUncertainty:
         self._require_error_bars()
+        if isinstance(posterior := self._estimates.posterior, SparsePosterior):
+            return SparseUncertainty(self._training, self._estimates, posterior)
         return Uncertainty(self._training, self._estimates)
 
     @functools.cached_property
@@ -114,6 +119,22 @@ class Model(Fitted):
             return self._observation_std(rows, threads)
         means = self._run(self._predictor.means, rows.source, threads, self._predictor.run_means)
         return self._mean_of(rows.plus_offsets(self._shaped(means)))
+
+    def grid(self, shape: Any = 200, *, at: Any = None, threads: int | None = None) -> Any:
+        """An xarray Dataset of the "mean" and of its "std", over the training range.
+
+        Args:
+            shape: The number of nodes along each numeric input, or a count for each.
+            at: For some inputs by name, a value to hold them at, or the values along their axes.
+        """
+        return Grid(self, shape, at).dataset(threads)
+
+    def _mean_and_its_std(self, X: Any, threads: int | None = None) -> tuple[Any, Any]:
+        """On the scale of y, at an offset of 0."""
+        predictor, std = self._on_link_scale._mean_and_std(X, None, threads, with_noise=False)
+        if self._link.link_name != "identity":
+            std = (self._mean_of(predictor + std) - self._mean_of(predictor - std)) / 2
+        return self._mean_of(predictor), std
 
     def _offset(self, offset: Any) -> Any:
         column = self._noise.offset_column
@@ -212,18 +233,17 @@ class Model(Fitted):
             ]
             shares = self._run(self._predictor.values(np.hstack(parts)), X, threads)
             return dict(zip(labels, map(self._shaped, np.hsplit(shares, len(labels))), strict=True))
-        source, posterior = open_source(X, targets=False), estimates.posterior
+        source = open_source(X, targets=False)
         if len(labels) > 1 and not source.rereadable:
             raise ValueError(
                 "The terms' error bars read X once for each term. Pass a list or a table."
             )
-        working = np.hstack([estimates.working, posterior.working_root, posterior.working_null])
-        user = np.hstack([estimates.user, posterior.user_root, posterior.user_null])
         means, stds = {}, {}
         for index, term in enumerate(self.terms):
-            part = self._shares.part(index, working, user)
             with limited_to(threads):
-                mean, variances = self._uncertainty.of_part(source, term.label, term.columns, part)
+                mean, variances = self._uncertainty.of_term(
+                    source, self._shares, index, term.label, term.columns
+                )
             means[term.label] = self._shaped(mean)
             stds[term.label] = self._shaped(_times(np.sqrt(variances), self._sigmas))
         return means, stds

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.sparse import csr_array, diags_array
 
 from fastbasis import linalg
 from fastbasis.design.training import Training
@@ -36,6 +37,17 @@ class Shares:
             for index in np.argsort([-len(own) for own in places], kind="stable"):
                 self._owners[sizes[:, self._places[index]].sum(axis=1) > 0] = index
             self.baseline = working[0] + self._means[1:] @ working[1:]
+
+    def sparse_part(
+        self, index: int, to_working: csr_array, to_user: csr_array
+    ) -> tuple[csr_array, np.ndarray | None]:
+        """The same for the columns of sparse matrices. It may give a row to subtract from Φ·part."""
+        if self._owners is None:
+            places = self._places[index]
+            return csr_array(self._to_working)[:, places] @ to_user[places], None
+        is_own = (self._owners == index) & (np.arange(len(self._owners)) > 0)
+        part = diags_array(1.0 * is_own, format="csr") @ to_working
+        return part, self._means @ part
 
     def part(self, index: int, working: np.ndarray, user: np.ndarray) -> np.ndarray:
         """A term's part of some coefficients, which are given in both forms."""

@@ -19,7 +19,9 @@ from fastbasis.kernels.steps.arithmetic import multiply
 from fastbasis.kernels.steps.matrix import allocate_outputs, allocate_zeros, combine, sum_squares
 from fastbasis.kernels.steps.stencils import add_dots, add_quadratic_form
 from fastbasis.kernels.threads import thread_limit
+from fastbasis.model.beyond import Beyond, beyond_terms
 from fastbasis.model.prediction import Outputs
+from fastbasis.model.shares import Shares
 from fastbasis.model.unreached import Spread, Unreached, unreached_terms
 from fastbasis.noise import Likelihood
 from fastbasis.sources import Source, open_source
@@ -28,29 +30,48 @@ from fastbasis.sources.chunk import rows_per_chunk
 _MOST_CANCELLATION = 1e12  # Of the terms of φᵀΣφ beside its least value: the sum keeps 4 digits.
 
 
+def open_carriers(training: Training, estimates: Estimates) -> list[Factor]:
+    """The indicators that give zeros at a new label, of which nothing is known."""
+    carriers = {carrier for block in training.form.blocks for carrier in block.carriers}
+    return [
+        carrier
+        for carrier in carriers
+        if carrier.functions.reads == "labels"
+        and not carrier.functions.is_flexible
+        and carrier.columns[0] in estimates.open_labels
+    ]
+
+
+def priors_beyond(training: Training, estimates: Estimates) -> list[Unreached | Beyond]:
+    """The variances that no coefficient holds."""
+    with linalg.blas_threads(training.form.size, thread_limit()):
+        return [*unreached_terms(training, estimates), *beyond_terms(training, estimates)]
+
+
 class Uncertainty:
     """Variances have one column, or one for each target if the targets have their own strengths."""
 
     def __init__(self, training: Training, estimates: Estimates) -> None:
         self._form, self._functions = training.form, training.design().functions
-        self._weight = training.columns.weight
-        self._coef, self._posterior = estimates.working, estimates.posterior
-        with linalg.blas_threads(self._form.size, thread_limit()):
-            self._unreached = list(unreached_terms(training, estimates))
-        carriers = {carrier for block in self._form.blocks for carrier in block.carriers}
-        self._open = [
-            carrier
-            for carrier in carriers
-            if carrier.functions.reads == "labels"
-            and not carrier.functions.is_flexible
-            and carrier.columns[0] in estimates.open_labels
-        ]
+        self._weight, self._user = training.columns.weight, estimates.user
+        self._coef, self._posterior = estimates.working, estimates.roots
+        self._open = open_carriers(training, estimates)
+        self._unreached = priors_beyond(training, estimates)
 
     def at(self, source: Source, weights: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The means and their variances. The rows' weights, if any, are added to the list."""
         reader, run = self._form.reader, functools.partial(self._evaluate, self._unreached)
         outputs = map_rows(*self._program, reader, source, weights=weights, run=run, order="F")
         return self._judged(outputs, self._coef.shape[1], bool(self._posterior.working_null.size))
+
+    def of_term(
+        self, source: Source, shares: Shares, index: int, label: str, columns: tuple[int, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The same for one term's share, given its index, its label and its columns."""
+        posterior = self._posterior
+        working = np.hstack([self._coef, posterior.working_root, posterior.working_null])
+        user = np.hstack([self._user, posterior.user_root, posterior.user_null])
+        return self.of_part(source, label, columns, shares.part(index, working, user))
 
     def of_part(
         self, source: Source, label: str, columns: tuple[int, ...], working: np.ndarray
@@ -65,7 +86,7 @@ class Uncertainty:
         return self._judged(outputs, n_targets, bool(null.size))
 
     def _evaluate(
-        self, unreached: list[Unreached], program: Program, blocks: Blocks, output: Output
+        self, unreached: list[Unreached | Beyond], program: Program, blocks: Blocks, output: Output
     ) -> None:
         """Run a program from `_built`, and add what radial terms cannot reach to the variances."""
         n_targets = self._coef.shape[1]

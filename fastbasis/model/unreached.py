@@ -23,6 +23,7 @@ from fastbasis.estimation import Estimates
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.runner import Blocks, Output, evaluate
 from fastbasis.kernels.steps.matrix import allocate_zeros, sum_squares
+from fastbasis.model.beyond import Beyond
 
 _MOST_REFERENCE = 500  # Of more reference rows than this, an even sample stands for all.
 _MOST_USUAL = 0.9  # Of the variance. Functions that are too narrow leave nearly all of it anywhere.
@@ -157,7 +158,7 @@ class Spread:
     Rows come as the reader's columns, with the slope of the link as one more.
     """
 
-    def __init__(self, terms: Sequence[Unreached]) -> None:
+    def __init__(self, terms: Sequence[Unreached | Beyond]) -> None:
         self._terms, self._n_rows, self._step = terms, 0, 1
         self._reference = np.empty((0, 0))
 

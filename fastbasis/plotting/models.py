@@ -6,6 +6,7 @@ import itertools
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+from fastbasis.checks import flag
 from fastbasis.plotting.canvas import add_note, axes_for, one_or_many
 from fastbasis.plotting.inputs import Inputs
 from fastbasis.plotting.panels import draw
@@ -27,6 +28,7 @@ def plot_model(
     inputs: Any = None,
     target: int | str | None = None,
     level: float | None = 0.95,
+    std: bool = False,
     max_points: int = 3000,
 ) -> Any:
     """Draw a curve for one input, a map for two, or a panel for each term of an additive model.
@@ -39,6 +41,7 @@ def plot_model(
         inputs: The panel to draw, as a column or a tuple of two; or a list of such panels.
         target: The name or position of the target to draw. None draws each.
         level: Of the bands. None leaves them out, as a lasso does.
+        std: Make each map show the standard deviation of the mean, in place of the mean.
         max_points: Of more rows than this, a random sample is drawn.
 
     Returns:
@@ -58,7 +61,9 @@ def plot_model(
     for own, (k, panel) in zip(axes, itertools.product(targets, panels), strict=False):
         piece = Slice(model, columns, panel, k, data)
         title = names[k] if piece.is_whole else f"effect on {_linked(model, names[k])}"
-        draw(own, piece, title, level, legend=piece.is_whole and own is axes[0])
+        draw(
+            own, piece, title, level, legend=piece.is_whole and own is axes[0], std=flag("std", std)
+        )
     if data and data.targets.size and not data.is_whole:
         add_note(axes[0], f"points sampled from {data.n_rows:,} rows")
     return one_or_many(axes)

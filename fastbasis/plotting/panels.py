@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 
 from fastbasis.plotting.canvas import PLAIN, add_legend, label_axis, levels_left_out
-from fastbasis.plotting.inputs import Input, mesh
+from fastbasis.plotting.inputs import mesh
 from fastbasis.plotting.slices import Slice
 
-_MAP_SIDE = 200
+_MAP_SIDES = 200, 1000  # The fewest and the most nodes along each.
 _MAP_POINTS = 1000  # More would hide the map.
 _MOST_CURVES = 10  # As many as there are colours.
 
 
-def draw(ax: Any, piece: Slice, title: str, level: float | None, *, legend: bool) -> None:
+def draw(
+    ax: Any, piece: Slice, title: str, level: float | None, *, legend: bool, std: bool
+) -> None:
     """`title` names what is drawn, and `level` is that of its band."""
     first, *second = piece.panel
     if second and (first.levels is None) == (second[0].levels is None):
-        _map(ax, piece, title)
+        _map(ax, piece, title, std)
         return
     if second:
         _curve_for_each_level(ax, piece, level)
@@ -88,13 +90,15 @@ def _curve_for_each_level(ax: Any, piece: Slice, level: float | None) -> None:
     add_legend(ax, lines, by.level_names(codes), by.name + levels_left_out(by, codes))
 
 
-def _map(ax: Any, piece: Slice, title: str) -> None:
+def _map(ax: Any, piece: Slice, title: str, std: bool) -> None:
     across, up = piece.panel
     is_numeric = across.levels is None  # Or else both are labels.
-    x, y = _map_grid(across), _map_grid(up)
-    surface = piece.mean(mesh(piece.panel, [x, y])).reshape(len(y), len(x))
+    side = int(np.clip(1.5 * piece.n_functions**0.5, *_MAP_SIDES))
+    x, y = (shown.grid(side if is_numeric else None) for shown in piece.panel)
+    surface = (piece.std if std else piece.mean)(mesh(piece.panel, [x, y])).reshape(len(y), len(x))
+    surface[np.isinf(surface)] = np.nan
     # Where there is no data a fit may run wild, and must not take all of the colours.
-    points = piece.points() if is_numeric else None
+    points = piece.points() if is_numeric and not std else None
     typical = piece.mean(points.values) if points and len(points.heights) >= 100 else surface
     low, high = np.nanquantile(typical, [0.005, 0.995] if is_numeric else [0, 1])
     image = ax.pcolormesh(
@@ -107,7 +111,7 @@ def _map(ax: Any, piece: Slice, title: str) -> None:
         rasterized=True,
     )
     bar = ax.figure.colorbar(image, ax=ax, extend="both" if is_numeric else "neither")
-    bar.set_label(title, **PLAIN)
+    bar.set_label(f"std of {title}" if std else title, **PLAIN)
     if points:
         places = (shown.drawn(points.on(shown)[:_MAP_POINTS]) for shown in piece.panel)
         colors = image.to_rgba(points.heights[:_MAP_POINTS])
@@ -115,7 +119,3 @@ def _map(ax: Any, piece: Slice, title: str) -> None:
         ax.scatter(*places, c=colors, s=size, edgecolors="white", linewidths=size / 40)
     label_axis(ax.xaxis, across, x)
     label_axis(ax.yaxis, up, y)
-
-
-def _map_grid(shown: Input) -> np.ndarray:
-    return shown.grid(_MAP_SIDE if shown.levels is None else None)

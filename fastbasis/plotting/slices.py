@@ -56,6 +56,17 @@ class Slice:
     def mean(self, values: Values) -> np.ndarray:
         return self._predict(values) - self._centre
 
+    def std(self, values: Values) -> np.ndarray:
+        """Of the mean, with the other inputs held fixed."""
+        return self._own(self._model._mean_and_its_std(self._inputs.table(values))[1])
+
+    @property
+    def n_functions(self) -> int:
+        """Of the largest term on the panel's inputs."""
+        positions = {shown.position for shown in self.panel}
+        terms = (term for term in self._model.terms if positions <= set(term.columns))
+        return max((len(term.places) for term in terms), default=1)
+
     def band(self, values: Values, level: float) -> Band:
         """For the mean. Centring takes out the uncertainty that all of the slice shares."""
         rows = self._inputs.table(values)

@@ -7,13 +7,13 @@ has exactly no penalty. The modes of a product are the products of those of its 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from fastbasis import linalg
-from fastbasis.solve.matrices import complement
+from fastbasis.solve.matrices import complement, dense
 from fastbasis.solve.penalties import AxisPenalty, Flexible, Margin
 
 _LARGEST_DECOMPOSED = 600  # A longer spline is whitened instead, which takes no SVD.
@@ -51,6 +51,7 @@ def axis_modes(axis: AxisPenalty, size: int, *, is_alone: bool) -> AxisModes | N
         is_alone: Whether this axis has the term's only margin, so the modes need not be orthogonal.
     """
     root, kept, constraints, free = axis
+    root = None if root is None else dense(root)
     if free is not None and kept is None:
         if root is None or not is_alone or size <= _LARGEST_DECOMPOSED:
             return _orthogonal_modes(root, free)
@@ -72,6 +73,22 @@ def axis_modes(axis: AxisPenalty, size: int, *, is_alone: bool) -> AxisModes | N
     vectors = np.zeros((size, allowed.shape[1]))
     vectors[kept] = allowed
     return AxisModes(np.ones(allowed.shape[1]), vectors)
+
+
+def _values_alone(root: Any, free: np.ndarray) -> AxisModes:
+    """A long spline gets the eigenvalues of even knots, scaled to the true determinant."""
+    size, n_free = free.shape
+    if root is None:
+        return AxisModes(np.zeros(size), free)
+    if size <= _LARGEST_DECOMPOSED:
+        return _orthogonal_modes(root, free)
+    is_periodic = n_free == 1
+    values = (2 * np.sin(np.pi * np.arange(n_free, size) / size / (2 - is_periodic))) ** 4
+    if not is_periodic:
+        volume = np.linalg.slogdet(free.T @ free)[1] - 2 * np.linalg.slogdet(free[-n_free:])[1]
+        volume += 2 * np.log(abs(root.diagonal())).sum()
+        values *= np.exp((volume - np.log(values).sum()) / len(values))
+    return AxisModes(np.append(np.zeros(n_free), values), free)
 
 
 def _orthogonal_modes(root: np.ndarray | None, free: np.ndarray) -> AxisModes:
@@ -107,16 +124,25 @@ class TermModes:
 
     Args:
         positions: The position of each strength that is not 0, by its label.
+        has_vectors: If not, only the spectrum is of use, and an axis may be of any length.
     """
 
-    def __init__(self, term: Flexible, positions: dict[str, int]) -> None:
+    def __init__(
+        self, term: Flexible, positions: dict[str, int], *, has_vectors: bool = True
+    ) -> None:
         margins = [margin for margin in term.margins if margin.label in positions]
         is_alone = len({margin.axis for margin in term.margins}) == 1
         self.term = term
-        self.axes = [
-            axis_modes(axis, size, is_alone=is_alone)
-            for axis, size in zip(term.axes, term.places.shape, strict=True)
-        ]
+        lattices = {margin.axis: margin.lattice for margin in term.margins}
+        self.axes: list[AxisModes | None] = []
+        for index, (axis, size) in enumerate(zip(term.axes, term.places.shape, strict=True)):
+            if lattice := lattices.get(index):
+                vectors = lattice.modes() if has_vectors else np.empty((size, 0))
+                self.axes.append(AxisModes(np.zeros(size), vectors))
+            elif not has_vectors and axis.free is not None and (axis.root is None or is_alone):
+                self.axes.append(_values_alone(axis.root, axis.free))
+            else:
+                self.axes.append(axis_modes(axis, size, is_alone=is_alone))
         self.shape = tuple(
             size if modes is None else len(modes.values)
             for modes, size in zip(self.axes, term.places.shape, strict=True)
@@ -126,6 +152,8 @@ class TermModes:
 
     def _part(self, strength: int, margin: Margin) -> Part:
         modes = self.axes[margin.axis]
+        if margin.lattice and margin.power is not None:
+            return Part(strength, margin, margin.lattice.eigenvalues(margin.power), None)
         if modes is None:
             return Part(strength, margin, np.ones(self.shape[margin.axis]), None)
         if margin.root is None or margin.root is self.term.axes[margin.axis].root:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbasis import linalg
+from fastbasis.solve.lattice import Lattice
 
 METHODS = ("auto", "gcv")
 ROUNDING = 2e-15
@@ -36,6 +37,8 @@ class Margin(NamedTuple):
     axis: int
     root: np.ndarray | None
     level: tuple[int, int] | None = None  # It holds only where this other axis has this index.
+    lattice: Lattice | None = None  # In place of a root: this power of its Laplacian.
+    power: int | None = None
 
 
 class Flexible(NamedTuple):

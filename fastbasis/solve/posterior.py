@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,9 @@ class Posterior(NamedTuple):
     working_null: np.ndarray
     """The directions that are undetermined, scaled so that rounding stays below 1 at any row."""
     user_null: np.ndarray
+
+    def to_document(self) -> dict[str, Any]:
+        return self._asdict()
 
     def squares(self, rotated: np.ndarray) -> np.ndarray:
         """The variance of each row of a matrix, given that matrix times a root."""

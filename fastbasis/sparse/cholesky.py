@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from fastbasis.kernels.sparse import elimination, fronts, inverse, substitution
 from fastbasis.kernels.sparse.native import routines
-from fastbasis.kernels.threads import blas_limited_to, run_workers, workers_for
+from fastbasis.kernels.threads import blas_limited_to, in_parallel, run_workers, workers_for
 from fastbasis.sparse.plan import Plan
 
 _FLOPS_PER_CYCLE = 16
@@ -36,26 +36,31 @@ def assembled(
     plan: Plan, parts: Iterable[tuple[float, Placed]], memory: np.ndarray | None = None
 ) -> np.ndarray:
     """The panels of a weighted sum of matrices. They may take the memory of earlier ones."""
-    panels = np.zeros(plan.n_entries) if memory is None else memory
-    if memory is not None:
-        memory.fill(0.0)
+    panels = np.empty(plan.n_entries) if memory is None else memory
+    parts_of_memory = np.array_split(panels, workers_for(4 * len(panels)))
+    in_parallel(lambda worker: parts_of_memory[worker].fill(0.0), len(parts_of_memory))
     for weight, (half, places) in parts:
         elimination.scatter(places, half.data, float(weight), panels)
     panels[plan.diagonal] *= 2
     return panels
 
 
+def springs_for(diagonal: np.ndarray) -> np.ndarray:
+    """What to add to the diagonal to hold each variable at 0."""
+    return 1e30 * np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)
+
+
 class Factor:
     """L, with L·Lᵀ = A + diag(`pins`), in the memory of the panels that held A.
 
     A pivot at or below its floor shows that a variable depends on the earlier ones. It is then
-    pinned to 0 by a spring as stiff as its own diagonal, which gives a generalised inverse of A.
+    pinned to 0 by a very stiff spring, which gives a generalised inverse of A.
     """
 
     def __init__(self, plan: Plan, panels: np.ndarray, floors: np.ndarray) -> None:
         self.plan, self.panels = plan, panels
         diagonal = panels[plan.diagonal]
-        pins = np.where(diagonal > 0, diagonal, 1.0)[plan.order]
+        pins = springs_for(diagonal)[plan.order]
         self._sweep(fronts.factorise, floors[plan.order], pins, upward=True)
         self.pins = pins[plan.ranks]
         self.pivots = panels[plan.diagonal] ** 2

@@ -141,6 +141,6 @@ def possible_pairs(local: Sequence[Box], shared: np.ndarray, size: int) -> csr_a
         counts[box.first : box.first + box.size] = (table >= 0).sum(axis=1)
         indices.append((box.first, table[table >= 0]))
     indices += [(variable, shared) for variable in shared.tolist()]
-    flat = np.concatenate([own for _, own in sorted(indices, key=lambda item: item[0])])
+    flat = np.concatenate([shared[:0], *(own for _, own in sorted(indices, key=lambda at: at[0]))])
     pointers = np.append(0, counts.cumsum()).astype(np.int32 if len(flat) < 2**31 else np.intp)
     return csr_array((np.ones(len(flat), bool), flat.astype(np.int32), pointers), (size, size))

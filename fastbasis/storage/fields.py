@@ -120,8 +120,6 @@ def _factor(size: int, n_targets: int) -> Rule:
 
 
 def _estimates(n_working: int, n_user: int, n_targets: int, posterior: dict[str, Any]) -> Rule:
-    width, n_open = posterior["user_root"].shape[1], posterior["user_null"].shape[1]
-    is_shared = posterior["variances"] is None
     squares = _array((n_targets,), lambda values: values >= 0)
     return {
         "working": _array((n_working, n_targets), np.isfinite),
@@ -138,15 +136,26 @@ def _estimates(n_working: int, n_user: int, n_targets: int, posterior: dict[str,
         "is_lasso": _flag,
         "function_means": _array((n_working,), np.isfinite),
         "open_labels": lambda value: type(value) is list and all(map(_count, value)),
-        "uncertainty": {
-            "working_root": _array((n_working, width), np.isfinite),
-            # In the user's units, the uncertainty of high powers can overflow in a sound model.
-            "user_root": _array((n_user, width), _anything),
-            "dof_shares": _array((n_user, 1 if is_shared else n_targets), _anything),
-            "variances": _absent if is_shared else _array((width, n_targets), _lengths),
-            "working_null": _array((n_working, n_open), np.isfinite),
-            "user_null": _array((n_user, n_open), _anything),
-        },
+        "uncertainty": _posterior(n_working, n_user, n_targets, posterior),
+    }
+
+
+def _posterior(n_working: int, n_user: int, n_targets: int, posterior: dict[str, Any]) -> Rule:
+    if "parts" in posterior:  # It is sparse, and its arrays are checked as they are read.
+        return {
+            "shape": lambda shape: shape[:2] == [n_working, n_user] and _count(shape[2]),
+            "parts": lambda parts: type(parts) is list and len(parts) in (1, n_targets),
+        }
+    width, n_open = posterior["user_root"].shape[1], posterior["user_null"].shape[1]
+    is_shared = posterior["variances"] is None
+    return {
+        "working_root": _array((n_working, width), np.isfinite),
+        # In the user's units, the uncertainty of high powers can overflow in a sound model.
+        "user_root": _array((n_user, width), _anything),
+        "dof_shares": _array((n_user, 1 if is_shared else n_targets), _anything),
+        "variances": _absent if is_shared else _array((width, n_targets), _lengths),
+        "working_null": _array((n_working, n_open), np.isfinite),
+        "user_null": _array((n_user, n_open), _anything),
     }
 
 

@@ -12,8 +12,8 @@ from fastbasis.gram.factor import Triangle
 from fastbasis.gram.sparse_sums import SparseSums
 from fastbasis.gram.state import State
 from fastbasis.sources import Targets
+from fastbasis.sparse.documents import sparse_from_document, sparse_to_document
 from fastbasis.storage.documents import basis_from_document, basis_to_document
-from fastbasis.storage.matrices import sparse_from_document, sparse_to_document
 
 _COUNTS = "n_rows", "n_dropped", "log_weights"
 

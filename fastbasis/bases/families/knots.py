@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
+
+_LONGEST_DENSE = 3000
 
 
 class KnotVector:
@@ -116,9 +120,16 @@ class KnotVector:
         points = np.append(0.0, np.cumsum(self._steps))
         return np.column_stack([np.ones(self.size), points - points.mean()])
 
-    def _banded(self, diagonals: np.ndarray) -> np.ndarray:
-        """The matrix with these diagonals, from the main one up. They wrap around a period."""
-        matrix, rows = np.zeros((diagonals.shape[1], self.size)), np.arange(diagonals.shape[1])
-        for offset, entries in enumerate(diagonals):
-            matrix[rows, (rows + offset) % self.size] += entries
+    def _banded(self, diagonals: np.ndarray) -> Any:
+        """The matrix with these diagonals, from the main one up. They wrap around a period.
+
+        A very long one is a SciPy sparse array.
+        """
+        shape, rows = (diagonals.shape[1], self.size), np.arange(diagonals.shape[1])
+        columns = np.add.outer(np.arange(len(diagonals)), rows) % self.size
+        places = np.tile(rows, len(diagonals)), columns.ravel()
+        if self.size > _LONGEST_DENSE:
+            return csr_array((diagonals.ravel(), places), shape)
+        matrix = np.zeros(shape)
+        np.add.at(matrix, places, diagonals.ravel())
         return matrix

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,8 @@ from fastbasis import checks
 from fastbasis.bases import arguments
 from fastbasis.bases.columns import Scope, entry_names
 from fastbasis.bases.facts import Facts, Learn, Needs
-from fastbasis.bases.family import Axis, Family
+from fastbasis.bases.families.knots import KnotVector
+from fastbasis.bases.family import Axis, Family, Roughness
 from fastbasis.kernels.program import ONE, Program, Step, step_kernel
 from fastbasis.kernels.steps.stencils import Stencil, outer
 from fastbasis.kernels.target import WIDTH
@@ -20,7 +22,13 @@ from fastbasis.kernels.vector import floor, load, store, where_less
 from fastbasis.sources import Schema
 
 DEGREE = 2
-_MOST_BY_RULE = {2: 250_000, 3: 20_000}
+_MOST_CHOSEN = {2: 1_000_000, 3: 50_000}  # By the number of axes. A volume's factor is far larger.
+_MOST_AT_FIRST = 2400
+
+
+def most_chosen(n_rows: int, n_axes: int) -> int:
+    """The most functions that the data can call for: about one a row, and more if rows are few."""
+    return min(n_rows + min(7 * n_rows + 100, 30_000), _MOST_CHOSEN[min(n_axes, 3)])
 
 
 @step_kernel
@@ -137,8 +145,10 @@ class Surface(Family):
     def _spacing(self, n_inputs: int, facts: Facts | None = None) -> float:
         [spans] = np.diff(self._ends(n_inputs, facts), axis=0)
         size = self.arguments["size"]
-        if size is None and facts:  # Without targets to go by: about a function for each row.
-            size = min(max(facts.n_rows, 100), _MOST_BY_RULE[n_inputs])
+        if size is None and facts:  # Halving the spacing will lead from here to the most.
+            size = most_chosen(facts.n_rows, n_inputs)
+            while size > _MOST_AT_FIRST:
+                size //= 2**n_inputs
         return self.spacing or _spacing_for(spans, size)
 
     def count(self, n_inputs: int) -> int | None:
@@ -154,12 +164,11 @@ class Surface(Family):
         return count
 
     @property
-    def is_open(self) -> bool:
-        """Whether the resolution is left to the data."""
+    def may_grow(self) -> bool:
         return self.spacing is None and self.arguments["size"] is None
 
     def needs(self) -> Needs:
-        return Needs(ranges=self.bounds is None or self.is_open)
+        return Needs(ranges=self.bounds is None or self.may_grow)
 
     def learned(self, scope: Scope, learn: Learn | None) -> Self:
         scope = self._inputs_in(scope)
@@ -169,9 +178,14 @@ class Surface(Family):
 
     # Its grid, once it is resolved
 
+    @property
+    def ends(self) -> np.ndarray:
+        """The low bounds and the high ones, as two rows."""
+        return self._ends(self.n_inputs)
+
     @functools.cached_property
     def spans(self) -> np.ndarray:
-        return np.diff(self._ends(self.n_inputs), axis=0)[0]
+        return self.ends[1] - self.ends[0]
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
@@ -182,11 +196,30 @@ class Surface(Family):
     def support(self) -> int:
         return (DEGREE + 1) ** self.n_inputs
 
+    def rescaled(self, factor: float) -> Self:
+        """With its spacing times a factor. Powers of two give grids that are nested."""
+        spacing = factor * self._spacing(self.n_inputs)
+        return self.replace(spacing=spacing).stamped(self.resolved_schema)
+
+    def refined(self, doublings: np.ndarray, learn: Callable[[Needs], Facts]) -> Self:
+        return self.rescaled(0.5 ** int(doublings.max()))
+
+    def knot_lines(self) -> list[KnotVector]:
+        spacing, lows = self._spacing(self.n_inputs), self.ends[0]
+        return [
+            KnotVector(low + spacing * np.arange(length - DEGREE + 1), DEGREE, None)
+            for low, length in zip(lows, self.shape, strict=True)
+        ]
+
+    def roughness(self) -> Roughness:
+        cell = self._spacing(self.n_inputs) / self.spans.max()
+        return Roughness(free=np.ones((self.size, 1)), lattice=(self.shape, cell))
+
     def axes(self) -> tuple[Axis, ...]:
         return tuple(Axis(length, DEGREE) for length in self.shape)
 
     def stencil(self, program: Program, inputs: np.ndarray, wrt: int | None = None) -> Stencil:
-        low, rate, lines = self._ends(self.n_inputs)[0], 1 / self._spacing(self.n_inputs), []
+        low, rate, lines = self.ends[0], 1 / self._spacing(self.n_inputs), []
         for index, length in enumerate(self.shape):
             slots = program.allocate(2 + DEGREE)
             table = [[low[index], rate, self.spans[index] * rate, length - DEGREE - 1]]

@@ -62,7 +62,7 @@ class Robust:
             fit = self._method(basis, settings._replace(scale=self._scale), fit)
             found = self._sandwich(fit)
         values, vectors = np.linalg.eigh(found.middle / found.model_scale)
-        mixing, posterior = vectors * np.sqrt(values.clip(0)), fit.estimates.posterior
+        mixing, posterior = vectors * np.sqrt(values.clip(0)), fit.estimates.roots
         posterior = posterior._replace(
             working_root=linalg.product(posterior.working_root, mixing),
             user_root=linalg.product(posterior.user_root, mixing),
@@ -71,7 +71,7 @@ class Robust:
         return fit._replace(estimates=fit.estimates.with_posterior(posterior), noise=noise)
 
     def _sandwich(self, fit: Fit) -> _Sandwich:
-        training, root = fit.training, fit.estimates.posterior.working_root
+        training, root = fit.training, fit.estimates.roots.working_root
         model = noisy_model(training, fit.estimates, fit.noise)
         n_rows, dof, model_scale = training.n_rows, model.dof, model._sigmas[0] ** 2
         scores = Scores(training, fit.estimates.working, fit.rows_of or training.rows_of)

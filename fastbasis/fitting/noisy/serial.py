@@ -54,7 +54,7 @@ def _slope(fit: Fit, plain: Triangle, lagged: LaggedSums) -> float:
     spare = fit.training.n_rows - estimates.posterior.dof_shares.sum()
     if not (spare > 1 and estimates.rss[0] > 1e-24 * estimates.total_squares[0]):
         return fit.noise.ar1  # An exact fit shows no correlation.
-    variance, root = estimates.rss[0] / spare, estimates.posterior.working_root
+    variance, root = estimates.rss[0] / spare, estimates.roots.working_root
     coef = estimates.working - np.eye(len(root), 1) * fit.training.scaling.target_shift
 
     def expected(functions: np.ndarray, targets: np.ndarray, leftover: Any) -> float:

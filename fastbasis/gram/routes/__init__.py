@@ -67,10 +67,10 @@ def forced(name: str | None) -> Iterator[None]:
         _forced.reset(token)
 
 
-def wants_sparse_sums(form: WorkingForm) -> bool:
+def wants_sparse_sums(form: WorkingForm, n_targets: int) -> bool:
     """Sparse sums take their rows in their own way. Any other forced route implies a triangle."""
     if _forced.get() is None or form.size > MAX_FITTED:
-        return form.size > MAX_FITTED and sparse_sums.is_cheaper(form)
+        return sparse_sums.is_cheaper(form, n_targets)
     return _forced.get() == sparse_sums.ROUTE and any(b.is_local for b in form.blocks)
 
 

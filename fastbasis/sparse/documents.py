@@ -1,4 +1,4 @@
-"""Sparse matrices as plain data. Reading one checks it, since kernels trust its indices."""
+"""Arrays as plain data. Reading one checks it, since kernels trust its shape and its indices."""
 
 from __future__ import annotations
 
@@ -6,6 +6,18 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
+
+
+def checked(array: Any, shape: tuple[int | None, ...], kind: str = "f") -> np.ndarray:
+    """An array of finite floats, or of integers. None in the shape stands for any length."""
+    if not (
+        isinstance(array, np.ndarray) and array.dtype.kind == kind and array.ndim == len(shape)
+    ):
+        raise ValueError("An array has the wrong type.")
+    fits = all(wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=True))
+    if not (fits and np.isfinite(array).all()):
+        raise ValueError("An array has the wrong shape, or is not finite.")
+    return array.astype(np.float64 if kind == "f" else np.intp, copy=False)
 
 
 def sparse_to_document(matrix: csr_array) -> dict[str, Any]:

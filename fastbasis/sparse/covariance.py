@@ -1,0 +1,196 @@
+"""The covariance of a sparse fit's variables, at unit noise. It is never formed."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+
+from fastbasis import linalg
+from fastbasis.kernels.sparse.quadratic import quadratic_forms
+from fastbasis.kernels.threads import run_workers, workers_for
+from fastbasis.sparse.cholesky import Factor, Placed, assembled
+from fastbasis.sparse.documents import checked, sparse_from_document, sparse_to_document
+from fastbasis.sparse.layout import Layout, planned
+from fastbasis.sparse.null import Gauge
+from fastbasis.sparse.plan import Ordering, Plan, indices_of
+from fastbasis.sparse.system import CANCELLED, Fit, dependence_floors
+
+_MOST_VALUES = 1 << 22  # In the right-hand sides of one solve.
+
+
+class Selected(NamedTuple):
+    """What one selected inverse gives: all that the error bars of most rows need."""
+
+    entries: csr_array  # Of the factor's inverse, at the pairs that a row is likely to reach.
+    pulled: np.ndarray  # Σ times the gauge's amounts.
+    dof_shares: np.ndarray
+
+
+@dataclass(eq=False)
+class Covariance:
+    """Σ = (gram + penalty)⁻¹ − held·heldᵀ, where both matrices are halves.
+
+    The factor is far larger than all of this, so it is made again only if some result needs it.
+    `penalty` has the springs of the pinned variables, and the `gauge` settles their directions.
+    """
+
+    gram: csr_array
+    penalty: csr_array
+    ordering: Ordering
+    layout: Layout | None  # It serves only to make `selected`, which a saved file holds.
+    held: np.ndarray
+    gauge: Gauge
+    n_settling: int  # The gauge's later directions only centre the terms, and move no dof.
+
+    @classmethod
+    def of(cls, fit: Fit, gauge: Gauge, centring: Gauge) -> Covariance:
+        """It takes the selected inverse from the fit, if that has one."""
+        system = fit.system
+        penalty = diags_array((system.springs + fit.emergency_pins) / 2, format="csr")
+        for strength, (half, _) in zip(fit.strengths, system.penalties, strict=True):
+            penalty = penalty + strength * half
+        matrices = system.sums.half, penalty, system.plan.ordering, system.layout
+        new = cls(*matrices, fit.held, gauge.then(centring), gauge.directions.shape[1])
+        if "inverse" in vars(fit) and "pulled" in vars(fit):
+            vars(new)["selected"] = new._selected_from(system.plan, fit.inverse, fit.pulled)
+        return new
+
+    def to_document(self) -> dict[str, Any]:
+        entries, pulled, dof_shares = self.selected
+        matrices = {"gram": self.gram, "penalty": self.penalty, "entries": entries}
+        return {
+            **{name: sparse_to_document(matrix) for name, matrix in matrices.items()},
+            **self.ordering._asdict(),
+            **self.gauge._asdict(),
+            "held": self.held,
+            "n_settling": self.n_settling,
+            "pulled": pulled,
+            "dof_shares": dof_shares,
+        }
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any], size: int) -> Covariance:
+        gram, penalty, entries = (
+            sparse_from_document(document[name], (size, size))
+            for name in ("gram", "penalty", "entries")
+        )
+        order, widths = (checked(document[name], (None,), "i") for name in Ordering._fields)
+        is_whole = widths.sum() == size and 0 < widths.min() <= widths.max() <= size
+        if not (is_whole and np.array_equal(np.sort(order), np.arange(size))):
+            raise ValueError("The order of elimination is not valid.")
+        pulled = checked(document["pulled"], (size, None))
+        gauge = Gauge(*(checked(document[name], pulled.shape) for name in Gauge._fields))
+        held, ordering = checked(document["held"], (size, None)), Ordering(order, widths)
+        new = cls(gram, penalty, ordering, None, held, gauge, int(document["n_settling"]))
+        vars(new)["selected"] = Selected(entries, pulled, checked(document["dof_shares"], (size,)))
+        return new
+
+    def _factor(self, *patterns: csr_array) -> Factor:
+        plan = planned([self.gram, self.penalty, *patterns], self.ordering)
+        panels = assembled(
+            plan, [(1.0, Placed.on(plan, half)) for half in (self.gram, self.penalty)]
+        )
+        return Factor(plan, panels, CANCELLED * panels[plan.diagonal])
+
+    @functools.cached_property
+    def factor(self) -> Factor:
+        return self._factor()
+
+    @functools.cached_property
+    def selected(self) -> Selected:
+        assert self.layout is not None
+        factor = self._factor(self.layout.grid_pairs())
+        pulled = self._less_held(factor.solve(self.gauge.amounts), self.gauge.amounts)
+        return self._selected_from(factor.plan, factor.invert(), pulled)
+
+    def _selected_from(self, plan: Plan, inverse: np.ndarray, pulled: np.ndarray) -> Selected:
+        assert self.layout is not None
+        gram, pairs = self.gram, self.layout.pairs(self.gram)
+        products = inverse[plan.places(gram)] * gram.data
+        products = csr_array((products, gram.indices, gram.indptr), gram.shape)
+        left, right = (
+            np.hstack([self.held, own[:, : self.n_settling]])
+            for own in (self.gauge.directions, pulled)
+        )
+        taken = np.einsum("ij,ij->i", left, gram @ right + gram.T @ right)
+        shares = products.sum(axis=0) + products.sum(axis=1) - taken
+        entries = csr_array((inverse[plan.places(pairs)], pairs.indices, pairs.indptr), gram.shape)
+        return Selected(entries, pulled, shares)
+
+    @functools.cached_property
+    def data_rank(self) -> tuple[int, float]:
+        """The rank of the Gram matrix alone, and the root of its least pivot's inverse."""
+        plan = planned([self.gram], self.ordering)
+        panels = assembled(plan, [(1.0, Placed.on(plan, self.gram))])
+        diagonal = panels[plan.diagonal]
+        factor = Factor(plan, panels, dependence_floors(diagonal, plan.subtree_sums(diagonal)))
+        is_free = factor.pins == 0
+        condition = np.sqrt((diagonal[is_free] / factor.pivots[is_free]).max(initial=1.0))
+        return int(is_free.sum()), float(condition)
+
+    def _less_held(self, solved: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        if not (self.held.size and vectors.size):
+            return solved
+        return solved - linalg.product(self.held, linalg.product(self.held.T, vectors))
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        """`Σ @ vectors`, in the gauge."""
+        vectors = self.gauge.transposed()(vectors)
+        return self.gauge(self._less_held(self.factor.solve(vectors), vectors))
+
+    def root_times(self, white: np.ndarray) -> np.ndarray:
+        """R @ white, where R·Rᵀ is Σ in the gauge. Normal numbers give draws. It overwrites them."""
+        draws = self.factor.colour(white)
+        if self.held.size:
+            forces = sum(
+                half @ self.held + half.T @ self.held for half in (self.gram, self.penalty)
+            )
+            draws -= linalg.product(self.held, linalg.product(np.transpose(forces), draws))
+        return self.gauge(draws)
+
+    def variances(self, rows: csr_array, *, in_gauge: bool) -> np.ndarray:
+        """The variance of each of `rows @ u`. For whole rows of the design, the gauge is idle."""
+        variances = _quadratic_forms(rows, self.selected.entries)
+        if len(unknown := np.flatnonzero(variances == -np.inf)):
+            variances[unknown] = self._at_new_pairs(rows[unknown])
+        if self.held.size:
+            variances -= np.square(rows @ self.held).sum(axis=1)
+        if in_gauge and self.gauge.directions.size:
+            moved, pulled = rows @ self.gauge.directions, self.selected.pulled
+            spread = linalg.product(moved, linalg.product(self.gauge.amounts.T, pulled))
+            variances += np.einsum("ij,ij->i", moved, spread - 2 * (rows @ pulled))
+        return np.maximum(variances, 0.0)
+
+    def _at_new_pairs(self, rows: csr_array) -> np.ndarray:
+        """For rows that pair functions which no training row did, such as two crossed levels.
+
+        A few rows take a solve each. Many take one selected inverse with their pairs in it.
+        """
+        n_rows, step = rows.shape[0], max(1, _MOST_VALUES // len(self.held))
+        if n_rows <= 100:
+            parts = (rows[start : start + step].T.toarray() for start in range(0, n_rows, step))
+            return np.concatenate(
+                [np.square(self.factor.whiten(part)).sum(axis=0) for part in parts]
+            )
+        marks = csr_array((1.0 * (rows.data != 0), rows.indices, rows.indptr), rows.shape)
+        pairs = marks.T.tocsr() @ marks
+        try:
+            factor = self._factor(pairs)
+        except MemoryError:
+            halves = rows[: n_rows // 2], rows[n_rows // 2 :]
+            return np.concatenate([self._at_new_pairs(half) for half in halves])
+        pairs.sort_indices()
+        pairs.data = factor.invert()[factor.plan.places(pairs)]
+        return _quadratic_forms(rows, pairs)
+
+
+def _quadratic_forms(rows: csr_array, entries: csr_array) -> np.ndarray:
+    out = np.empty(rows.shape[0])
+    n_workers = workers_for(10 * rows.nnz**2 / max(len(out), 1))
+    matrices = *indices_of(rows), rows.data, *indices_of(entries), entries.data
+    run_workers(quadratic_forms, n_workers, *matrices, out)
+    return out

@@ -1,0 +1,96 @@
+"""The uncertainty of a sparse fit's coefficients, at unit noise."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fastbasis.bases.arguments import MAX_FITTED
+from fastbasis.gram.sparse_sums import require_dense
+from fastbasis.solve.posterior import Posterior
+from fastbasis.sparse.covariance import Covariance
+from fastbasis.sparse.documents import checked, sparse_from_document, sparse_to_document
+
+
+class SparsePosterior(NamedTuple):
+    """Variables u, which give θ = `to_user @ u` and the working coefficients `to_working @ u`.
+
+    Results have a last axis of one if the targets share their strengths, and otherwise of targets.
+    """
+
+    parts: list[Covariance]  # Along that axis.
+    to_working: csr_array
+    to_user: csr_array
+    owners: np.ndarray  # The place in θ that each variable stands for.
+    null: np.ndarray  # Undetermined directions, scaled so that rounding stays below 1 at any row.
+
+    def to_document(self) -> dict[str, Any]:
+        return {
+            "shape": [self.to_working.shape[0], *self.to_user.shape],
+            "parts": [part.to_document() for part in self.parts],
+            "to_working": sparse_to_document(self.to_working),
+            "to_user": sparse_to_document(self.to_user),
+            "owners": self.owners,
+            "null": self.null,
+        }
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> SparsePosterior:
+        n_working, n_places, size = document["shape"]
+        owners = checked(document["owners"], (None,), "i")
+        if len(owners) > size or owners.min() < 0 or owners.max() >= n_places:
+            raise ValueError("The variables do not match the coefficients.")
+        return cls(
+            [Covariance.from_document(part, size) for part in document["parts"]],
+            sparse_from_document(document["to_working"], (n_working, size)),
+            sparse_from_document(document["to_user"], (n_places, size)),
+            owners,
+            checked(document["null"], (size, None)),
+        )
+
+    @property
+    def dof_shares(self) -> np.ndarray:
+        shares = np.zeros((self.to_user.shape[0], len(self.parts)))
+        for own, part in zip(shares.T, self.parts, strict=True):
+            own[self.owners] = part.selected.dof_shares[: len(self.owners)]
+        return shares
+
+    @property
+    def is_undetermined(self) -> np.ndarray:
+        """Which of θ neither the data nor the penalty fixes."""
+        return (abs(self.to_user @ self.null) > 1e-6 * (abs(self.to_user) @ abs(self.null))).any(1)
+
+    def densified(self) -> Posterior:
+        """The same with dense roots, for one set of strengths."""
+        [part], size = self.parts, self.to_user.shape[1]
+        require_dense(size)
+        root, is_open = part.root_times(np.eye(size)), self.is_undetermined[:, None]
+        nulls = self.to_working @ self.null, self.to_user @ self.null * is_open
+        return Posterior(self.to_working @ root, self.to_user @ root, self.dof_shares, None, *nulls)
+
+    def variances_of(self, rows: csr_array, *, in_gauge: bool) -> np.ndarray:
+        """The variance of each of `rows @ u`."""
+        return np.column_stack([part.variances(rows, in_gauge=in_gauge) for part in self.parts])
+
+    def deviations(self) -> np.ndarray:
+        """The standard deviation of each of θ. It is NaN where that is undetermined."""
+        deviations = np.sqrt(self.variances_of(self.to_user, in_gauge=True))
+        return np.where(self.is_undetermined[:, None], np.nan, deviations)
+
+    def covariance(self) -> np.ndarray:
+        """Of `coef`, with NaN in the rows and columns of those that are undetermined."""
+        to_coef, is_open = self.to_user[1:], self.is_undetermined[1:]
+        if (size := len(is_open)) > MAX_FITTED:
+            raise ValueError(
+                f"The covariance of {size:,} coefficients would take {8e-9 * size**2:,.0f} GB, and "
+                f"the limit is {MAX_FITTED:,} coefficients. Use stderr, interval or contrast."
+            )
+        covariance = np.empty((size, size, len(self.parts)))
+        for start in range(0, size, 512):
+            columns = to_coef[start : start + 512].T.toarray()
+            for index, part in enumerate(self.parts):
+                covariance[start : start + 512, :, index] = (to_coef @ part.times(columns)).T
+        covariance[is_open] = covariance[:, is_open] = np.nan
+        return covariance
