@@ -13,7 +13,7 @@ from fastbasis.checks import choice
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import penalty_for
 from fastbasis.fitting.grouping import fit_groups
-from fastbasis.fitting.noisy import Settings, asked_noise, fit_noisy
+from fastbasis.fitting.noisy import Settings, asked_noise, fit_noisy, less_offsets, needs_passes
 from fastbasis.fitting.preparing import prepare
 from fastbasis.fitting.solvers import SOLVERS
 from fastbasis.fitting.square import square_fit
@@ -23,7 +23,7 @@ from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
 from fastbasis.model.generalised import model_class
 from fastbasis.model.grouped import GroupedModel
-from fastbasis.noise.record import Noise
+from fastbasis.model.noisy import NoisyModel
 from fastbasis.progress import Progress
 from fastbasis.solve.penalties import check_alpha
 from fastbasis.sources import open_source
@@ -112,30 +112,30 @@ def fit(
     choice("solver", solver, SOLVERS)
     keep = check_basis(basis).named_columns
     noise = asked_noise(family, offset, cov_type, clusters, ar1, by)
-    if solver == "iterative" and (by is not None or noise != Noise()):
+    if solver == "iterative" and (by is not None or needs_passes(noise)):
         raise ValueError(
             'solver="iterative" is for one model with independent Gaussian noise. Leave it out '
-            "beside by=, family=, offset=, cov_type=, clusters= and ar1=."
+            "beside by=, family=, cov_type=, clusters= and ar1=."
         )
     groups, title = (by, "by") if clusters is None else (clusters, "clusters")
     source = open_source(
         X, y, sample_weight, offset=offset, groups=groups, groups_title=title, keep=keep
     )
     with limited_to(threads), Dataset.opened(source, missing, progress) as data:
-        if noise != Noise():
+        data = less_offsets(data, noise)
+        if needs_passes(noise):
             return fit_noisy(basis, data, Settings(alpha, penalty, intercept), noise)
         purpose = Purpose(interpolates=np.isscalar(alpha) and alpha == 0, is_grouped=by is not None)
         prepared = prepare(basis, data, penalty, purpose)
-        may_be_square = by is None and solver == "auto"
-        if may_be_square and (
-            model := square_fit(basis, prepared.basis, data, alpha, penalty, intercept)
-        ):
-            return model
-        basis = prepared.basis
         if by is not None:
-            terms = penalty_for(basis, alpha, penalty)
-            return fit_groups(State.empty(basis, source.targets), data, by, terms, intercept)
-        return prepared.model(data, alpha, penalty, intercept, solver)
+            terms = penalty_for(prepared.basis, alpha, penalty)
+            empty = State.empty(prepared.basis, source.targets)
+            return fit_groups(empty, data, by, terms, intercept)
+        model = None
+        if solver == "auto":
+            model = square_fit(basis, prepared.basis, data, alpha, penalty, intercept)
+        model = model or prepared.model(data, alpha, penalty, intercept, solver)
+        return NoisyModel(model._training, model._estimates, noise) if noise.has_offset else model
 
 
 def load(path: str | os.PathLike[str]) -> Model | GroupedModel | Statistics:

@@ -22,6 +22,7 @@ from fastbasis.gram.groups import fold_of
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
+from fastbasis.noise import Normal, family_named
 from fastbasis.progress import Progress
 from fastbasis.solve.penalties import Penalty
 from fastbasis.sources import Chunk, Labels, open_source
@@ -57,6 +58,7 @@ def cross_validate(
     folds: Any = 5,
     penalty: Any = None,
     intercept: bool = True,
+    family: str = "gaussian",
     sample_weight: Any = None,
     missing: str = "raise",
     threads: int | None = None,
@@ -72,6 +74,7 @@ def cross_validate(
             lasso, None takes 100 strengths along its path.
         folds: A count, to deal the rows evenly by a fixed hash of their numbers; or a label for
             each row, or the name of their column, for splits by time or group.
+        family: Only "gaussian" has held-out errors that follow from the sums of each fold.
 
     The other arguments are `fit`'s.
     """
@@ -81,6 +84,12 @@ def cross_validate(
         raise ValueError(
             "alphas must list one or more strengths, such as [0.01, 0.1, 1]. Only "
             'penalty="lasso" can find its own.'
+        )
+    if family_named(family) != Normal():
+        raise ValueError(
+            f'cross_validate works from one pass\'s sums of squares, and family="{family}" needs '
+            f'passes for each fold and alpha. Use alpha="auto", or scikit-learn\'s GridSearchCV '
+            f"on BasisRegressor(family=...) or BasisClassifier."
         )
     is_dealt = is_count(folds) or isinstance(folds, float | None)
     n_folds = count("folds", folds, least=2) if is_dealt else None

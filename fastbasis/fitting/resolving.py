@@ -82,10 +82,10 @@ def facts_of(basis: Basis, data: Dataset, number: int, needs: Needs) -> Facts:
     return _summarise(blank, data.silent()).of(data.source.schema, columns, needs)
 
 
-def sample_of(data: Dataset, request: Request, size: int) -> Sample | None:
-    """One pass: at most `size` usable rows with their targets, or None if there are none."""
+def sample_of(data: Dataset, request: Request, size: int) -> tuple[Sample | None, int]:
+    """One pass: at most `size` usable rows with their targets, if any, and how many there are."""
     summary = _summarise(InputSummary(request, size, has_targets=True), data.silent())
-    return summary.sample(data.source.schema, size) if summary.end else None
+    return summary.sample(data.source.schema, size) if summary.end else None, summary.end
 
 
 def _summarise(blank: InputSummary, data: Dataset) -> InputSummary:

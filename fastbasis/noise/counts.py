@@ -44,7 +44,7 @@ class Binomial(Likelihood):
         return np.log((y + 0.5) / (1.5 - y))
 
     def deviance(self, y: Array, predictor: Any, weights: Any) -> Array:
-        loss = np.log1p(np.exp(-abs(predictor))) + predictor * ((predictor > 0) - y)
+        loss = np.log(1 + np.exp(-abs(predictor))) + (np.maximum(predictor, 0) - predictor * y)
         mixed = _mixed(y)
         loss[mixed] -= _entropy(y[mixed])
         return 2 * weights * loss
@@ -53,8 +53,11 @@ class Binomial(Likelihood):
         odds = np.exp(-abs(predictor))  # Of the less likely outcome, which keeps all its digits.
         likelier = 1 / (1 + odds)
         rarer = odds * likelier
-        score = (y - ~np.signbit(predictor)) + np.copysign(rarer, predictor)
-        return weights * score, weights * rarer * likelier
+        score = y - ~np.signbit(predictor)
+        score += np.copysign(rarer, predictor, odds)
+        score *= weights
+        rarer *= weights
+        return score, np.multiply(rarer, likelier, rarer)
 
     def saturated(self, y: Array, weights: Array, scale: float) -> float:
         mixed = _mixed(y)

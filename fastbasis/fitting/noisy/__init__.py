@@ -14,7 +14,7 @@ from fastbasis.bases import Basis
 from fastbasis.checks import choice
 from fastbasis.dataset import Dataset
 from fastbasis.fitting.growth import Trial, grown, grows
-from fastbasis.fitting.noisy.generalised import fit_family, on_link_scale
+from fastbasis.fitting.noisy.generalised import fit_family, resolved_under
 from fastbasis.fitting.noisy.problem import Fit, Method, Settings
 from fastbasis.fitting.noisy.sandwich import Robust
 from fastbasis.fitting.noisy.serial import fit_serial
@@ -64,18 +64,26 @@ def asked_noise(family: Any, offset: Any, cov_type: Any, clusters: Any, ar1: Any
     return noise
 
 
+def less_offsets(data: Dataset, noise: Noise) -> Dataset:
+    """Under Gaussian noise, an offset is simply taken from the targets."""
+    if not noise.has_offset or noise.family != Normal():
+        return data
+    return replace(data, source=data.source.mapped(functools.partial(_shifted, data.missing)))
+
+
+def needs_passes(noise: Noise) -> bool:
+    """Whether it is more than least squares."""
+    return noise._replace(has_offset=False, offset_column=None) != Noise()
+
+
 def fit_noisy(asked: Basis, data: Dataset, settings: Settings, noise: Noise) -> NoisyModel:
     _check_source(data, noise)
     if noise.cov_type != "model" and kind_of(settings.alpha, settings.penalty) == "lasso":
         raise ValueError("A lasso has no error bars. Leave out cov_type= and clusters=.")
     if noise.family != Normal():
         method: Method = functools.partial(fit_family, data, noise)
-        linked = data.source.mapped(functools.partial(on_link_scale, noise.family))
-        basis = resolved_for_fit(asked, replace(data, source=linked))
+        basis = resolved_under(asked, data, noise)
     else:
-        if noise.has_offset:
-            shifted = data.source.mapped(functools.partial(_less_offsets, data.missing))
-            data = replace(data, source=shifted)
         method = functools.partial(fit_serial if noise.ar1 else _fit_gaussian, data, noise)
         basis = resolved_for_fit(asked, data)
     if noise.cov_type != "model":
@@ -87,18 +95,14 @@ def fit_noisy(asked: Basis, data: Dataset, settings: Settings, noise: Noise) -> 
 
 
 def _check_source(data: Dataset, noise: Noise) -> None:
-    needs = {
-        f'family="{noise.family.name}"': noise.family != Normal(),
-        "A sandwich error": noise.cov_type != "model",
-        "ar1=": noise.ar1 != 0,
-    }
-    what = next((name for name, is_asked in needs.items() if is_asked), None)
-    if what and not data.source.rereadable:
+    what = "ar1=" if noise.ar1 else "A sandwich error"
+    what = what if noise.family == Normal() else f'family="{noise.family.name}"'
+    if not data.source.rereadable:
         raise TypeError(
             f"{what} needs several passes over the rows, and a stream of chunks can be read only "
             f"once. Pass arrays, a table, files or Dask data."
         )
-    if what and (n_targets := data.source.targets.n_columns) > 1:
+    if (n_targets := data.source.targets.n_columns) > 1:
         raise ValueError(f"{what} is for one target, but y has {n_targets}. Fit each one apart.")
 
 
@@ -132,7 +136,7 @@ def _fit_gaussian(
     return Fit(state, state.training, settings.solve(state), noise)
 
 
-def _less_offsets(missing: Missing, chunk: Chunk) -> Chunk:
+def _shifted(missing: Missing, chunk: Chunk) -> Chunk:
     assert chunk.offsets is not None
     if not np.isfinite(chunk.offsets).all():  # Later, the targets would get the blame.
         next(screen(chunk, missing))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,15 +12,17 @@ import numpy as np
 from fastbasis.bases import Basis
 from fastbasis.dataset import Dataset
 from fastbasis.design.rows import Rows
+from fastbasis.design.training import Training
 from fastbasis.fitting.noisy.newton import CLOSE, EXACT, MOST_PASSES, Newton, Outcome, Step
 from fastbasis.fitting.noisy.problem import Fit, Settings
 from fastbasis.fitting.noisy.sweep import Sweep
-from fastbasis.fitting.resolving import sample_of
+from fastbasis.fitting.resolving import resolved_for_fit, sample_of
+from fastbasis.fitting.widths import has_open_widths
 from fastbasis.gram.state import State
 from fastbasis.model.scoring import r_squared
 from fastbasis.noise import Likelihood
 from fastbasis.noise.record import Noise
-from fastbasis.sources import Chunk
+from fastbasis.sources import Chunk, screen
 
 _SAMPLE_ROWS = 1 << 15
 _SAMPLE_ROWS_PER_FUNCTION = 200
@@ -32,8 +35,35 @@ class SeparationError(ValueError):
     """The basis tells every row's outcome for certain, so the likelihood has no maximum."""
 
 
-def on_link_scale(family: Likelihood, chunk: Chunk) -> Chunk:
-    """A basis that learns from the targets sees these."""
+def resolved_under(asked: Basis, data: Dataset, noise: Noise) -> Basis:
+    """Radial widths are learned from the targets on the link's scale.
+
+    Outliers would sway them, so under Student's noise they are learned again from a fit's weights.
+    """
+
+    def resolved(change: Callable[[Chunk], Chunk]) -> Basis:
+        return resolved_for_fit(asked, replace(data, source=data.source.mapped(change)))
+
+    basis = resolved(functools.partial(_on_link_scale, noise.family))
+    if noise.family.name != "student" or not has_open_widths(asked):
+        return basis
+    for _ in range(2):  # Huge outliers spoil the first widths so much that the fit is poor too.
+        fit = fit_family(data, noise, basis, Settings(), None)
+        basis = resolved(functools.partial(_reweighted, fit))
+    return basis
+
+
+def _reweighted(fit: Fit, chunk: Chunk) -> Chunk:
+    """With the working targets and weights. Rows that are not usable get the weight 0."""
+    assert fit.rows_of is not None
+    working = np.zeros((chunk.n_rows, 2))
+    for piece, _ in screen(chunk._replace(first_row=0, selected=None), "drop"):
+        if piece.n_rows:
+            working[piece.positions()] = fit.rows_of(piece).blocks[-1]
+    return chunk._replace(targets=(working[:, :1],), weights=working[:, 1])
+
+
+def _on_link_scale(family: Likelihood, chunk: Chunk) -> Chunk:
     family.check_targets(chunk)
     with np.errstate(all="ignore"):
         targets = family.start(chunk.targets[0].astype(np.float64))
@@ -46,33 +76,30 @@ def fit_family(
     data: Dataset, noise: Noise, basis: Basis, settings: Settings, earlier: Fit | None
 ) -> Fit:
     empty = State.empty(basis, data.source.targets)
+    start, n_usable = None, earlier.training.n_rows if earlier else None
     if earlier and not earlier.noise.problem:
-        start: Step | None = Step(earlier.noise.family, earlier.state, earlier.estimates, 1.0)
-    else:
-        start = _from_a_sample(empty, data, settings, noise.family)
-    newton = Newton(data, empty, settings, noise.family, start)
+        start = Step(earlier.noise.family, earlier.state, earlier.estimates, 1.0)
+    elif size := _sample_size(empty.training, data):
+        checked = replace(data, source=data.source.mapped(noise.family.check_targets))
+        sample, n_usable = sample_of(checked, data.request_of(empty.training), size)
+        if sample and n_usable > _MANY_ROWS * size:
+            sample.targets = data.source.targets
+            rough = Newton(
+                replace(data.silent(), source=sample), empty, settings, noise.family, None
+            )
+            start = rough.step if rough.approach(_MOST_SAMPLE_STEPS) else None
+    newton = Newton(data, empty, settings, noise.family, start, n_usable)
     is_large = newton.counts.n_rows > _MANY_ROWS * _SAMPLE_ROWS
     tolerance = CLOSE if is_large and newton.is_choosing else EXACT
     return _finished(newton.converge(tolerance, is_observed=noise.cov_type != "model"), noise)
 
 
-def _from_a_sample(
-    empty: State, data: Dataset, settings: Settings, family: Likelihood
-) -> Step | None:
-    """A rough fit to a sample of many rows, which saves most of the passes over them all."""
-    training = empty.training
+def _sample_size(training: Training, data: Dataset) -> int:
+    """A rough fit to so many rows saves most of the passes over them all. 0 if it would not pay."""
     size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_FUNCTION * training.form.size)
-    request = data.request_of(training)
     is_small = (data.source.n_rows or np.inf) <= _MANY_ROWS * size
-    if is_small or not 0 < size * len(request.numbers) <= _MOST_SAMPLE_VALUES:
-        return None
-    checked = data.source.mapped(family.check_targets)
-    if (sample := sample_of(replace(data, source=checked), request, size)) is None:
-        return None
-    sample.targets = training.targets
-    few = replace(data.silent(), source=sample)
-    newton = Newton(few, empty, settings, family, None)
-    return newton.step if newton.approach(_MOST_SAMPLE_STEPS) else None
+    n_values = size * len(training.form.reader.request.numbers)
+    return size if 0 < n_values <= _MOST_SAMPLE_VALUES and not is_small else 0
 
 
 def _finished(outcome: Outcome, noise: Noise) -> Fit:
@@ -97,7 +124,7 @@ def _finished(outcome: Outcome, noise: Noise) -> Fit:
     training = step.state.training._replace(
         n_rows=counts.n_rows, n_dropped=counts.n_dropped, log_weights=float(counts.log_weights)
     )
-    sweep = Sweep(family, State.without_rows(training), step.position, counts)
+    sweep = Sweep(family, State.without_rows(training), step.position, counts, is_expected=True)
     rows_of = functools.partial(_working_rows, sweep)
     factor = family.sandwich_factor(totals.moments)
     return Fit(step.state, training, step.estimates, noise, rows_of, factor)

@@ -78,6 +78,7 @@ class Newton:
         settings: Settings,
         family: Likelihood,
         start: Step | None,
+        n_usable: int | None = None,
     ) -> None:
         """Takes the first step, from each row's own target or from another fit."""
         self._data, self._empty, self._settings = data, empty, settings
@@ -92,6 +93,7 @@ class Newton:
         if start:
             self.step, self._position = start, start.position
             sweep = self._sweep(None)._replace(is_leashed=True)
+        sweep = sweep._replace(is_clean=n_usable is not None and n_usable == data.source.n_rows)
         state, self.counts = sweep.over(data)
         n_rows, weight = self.counts.n_rows, self.counts.weight
         if not n_rows:

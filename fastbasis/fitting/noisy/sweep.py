@@ -80,6 +80,7 @@ class Sweep(NamedTuple):
     sums_functions: bool = False
     is_expected: bool = False  # Whether to weigh by the information, and not by the curvature.
     is_leashed: bool = False  # Whether to keep each predictor near its own target.
+    is_clean: bool = False  # Whether every row is known to be usable.
     assessment: Assessment | None = None  # With one, the pass makes no state.
 
     def over(self, data: Dataset) -> tuple[State, Totals]:
@@ -87,7 +88,7 @@ class Sweep(NamedTuple):
 
     def _read(self, partition: Partition) -> tuple[State, Totals]:
         state, totals, missing = self.empty, Totals(), partition.missing
-        is_clean = self.counts and self.counts.n_rows == self.counts.n_read
+        is_clean = self.is_clean or (self.counts and self.counts.n_rows == self.counts.n_read)
         for chunk in self.empty.training.chunks_of(partition.source):
             for part in chunk.pieces(_CHUNK_ROWS):
                 totals.n_read += part.n_rows
@@ -138,14 +139,16 @@ class Sweep(NamedTuple):
         family, position, totals = self.family, self.position, Totals(len(y))
         if self.counts is None:
             weighted = weights * y
-            totals.weight, totals.log_weights = weights.sum(), np.log(weights).sum()
+            totals.weight = weights.sum()
+            totals.log_weights = (
+                np.log(weights).sum() if weights.strides[0] else len(y) * np.log(weights[0])
+            )
             totals.targets, totals.squares = weighted.sum(), (weighted * y).sum()
         if position is None:
             out[0] = family.start(y) - offsets
         elif self.is_leashed:
-            own, reach = family.start(y) - offsets, _LEASH * family.safe_step
-            np.clip(out[0], own - reach, own + reach, out[0])
-        predictor = out[0] + offsets
+            _leash(family, y, offsets, out[0])
+        predictor = out[0] + offsets if np.ndim(offsets) else out[0]
         if position is not None:
             totals.moments = family.moments(y, predictor, weights)
             if position.step is not None:
@@ -158,9 +161,22 @@ class Sweep(NamedTuple):
         score, curvature = family.derivatives(y, predictor, weights)
         if self.is_expected:
             curvature = family.information(y, predictor, weights)
-        least = abs(score) * (1 / (_LONGEST_RESIDUAL * family.safe_step)) + 1e-150 * weights
-        out[0] += score / np.maximum(curvature, least, out=out[1])
+        out[1] = curvature
+        residuals = np.divide(score, curvature, curvature)
+        longest = _LONGEST_RESIDUAL * family.safe_step
+        if not -longest < residuals.min() <= residuals.max() < longest:
+            np.maximum(out[1], abs(score) / longest + 1e-150 * weights, out=out[1])
+            residuals = score / out[1]
+        out[0] += residuals
         return totals
+
+
+def _leash(family: Likelihood, y: np.ndarray, offsets: Any, predictor: np.ndarray) -> None:
+    """Bring each predictor, less its offset, within reach of its own target."""
+    reach, (low, high) = _LEASH * family.safe_step, family.start(np.array([y.min(), y.max()]))
+    if np.ndim(offsets) or predictor.max() > low + reach or predictor.min() < high - reach:
+        own = family.start(y) - offsets
+        np.clip(predictor, own - reach, own + reach, predictor)
 
 
 def _review_step(

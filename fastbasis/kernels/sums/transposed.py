@@ -31,13 +31,27 @@ def _add_dense(step: Step) -> None:
 @step_kernel
 def _add_sparse(step: Step) -> None:
     tile, starts, n_values = step.tile, step.tile[step.inputs[0]], len(step.inputs) // 2
+    slots, offsets = step.inputs[1 : n_values + 1], step.inputs[n_values + 1 :]
     for index in range(len(step.outputs)):
         vector, sums = tile[step.outputs[index]], step.sums[index, step.params[0] :]
-        for row in range(step.n_rows):
-            start = np.intp(np.int32(starts[row]))
-            for value in range(1, n_values + 1):
-                place = np.uintp(start + step.inputs[n_values + value])
-                sums[place] += tile[np.uintp(step.inputs[value]), row] * vector[row]
+        for first in range(0, n_values - 3, 4):  # Tuples stay in registers.
+            values = (
+                tile[slots[first]],
+                tile[slots[first + 1]],
+                tile[slots[first + 2]],
+                tile[slots[first + 3]],
+            )
+            places = offsets[first], offsets[first + 1], offsets[first + 2], offsets[first + 3]
+            for row in range(step.n_rows):
+                start, factor = np.intp(np.int32(starts[row])), vector[row]
+                sums[np.uintp(start + places[0])] += values[0][row] * factor
+                sums[np.uintp(start + places[1])] += values[1][row] * factor
+                sums[np.uintp(start + places[2])] += values[2][row] * factor
+                sums[np.uintp(start + places[3])] += values[3][row] * factor
+        for value in range(n_values // 4 * 4, n_values):
+            own, offset = tile[slots[value]], offsets[value]
+            for row in range(step.n_rows):
+                sums[np.uintp(np.int32(starts[row]) + offset)] += own[row] * vector[row]
 
 
 def add_transposed_product(
