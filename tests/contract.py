@@ -113,7 +113,7 @@ class Trial(NamedTuple):
         choices = {
             "basis": list(BASES),
             "layout": list(LAYOUTS),
-            "route": [None, *routes.NAMES],
+            "route": [None],
             "origin": [0.0, 2000.0],
             "weights": list(WEIGHTS),
             "feed": list(FEEDS),

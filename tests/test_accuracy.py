@@ -11,7 +11,7 @@ import fastbasis as fb
 
 
 @pytest.mark.parametrize("basis", BASES)
-def test_contract_holds_for_any_layout_offset_weights_feed_and_route(basis):
+def test_contract_holds_for_any_layout_offset_weights_and_feed(basis):
     first = 10 * list(BASES).index(basis)
     for seed in range(first, first + 10):
         Trial.drawn(seed, basis=basis).run()

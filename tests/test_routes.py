@@ -51,6 +51,31 @@ def test_a_route_keeps_the_contract_on_drifting_rows(route, feed):
     trial(route, feed=feed, is_sorted=True, origin=2000.0, weights="mild").run()
 
 
+_SPLINES = ["additive splines", "tensor spline", "spline and waves"]
+# The bases that each route applies to. The others take any.
+SCOPES = {
+    "sparse": _SPLINES,
+    "moments": ["cubic", "degree 8"],
+    "midpoints": ["narrow gaussians", "few gaussians"],
+    "patches": ["narrow gaussians", "tensor spline"],
+    "whitened patches": ["narrow gaussians", "wide gaussians", "tensor spline"],
+    "cells": ["few gaussians", "wide gaussians"],
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_sweep_really_takes_the_route_that_it_forces(route):
+    """A route may hand on rows that do not suit it, so two draws in three have even rows."""
+    bases, n_taken = SCOPES.get(route, list(BASES)), 0
+    for seed in range(12):
+        options = {"layout": "even", "weights": "mild", "noise": 0.1} if seed % 3 else {}
+        options |= {"feed": "whole"} if route == "cells" and seed % 3 else {}
+        options |= {"basis": bases[seed % len(bases)], "n_rows": max(2500, ROUTES[route][1])}
+        model = Trial.drawn(1000 + seed, route=route, **options).run()
+        n_taken += route in model.route.split(" + ")
+    assert n_taken >= (12 if route in routes.CAREFUL else 6)
+
+
 @pytest.mark.parametrize("feed", ["whole", "streamed"])
 @pytest.mark.parametrize("weights", ["none", "mild"])
 def test_rare_rows_in_the_tails_leave_the_rest_to_the_sparse_route(feed, weights, rng):

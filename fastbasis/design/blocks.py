@@ -214,12 +214,6 @@ def partitions(blocks: Sequence[Block]) -> Iterator[np.ndarray]:
                     yield member.places.ravel()
 
 
-def has_sure_relations(blocks: Sequence[Block]) -> bool:
-    """Whether no row can break one of the `relations`."""
-    carriers = (carrier for block in blocks for carrier in block.carriers)
-    return all(always_sums_to_one(own) for own in carriers if own.functions.sums_to_one)
-
-
 def always_sums_to_one(carrier: Factor) -> bool:
     functions = carrier.functions
     ignores = isinstance(functions, Categorical) and functions.unseen == "ignore"

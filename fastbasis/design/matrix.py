@@ -119,9 +119,6 @@ class Design:
         """The least of each numeric input and of the weight, and the least of their negatives."""
         return np.full((len(self.form.degrees) + self.weighted, 2), np.inf)
 
-    def forget_ranges(self) -> None:
-        self._extremes[:] = np.inf
-
     def widen_ranges(self, low: np.ndarray, high: np.ndarray) -> None:
         np.minimum(self._extremes, np.column_stack([low, -high]), out=self._extremes)
 

@@ -14,7 +14,7 @@ from fastbasis.dataset import Dataset
 from fastbasis.estimation import penalty_for
 from fastbasis.fitting.grouping import fit_groups
 from fastbasis.fitting.noisy import Settings, asked_noise, fit_noisy, less_offsets, needs_passes
-from fastbasis.fitting.preparing import prepare
+from fastbasis.fitting.preparing import is_default, prepare
 from fastbasis.fitting.solvers import SOLVERS
 from fastbasis.fitting.square import square_fit
 from fastbasis.fitting.widths import Purpose
@@ -126,7 +126,8 @@ def fit(
         if needs_passes(noise):
             return fit_noisy(basis, data, Settings(alpha, penalty, intercept), noise)
         purpose = Purpose(interpolates=np.isscalar(alpha) and alpha == 0, is_grouped=by is not None)
-        prepared = prepare(basis, data, penalty, purpose)
+        keeps_sums = solver == "direct" or not is_default(alpha, penalty, intercept)
+        prepared = prepare(basis, data, penalty, purpose, keeps_sums=keeps_sums)
         if by is not None:
             terms = penalty_for(prepared.basis, alpha, penalty)
             empty = State.empty(prepared.basis, source.targets)

@@ -118,7 +118,7 @@ class Correction:
         Returns where that leads, in the posterior's coordinates; and the lengths of the last
         point's own step and of the mixture's.
         """
-        root, variances = estimates.roots.working_root, estimates.posterior.variances
+        root, variances = estimates.roots.working_root, estimates.roots.variances
         changes, steps = [], []
         for coef, gradient, _ in self._history:
             misfit = sums.rhs - linalg.product(sums.upper, coef[sums.order])

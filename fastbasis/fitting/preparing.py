@@ -30,25 +30,35 @@ class Prepared(NamedTuple):
 
     def model(self, data: Dataset, alpha: Any, penalty: Any, intercept: Any, solver: str) -> Model:
         """The fit that these arguments ask for, from what is at hand where that will do."""
-        is_default = isinstance(alpha, str) and alpha == "auto" and penalty is None
         terms = penalty_for(self.basis, alpha, penalty)
         if self.trial and solver != "iterative":
             model, state, _ = self.trial
-            model = model if is_default and intercept is True else direct(state, terms, intercept)
-            return model if solver == "direct" else refined(state, model, data, terms)
+            if not is_default(alpha, penalty, intercept):
+                model = direct(state, terms, intercept)
+            return model if solver == "direct" or not state else refined(state, model, data, terms)
         return solved(State.empty(self.basis, data.source.targets), data, terms, intercept, solver)
 
 
+def is_default(alpha: Any, penalty: Any, intercept: Any) -> bool:
+    return isinstance(alpha, str) and alpha == "auto" and penalty is None and intercept is True
+
+
 def prepare(
-    asked: Basis, data: Dataset, penalty: Any = None, purpose: Purpose = ONE_FIT
+    asked: Basis,
+    data: Dataset,
+    penalty: Any = None,
+    purpose: Purpose = ONE_FIT,
+    *,
+    keeps_sums: bool = True,
 ) -> Prepared:
     """Counts are found under the default smoothing, so that every `alpha` gets the same basis.
 
-    A penalty matrix was written for the first count, so that one stays.
+    A penalty matrix was written for the first count, so that one stays. Without `keeps_sums`, only
+    the default model is wanted, which may come from a quicker solver.
     """
     basis = resolved_for_fit(asked, data, purpose)
     is_matrix = not (penalty is None or isinstance(penalty, str))
-    return Prepared(basis) if is_matrix else _with_counts(asked, basis, data)
+    return Prepared(basis) if is_matrix else _with_counts(asked, basis, data, keeps_sums)
 
 
 def resolve(asked: AnyBasis, X: Any, y: Any, sample_weight: Any) -> AnyBasis:
@@ -56,13 +66,13 @@ def resolve(asked: AnyBasis, X: Any, y: Any, sample_weight: Any) -> AnyBasis:
     source = open_source(X, y, sample_weight, targets=y is not None, keep=asked.named_columns)
     with Dataset.opened(source, "drop", progress=False) as data:
         basis = resolved_on(asked, data, asked.size_limit)
-        return basis if y is None else cast(AnyBasis, _with_counts(asked, basis, data).basis)
+        return basis if y is None else cast(AnyBasis, _with_counts(asked, basis, data, False).basis)
 
 
-def _with_counts(asked: Basis, basis: Basis, data: Dataset) -> Prepared:
+def _with_counts(asked: Basis, basis: Basis, data: Dataset, keeps_sums: bool) -> Prepared:
     if not grows(asked, basis, data):
         return Prepared(basis)
-    trial = grown(asked, basis, data, functools.partial(_default_fit, data))
+    trial = grown(asked, basis, data, functools.partial(_default_fit, data, keeps_sums))
     return Prepared(trial.model.basis, trial)
 
 
@@ -70,6 +80,9 @@ def _accumulated(basis: Basis, data: Dataset) -> State:
     return data.add_to(State.empty(basis, data.source.targets))
 
 
-def _default_fit(data: Dataset, basis: Basis) -> Trial:
-    state = _accumulated(basis, data)
-    return Trial(direct(state, penalty_for(basis, "auto", None), intercept=True), state)
+def _default_fit(data: Dataset, keeps_sums: bool, basis: Basis) -> Trial:
+    empty, terms = State.empty(basis, data.source.targets), penalty_for(basis, "auto", None)
+    if not (keeps_sums or empty.is_sparse):
+        return Trial(solved(empty, data, terms, True, "auto"))
+    state = data.add_to(empty)
+    return Trial(direct(state, terms, intercept=True), state)

@@ -38,7 +38,7 @@ _MEMORY_RANGE = 1e140  # Beyond this, or below its inverse, squares of weights o
 class State:
     """The sums of the training rows, and rows that are still on their way there.
 
-    Small chunks wait in the `buffer`, and some routes keep `pending` sums of their own between
+    Small chunks wait in the `buffer`, and the cells route keeps `pending` sums of its own between
     batches. All the weights that it holds are still to be multiplied by `fading`. These three only
     save time: `flushed` leaves everything in `sums`.
     """
@@ -123,14 +123,9 @@ class State:
         if self.fading != 1:
             rows = rows.weighted_by(np.full(len(rows), 1 / self.fading))
         is_alone = is_last and not self.buffer.n_rows
-        if is_alone or routes.should_skip_buffer(rows, self.training, self.pending):
-            state = state._with_batch(rows)
-        else:
-            state = state._with_buffered(rows, State._with_batch)
-        if is_last or state.pending or state.buffer.n_rows or state.is_sparse:
-            return state
-        with state._computing():
-            return replace(state, pending=routes.for_next_chunks(state._batch(rows)))
+        if is_alone or routes.should_skip_buffer(rows, self.training.form):
+            return state._with_batch(rows)
+        return state._with_buffered(rows, State._with_batch)
 
     def _with_buffered(self, rows: Rows, add: Callable[[State, Rows], State]) -> State:
         """Rows wait until they make a batch. Those that might overflow must not wait."""
@@ -156,17 +151,13 @@ class State:
             return state._by_a_route(rows, sample, may_pend=True)
 
     def _by_a_route(self, rows: Rows, sample: ColumnSummary, *, may_pend: bool) -> State:
-        batch = self._batch(rows)
+        n_before = max(0, self.training.n_rows - self.buffer.n_rows - len(rows))
+        design = self.training.design(rows.weighted)
+        batch = Batch(self.triangle, design, rows, n_before, self.leeway)
         added, route = routes.add_batch(batch, may_pend=may_pend)
         if isinstance(added, Taken):
             return self._with_pending(added)
-        return self._with_sums(added, batch.design.with_ranges(sample, len(rows)), route)
-
-    def _batch(self, rows: Rows) -> Batch:
-        n_before = max(0, self.training.n_rows - self.buffer.n_rows - len(rows))
-        return Batch(
-            self.triangle, self.training.design(rows.weighted), rows, n_before, self.leeway
-        )
+        return self._with_sums(added, design.with_ranges(sample, len(rows)), route)
 
     def _with_sums(self, sums: Sums, columns: ColumnSummary, *names: str) -> State:
         """With sums that hold more rows, which have these columns and came by these routes."""

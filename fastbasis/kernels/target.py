@@ -36,6 +36,9 @@ SLOT_PADDING = 8
 LEFT, RIGHT = (6 if REGISTERS == 32 else 3), 4
 """The dot products of `LEFT` slots with `RIGHT` slots are summed together, in registers."""
 
+PRIVATE_GRAM_VALUES = 3_000_000 if LANES == 8 else 0
+"""Long tiles visit their sums seldom, so each worker keeps its own, up to this total."""
+
 # Costs, in cycles of one core. They are rough, and serve only to choose routes and threads.
 
 PRODUCTS_PER_CYCLE = 2 * LANES

@@ -29,6 +29,7 @@ def gram(A, weights=None, n_targets=0):
 def either_path(request, monkeypatch):
     largest = 10**9 if request.param == "private sums" else 0
     monkeypatch.setattr(products, "_LARGEST_PRIVATE_GRAM", largest)
+    monkeypatch.setattr(products, "PRIVATE_GRAM_VALUES", 0)
 
 
 def test_gram_at_every_edge_of_the_rows(either_path, n_workers, rng):

@@ -15,7 +15,6 @@ import numpy as np
 from fastbasis.bases.arguments import MAX_FITTED
 from fastbasis.checks import choice
 from fastbasis.design.rows import Rows
-from fastbasis.design.training import Training
 from fastbasis.design.working import WorkingForm
 from fastbasis.gram import sparse_sums
 from fastbasis.gram.factor import Triangle
@@ -26,12 +25,11 @@ from fastbasis.gram.routes import (
     patches,
     polynomials,
     projected,
-    running,
     sketched,
     sparse,
     whitened,
 )
-from fastbasis.gram.routes.batch import Batch, Offer, Pending, Taken
+from fastbasis.gram.routes.batch import Batch, Offer, Taken
 
 Route = Callable[[Batch, float], Offer | None]
 """Its offer for a batch, if it applies. It need not plan one that cannot beat the given cost."""
@@ -130,19 +128,7 @@ def _has_many_targets(batch: Batch) -> bool:
     return batch.design.n_targets > max(_MOST_TARGETS, batch.design.form.size)
 
 
-def for_next_chunks(last: Batch) -> Pending | None:
-    """A running Gram matrix for more chunks like the last, unless a shortcut would be better."""
-    if _forced.get() not in (None, "dense") or _has_many_targets(last) or sketched.offer(last):
-        return None
-    return running.starting_after(last)
-
-
-def should_skip_buffer(rows: Rows, training: Training, pending: Pending | None) -> bool:
+def should_skip_buffer(rows: Rows, form: WorkingForm) -> bool:
     """Whether adding a chunk at once is cheaper than copying its rows to wait for others."""
-    may_run = isinstance(pending, running.RunningGram) or not training.n_rows
-    if may_run and running.suits(rows, training.form):
-        return True
-    factorising = (
-        600_000 + 20 * training.form.size**2
-    )  # In values that could be copied in that time.
-    return len(rows) >= min(rows.capacity, factorising // rows.n_columns)
+    values_copied_meanwhile = 600_000 + 20 * form.size**2  # In the time of one factorisation.
+    return len(rows) >= min(rows.capacity, values_copied_meanwhile // rows.n_columns)

@@ -22,7 +22,7 @@ CONDITION_LIMIT = 4e6
 ROUGH_LIMIT = 1e11
 """The same with leeway, for the Gram matrix plus the ridge. Error bars then keep three digits."""
 
-WORTH_LEEWAY = 400 * CALL
+WORTH_LEEWAY = 100 * CALL
 """Leeway is not used for a batch that could be whitened in fewer cycles than this."""
 
 _HOPELESS = 1e10  # For a sample of the rows, which is worse conditioned than the whole.

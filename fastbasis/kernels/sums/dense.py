@@ -14,7 +14,16 @@ from fastbasis.kernels.jit import intrinsic, kernel
 from fastbasis.kernels.program import Program, Step, step_kernel
 from fastbasis.kernels.runner import Blocks, Output, total
 from fastbasis.kernels.sums.wide import add_interleaving, wide_gram
-from fastbasis.kernels.target import L1_BYTES, LANES, LEFT, PRODUCTS_PER_CYCLE, RIGHT, WIDTH
+from fastbasis.kernels.target import (
+    L1_BYTES,
+    LANES,
+    LEFT,
+    PRIVATE_GRAM_VALUES,
+    PRODUCTS_PER_CYCLE,
+    RIGHT,
+    WIDTH,
+)
+from fastbasis.kernels.threads import workers_for
 from fastbasis.kernels.vector import (
     VectorType,
     call_llvm,
@@ -31,7 +40,7 @@ from fastbasis.kernels.vector import (
     sum_lanes,
 )
 
-_LARGEST_PRIVATE_GRAM = 640  # Above this, workers share one matrix.
+_LARGEST_PRIVATE_GRAM = 640  # Above this, workers share one matrix unless theirs stay in cache.
 
 
 def _sums_of_four(builder: Any, vectors: list[Any]) -> Any:
@@ -180,7 +189,8 @@ def prepare_gram(
     Products between two different ones of the last `n_targets` columns may hold anything.
     """
     size = len(slots)
-    if size > _LARGEST_PRIVATE_GRAM and 2 * n_targets < size:
+    is_cached = workers_for(1e12) * size**2 <= PRIVATE_GRAM_VALUES
+    if size > _LARGEST_PRIVATE_GRAM and not is_cached and 2 * n_targets < size:
         add_interleaving(program, slots)
         return lambda blocks: _symmetric(wide_gram(program, blocks, slots, output), size, 0)
     shape = add_gram(program, slots, n_targets)

@@ -1,13 +1,10 @@
-"""Chunks that go straight into a running Gram matrix give what one fit gives."""
+"""A stream of small chunks gives what one fit gives."""
 
-import contract
 import numpy as np
 import pytest
-from contract import Trial
 from numpy.testing import assert_allclose
 
 import fastbasis as fb
-from fastbasis.gram.routes import running
 
 
 def streamed(basis, X, y, weights=None, rng=None, n_chunks=12):
@@ -15,18 +12,6 @@ def streamed(basis, X, y, weights=None, rng=None, n_chunks=12):
     for rows in np.array_split(np.arange(len(y)), n_chunks):
         statistics.update(X[rows], y[rows], None if weights is None else weights[rows])
     return statistics
-
-
-def rows_running(statistics):
-    pending = statistics._state.pending
-    return pending.n_rows if pending else 0
-
-
-@pytest.fixture
-def always_running(monkeypatch):
-    monkeypatch.setattr(running, "suits", lambda rows, form: True)
-    monkeypatch.setattr(running, "stays_dense", lambda design: True)
-    monkeypatch.setitem(contract.FEEDS, "running", streamed)
 
 
 @pytest.fixture
@@ -41,24 +26,6 @@ def assert_least_squares(model, X, y, weights=None):
     assert_allclose(model.coef, coef[1:], rtol=1e-7, atol=1e-10)
     assert_allclose(model.rss, rss, rtol=1e-8)
     assert model.n_rows == len(X)
-
-
-@pytest.mark.parametrize("seed", range(80))
-def test_the_contract_holds(always_running, seed):
-    Trial.drawn(seed, feed="running", route=None).run()
-
-
-def test_a_steady_stream_runs_by_default(plane):
-    statistics = streamed(fb.Linear(), *plane)
-    assert rows_running(statistics) == 55_000
-    assert_least_squares(statistics.solve(), *plane)
-
-
-def test_a_long_run_starts_afresh(plane, monkeypatch):
-    monkeypatch.setattr(running, "MOST_ROWS", 12_000)
-    statistics = streamed(fb.Linear(), *plane)
-    assert rows_running(statistics) == 15_000
-    assert_least_squares(statistics.solve(), *plane)
 
 
 @pytest.mark.parametrize("distance", [1e2, 1e4, 1e6, 1e8])
@@ -90,7 +57,6 @@ def test_a_bad_chunk_changes_nothing(plane):
     spoilt[4321, 6] = np.nan
     with pytest.raises(ValueError, match="row 4321, column 6 of y"):
         statistics.update(X[:5000], spoilt)
-    assert rows_running(statistics) == 55_000
     assert_least_squares(statistics.solve(), X, y)
 
 
@@ -101,7 +67,7 @@ def test_the_range_of_a_sorted_stream_reaches_its_end(plane):
     assert low < 10 and high == len(X) - 1
 
 
-def test_an_ignored_label_that_comes_late_is_counted(always_running, rng):
+def test_an_ignored_label_that_comes_late_is_counted(rng):
     labels = np.r_[rng.integers(2, size=5999), 7]
     y = labels + rng.normal(size=6000)
     model = streamed(fb.Categorical([0, 1], unseen="ignore"), labels, y).solve()
