@@ -71,6 +71,9 @@ class Reader:
     def chunks(self, source: Source) -> Iterator[Chunk]:
         """The source's chunks, cut small enough that their encoded columns take little memory."""
         step = rows_per_chunk(self.n_columns - len(self._index))
+        if self.request.labels:  # Each chunk costs some work for every level.
+            levels = max(own.size for own, _ in self._encoded if own.reads == "labels")
+            step *= min(1 + 10 * levels // step, 8)
         for chunk in source.chunks(match_columns(self.schema, source.schema, self.request)):
             yield from chunk.pieces(step) if self._encoded else (chunk,)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Hashable
 from typing import Any
@@ -9,6 +10,20 @@ from typing import Any
 import numpy as np
 
 _MOST_SHOWN = 8
+
+
+class PlainTuple(tuple[Any, ...]):
+    """Text or numbers that were checked. There may be millions, so nothing walks through them."""
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PlainTuple, (tuple(self),)  # The hash of text differs between processes.
 
 
 def as_call(kind: type, arguments: dict[str, Any]) -> str:
@@ -26,13 +41,13 @@ def as_call(kind: type, arguments: dict[str, Any]) -> str:
 def freeze(value: Any) -> None:
     if isinstance(value, np.ndarray):
         value.setflags(write=False)
-    elif isinstance(value, tuple):
+    elif isinstance(value, tuple) and not isinstance(value, PlainTuple):
         for item in value:
             freeze(item)
 
 
 def hashable(value: Any) -> Hashable:
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and not isinstance(value, PlainTuple):
         return tuple(map(hashable, value))
     if isinstance(value, np.ndarray):
         return value.shape, (value + 0).tobytes()  # Adding 0 makes -0.0 and 0.0 alike.

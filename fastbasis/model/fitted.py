@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbasis.bases import Basis
+from fastbasis.bases.families.random import Random
 from fastbasis.bases.terms import split_linear, term_labels
 from fastbasis.design.centring import is_flexible
 from fastbasis.design.training import Training
@@ -207,6 +208,18 @@ class Fitted:
     def sigma(self) -> Any:
         """The noise at weight 1: √(rss / (N − dof)). NaN at exact interpolation."""
         return self._shaped(self._sigmas * self._training.weight_scale**0.5)
+
+    @property
+    def random_std(self) -> dict[str, Any]:
+        """The standard deviation of the effects of each `Random` term, by its label."""
+        terms, alpha, deviations = self.basis.terms, self.alpha, {}
+        for term, label in zip(terms, term_labels(terms, self.basis.resolved_schema), strict=True):
+            flexible = [own.functions for own in term.factors if own.functions.is_flexible]
+            if flexible and all(isinstance(own, Random) for own in flexible):
+                strength = alpha[label] if isinstance(alpha, dict) else alpha
+                if np.all(strength) and not self._estimates.is_lasso:
+                    deviations[label] = self._shaped(self._sigmas / np.sqrt(strength))
+        return deviations
 
     @property
     def beta(self) -> Any:

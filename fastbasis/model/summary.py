@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbasis.bases.families.radial import RadialFamily
+from fastbasis.bases.terms import numbered_repeats
 from fastbasis.checks import count
 from fastbasis.model.fitted import Fitted
 from fastbasis.model.resolution import used_up
@@ -84,6 +85,7 @@ def summarise(model: Fitted, max_rows: int | None = 60) -> Summary:
         _fit_table(model, targets, limit),
         *tables(model, shown, len(targets) > 1, limit),
         _flexible_table(model, limit),
+        _random_table(model, limit),
         *_width_tables(model, limit),
         *_notes(model, len(targets) - len(shown)),
     ]
@@ -122,9 +124,13 @@ def _coefficient_tables(
     listed = np.full(model.basis.n_functions + 1, model.has_intercept)
     for term in model.terms:
         listed[term.places + 1] = not term.is_flexible
-    names = ["(intercept)", *model.basis.names]
+    basis, names = model.basis, np.full(len(listed), "(intercept)", object)
+    for own in basis.terms:  # Only these are named, since a flexible term can have millions.
+        if listed[own.places + 1].any():
+            names[own.places.ravel() + 1] = own.names(basis.resolved_schema)
+    names[listed] = numbered_repeats(names[listed])
     coef = np.append(model.intercept, model.coef).reshape(len(names), -1)
-    stderr = np.append(model.intercept_stderr, model.stderr).reshape(len(names), -1)
+    stderr = (model._stderrs if listed.any() else coef).reshape(len(names), -1)
     with np.errstate(divide="ignore", invalid="ignore"):
         t = coef / stderr
     p = 2 * stdtr(model._spare_rows, -abs(t))
@@ -165,6 +171,16 @@ def _flexible_table(model: Fitted, limit: int | None) -> Table:
 
     header = ("flexible term", "functions", "effective dof", "alpha")
     return abridged(header, range(len(terms)), row, limit)
+
+
+def _random_table(model: Fitted, limit: int | None) -> Table:
+    deviations = model.random_std
+    labels = list(deviations)
+
+    def row(index: int) -> Row:
+        return labels[index], _range(deviations[labels[index]], ".5g")
+
+    return abridged(("random effect", "standard deviation"), range(len(labels)), row, limit)
 
 
 def _range(values: float | np.ndarray, form: str) -> str:

@@ -12,6 +12,7 @@ from fastbasis import checks
 from fastbasis.bases import arguments
 from fastbasis.bases.facts import Facts, Needs
 from fastbasis.bases.family import Axis, Boxes, Family
+from fastbasis.bases.value import PlainTuple
 from fastbasis.kernels.program import ONE, Program, Step, step_kernel
 from fastbasis.kernels.steps.stencils import NO_COLUMN, Stencil
 from fastbasis.kernels.target import WIDTH
@@ -50,19 +51,26 @@ def _plain(label: Any) -> Any:
 
 
 def _listed_levels(labels: Iterable[Any]) -> Levels:
-    levels = [_plain(label) for label in labels]
-    if not levels or len(set(levels)) < len(levels) or any(level != level for level in levels):
+    if isinstance(labels, PlainTuple):
+        return labels
+    levels = list(labels)
+    is_mixed = has_missing = False
+    if set(map(type, levels)) not in ({int}, {str}):
+        levels = list(map(_plain, levels))
+        has_missing = any(level != level for level in levels)
+        is_mixed = len({isinstance(level, str) for level in levels}) > 1
+    if not levels or has_missing or len(set(levels)) < len(levels):
         raise ValueError("levels must list one or more labels, each once, and no missing value.")
-    if len({isinstance(level, str) for level in levels}) > 1:
+    if is_mixed:
         raise ValueError("The levels mix text and numbers. Convert the column to one type.")
-    return tuple(sorted(levels) if isinstance(labels, set | frozenset) else levels)
+    return PlainTuple(sorted(levels) if isinstance(labels, set | frozenset) else levels)
 
 
 def _checked_levels(levels: Any) -> Levels:
     """The labels in order or, for several inputs, a tuple of those."""
     if not _is_list(levels):
         raise TypeError(f"levels must be a list of labels, not {levels!r}.")
-    items = levels if isinstance(levels, set | frozenset) else list(levels)
+    items = levels if isinstance(levels, set | frozenset | PlainTuple) else list(levels)
     is_nested = items and all(map(_is_list, items))
     lists = tuple(map(_listed_levels, items if is_nested else [items]))
     return lists if len(lists) > 1 else lists[0]

@@ -77,7 +77,9 @@ class RadialFamily(Family):
     def planned_size(self, scope: Scope, learn: Learn | None, limit: int) -> int | None:
         size = super().planned_size(scope, learn, limit)
         is_given = isinstance(self.centers, np.ndarray)
-        arguments.check_size(self, size, limit if is_given else min(limit, arguments.MAX_FITTED))
+        limit = limit if is_given else min(limit, arguments.MAX_FITTED)
+        remedy = "Give a count of centres, such as 1000, or use Surface() for two or three inputs."
+        arguments.check_size(self, size, limit, remedy if isinstance(self.centers, str) else None)
         return size
 
     @property
