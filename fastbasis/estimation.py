@@ -26,6 +26,7 @@ from fastbasis.gram.factor import Triangle
 from fastbasis.gram.sparse_sums import SparseSums, require_dense
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import thread_limit
+from fastbasis.memory import available_bytes
 from fastbasis.solve.coordinates import Coordinates, conversion_matrix, coordinates
 from fastbasis.solve.lasso import Lasso
 from fastbasis.solve.matrices import Matrix
@@ -33,7 +34,7 @@ from fastbasis.solve.penalties import Alpha, Penalty, interpret, kind_of
 from fastbasis.solve.posterior import Posterior
 from fastbasis.solve.problem import Problem
 from fastbasis.solve.shapes import constrained
-from fastbasis.solve.solution import Solution, solve
+from fastbasis.solve.solution import Solution, Solutions
 from fastbasis.solve.undetermined import open_directions
 from fastbasis.sparse import solution as sparse
 from fastbasis.sparse.posterior import SparsePosterior
@@ -204,11 +205,12 @@ class Solver:
         totals = sums.times(np.eye(training.form.size, 1))[:, 0] if totals is None else totals
         self._means = totals / totals[0]
         self._shift = training.scaling.target_shift * self._intercept
-        self._problems: dict[tuple[int, ...], Problem] = {}
+        self._problems: dict[tuple[int, ...], Solutions] = {}
 
     @functools.cached_property
     def _factor(self) -> Triangle:
         factor, training = self._state.triangle, self._training
+        require_memory(training.form.size, 4)  # The sums are the fifth.
         if self._intercept:
             return factor
         # Nothing can take up the targets' shift, so it goes back into them.
@@ -221,7 +223,7 @@ class Solver:
         norms = linalg.column_norms(factor.upper)[factor.order.argsort()]
         return rounding_noise(training.form, training.scaling, training.columns, norms)
 
-    def _problem_for(self, penalty: Penalty) -> Problem:
+    def _solutions_for(self, penalty: Penalty) -> Solutions:
         form, placement = self._training.form, self._training.scaling.placement
         stand_in: tuple[int, ...] = ()
         if not self._intercept and form.blocks[0].degree:  # A term may stand in for the intercept.
@@ -232,7 +234,9 @@ class Solver:
             if stand_in:
                 variables = variables.with_intercept_in(np.add(stand_in, 1))
             n_rows = self._training.effective_rows
-            self._problems[stand_in] = Problem(self._factor, self._noise, variables, n_rows)
+            self._problems[stand_in] = Solutions(
+                Problem(self._factor, self._noise, variables, n_rows)
+            )
         return self._problems[stand_in]
 
     def solve(
@@ -259,7 +263,7 @@ class Solver:
             user, spans_constant = centred(user), self._spans_constant(None)
         else:
             with _threads_for(training.form.size):
-                solution = solve(self._problem_for(penalty), penalty, first, scale)
+                solution = self._solutions_for(penalty).under(penalty, first, scale)
                 working, user = solution.coefficients()
                 rss, spans_constant = solution.residual_squares, self._spans_constant(solution)
             details, strengths = _Pending(solution, training, centred), solution.strengths
@@ -331,7 +335,7 @@ class Solver:
             self._means,
             [],
             False,
-            _LassoDetails(self._problem_for(penalty), no_evidence, posterior),
+            _LassoDetails(self._solutions_for(penalty).problem, no_evidence, posterior),
             is_lasso=True,
         )
 
@@ -385,6 +389,16 @@ def centring(
     is_free = None if penalty.is_smooth else penalty.is_free
     terms, blocks = training.basis.terms, training.form.blocks
     return Centring(terms, blocks, totals, intercept=intercept, is_free=is_free)
+
+
+def require_memory(size: int, n_matrices: int = 5) -> None:
+    """Refuse a dense fit of so many working functions, if memory cannot hold its matrices."""
+    needed = 8 * n_matrices * size**2
+    if needed > 1e8 and needed > (room := available_bytes()):
+        raise ValueError(
+            f"A fit of {size - 1:,} functions needs {needed / 1e9:.1f} GB of memory, and "
+            f"{room / 1e9:.1f} GB is free. Use fewer functions, or local ones such as splines."
+        )
 
 
 def no_rows(n_dropped: int) -> ValueError:

@@ -112,7 +112,8 @@ class Centring:
             received = np.concatenate([transfer.receiver.ravel() for transfer in self.transfers])
             for places in partitions(blocks):
                 if places[0] + 1 in received and not any(places[0] in t.places for t in flexible):
-                    even = np.full(len(places), 1 / len(places))
+                    has_rows = self._totals[places + 1] > 0
+                    even = has_rows / np.count_nonzero(has_rows)
                     self.transfers.append(
                         _Transfer(places[:, None] + 1, even, np.zeros((1, 1), int))
                     )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from fastbasis.bases import Basis
 from fastbasis.dataset import Dataset
-from fastbasis.estimation import penalty_for
+from fastbasis.estimation import penalty_for, require_memory
 from fastbasis.fitting.growth import Trial, grown, grows
 from fastbasis.fitting.refining import refined
 from fastbasis.fitting.resolving import AnyBasis, resolved_for_fit, resolved_on
@@ -30,13 +30,16 @@ class Prepared(NamedTuple):
 
     def model(self, data: Dataset, alpha: Any, penalty: Any, intercept: Any, solver: str) -> Model:
         """The fit that these arguments ask for, from what is at hand where that will do."""
+        empty = State.empty(self.basis, data.source.targets)
+        if not empty.is_sparse:
+            require_memory(empty.training.form.size)
         terms = penalty_for(self.basis, alpha, penalty)
         if self.trial and solver != "iterative":
             model, state, _ = self.trial
             if not is_default(alpha, penalty, intercept):
                 model = direct(state, terms, intercept)
             return model if solver == "direct" or not state else refined(state, model, data, terms)
-        return solved(State.empty(self.basis, data.source.targets), data, terms, intercept, solver)
+        return solved(empty, data, terms, intercept, solver)
 
 
 def is_default(alpha: Any, penalty: Any, intercept: Any) -> bool:

@@ -21,6 +21,8 @@ SEARCH_LIMIT = 1e11
 """Cholesky is good enough to steer by up to this condition number."""
 
 _LARGEST_SCANNED = 150  # With more variables, a dozen Cholesky factors beat one eigendecomposition.
+_LARGEST_PROBED = 100  # Up to here, Cholesky factors are too cheap to be worth a rough shortcut.
+_RIVALRY = 0.25  # Two terms are rivals if their overlap is that of one direction that both can fit.
 
 
 class Criterion:
@@ -39,6 +41,8 @@ class Criterion:
         floor: np.ndarray,
     ) -> None:
         self.system, self.score, self.spectrum, self.floor = system, score, spectrum, floor
+        totals = linalg.column_norms(system.equations.rhs) ** 2
+        self._is_close = bool((system.equations.leftover < 1e-6 * totals).any())
         self._latest: tuple[np.ndarray, Solved | np.ndarray] | None = None
 
     def __call__(self, logs: np.ndarray) -> Point:
@@ -48,7 +52,7 @@ class Criterion:
         if self._latest and self._latest[0] is strengths and isinstance(self._latest[1], Solved):
             return self._latest[1]
         self._latest = None
-        solved = self.system.solve(strengths, SEARCH_LIMIT)
+        solved = self.system.solve(strengths, SEARCH_LIMIT, refine=self._is_close)
         self._latest = strengths, solved
         return solved
 
@@ -89,8 +93,9 @@ class Point(Evaluation):
         self._penalties = strengths[:, None] * system.stiffness.energies(self._solution)
         self._squares = system.equations.residual_squares(self._solution) + criterion.floor
         self._n_targets = len(self._squares)
+        self._objective = self._squares + self._penalties.sum(axis=0)
         if score.is_likelihood:
-            self._squares += self._penalties.sum(axis=0)
+            self._squares = self._objective
             spectrum = criterion.spectrum(strengths)
             self._prior_shares = spectrum / (eigenvalues := spectrum.sum(axis=1, keepdims=True))
             cost = log_determinant - np.log(eigenvalues).sum()
@@ -124,21 +129,62 @@ class Point(Evaluation):
 
     def scan(self, moving: np.ndarray, least: float, most: float) -> tuple[float, float] | None:
         criterion, system = self._criterion, self._criterion.system
-        is_moving = np.zeros(len(self.logs), bool)
-        is_moving[moving] = True
-        if is_moving.all() and system.size <= _LARGEST_SCANNED:
+        if len(moving) == len(self.logs) and system.size <= _LARGEST_SCANNED:
             solved = criterion.solved(self._strengths)
             ray, _ = ray_through(system, self._strengths, solved, criterion.floor)
             return ray.best_shift(criterion.score, least, most)
+        block, is_apart = self._block(moving)
+        if not is_apart or len(block) > max(_LARGEST_SCANNED, system.size / 2):
+            return None
+        return self._best_shift(self._ray_of_block(block), least, most) if self._has_rays else None
+
+    def guess(self, moving: np.ndarray, least: float, most: float) -> tuple[float, float] | None:
+        if found := self.scan(moving, least, most):
+            return found
+        block, _ = self._block(moving)
+        others = np.delete(self._diagonal_shares[block], moving, axis=1).sum(axis=1)
+        is_single = len(moving) == 1 and not others.any()
+        if is_single or not self._has_rays or self._criterion.system.size <= _LARGEST_PROBED:
+            return None
+        # Each mode of a product is taken alone, as if the data did not tie it to the others.
+        shares = self._diagonal_shares[block][:, moving].sum(axis=1)
+        from_data = self._data_shares[block].clip(1e-14 * self._data_shares[block].max(), 1)
+        penalties = shares[:, None] * (self._scales[block, None] * self._solution[block]) ** 2
+        fixed, scaled = others + shares * from_data, shares * (1 - from_data)
+        return self._best_shift(Ray(fixed, scaled, penalties, self._objective, others), least, most)
+
+    def rivals(self) -> list[tuple[int, int]]:
         is_held = self._stiffness.full_diagonals > 0
-        block = np.flatnonzero(is_held[:, is_moving].any(axis=1))
-        is_apart = not (
-            is_held[block][:, ~is_moving].any() or self._stiffness.roots.keys() & set(moving)
-        )
-        is_small = len(block) <= max(_LARGEST_SCANNED, system.size / 2)
-        if criterion.score.is_likelihood and is_apart and is_small:
-            return self._ray_of_block(block).best_shift(criterion.score, least, most)
-        return None
+        are_apart = is_held.T.astype(float) @ is_held == 0
+        if not are_apart.any():
+            return []
+        overlaps = self._couplings.overlaps * are_apart
+        is_rival = overlaps.max(axis=1) > _RIVALRY
+        return [(own, int(overlaps[own].argmax())) for own in np.flatnonzero(is_rival).tolist()]
+
+    @property
+    def _has_rays(self) -> bool:
+        """Rays of a part give the likelihood. With many terms, its valleys guide "gcv" too."""
+        return self._criterion.score.is_likelihood or len(self.logs) > 3
+
+    def _best_shift(self, ray: Ray, least: float, most: float) -> tuple[float, float]:
+        return ray.best_shift(self._criterion.score._replace(method="auto"), least, most)
+
+    def _block(self, moving: np.ndarray) -> tuple[np.ndarray, bool]:
+        """The variables under some strengths, and whether those are diagonal and alone on them."""
+        is_held = self._stiffness.full_diagonals > 0
+        block = np.flatnonzero(is_held[:, moving].any(axis=1))
+        is_alone = np.count_nonzero(is_held[block].any(axis=0)) == len(moving)
+        return block, is_alone and self._stiffness.roots.keys().isdisjoint(moving.tolist())
+
+    @functools.cached_property
+    def _data_shares(self) -> np.ndarray:
+        """The diagonal of H⁻¹·Gram, with the digits of a stiff penalty too."""
+        inverse, gram = self._inverse, self._criterion.system.upper_gram()
+        gram /= self._scales
+        gram /= self._scales[:, None]
+        gram *= inverse
+        return gram.sum(axis=0) + gram.sum(axis=1) - gram.diagonal()
 
     def _ray_of_block(self, block: np.ndarray) -> Ray:
         """The ray for the penalty on some variables, with all the others integrated out."""
@@ -151,7 +197,7 @@ class Point(Evaluation):
         penalty_shares = np.einsum("ij,ij->j", vectors, linalg.product(inverse[block], vectors))
         bends = linalg.product(vectors.T, scales[block, None] * self._solution[block])
         data_shares = np.maximum(data_shares, 1e-14 * abs(data_shares[-1]))
-        return Ray(data_shares, np.maximum(penalty_shares, 1e-17), bends**2, self._squares)
+        return Ray(data_shares, np.maximum(penalty_shares, 1e-17), bends**2, self._objective)
 
     @property
     def _precisions(self) -> np.ndarray:

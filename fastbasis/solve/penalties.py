@@ -39,6 +39,8 @@ class Margin(NamedTuple):
     level: tuple[int, int] | None = None  # It holds only where this other axis has this index.
     lattice: Lattice | None = None  # In place of a root: this power of its Laplacian.
     power: int | None = None
+    widest: float = np.inf
+    """A chosen strength lets a row of the root vary by at most so many deviations of the target."""
 
 
 class Flexible(NamedTuple):
@@ -86,6 +88,17 @@ class Penalty(NamedTuple):
             not self.is_lasso and len(self.terms) == 1 and self.terms[0].places.size == self.size
         )
         return is_whole and _is_ridge(self.terms[0]) and bool(self.is_active.all())
+
+    def has_shape_of(self, other: Penalty) -> bool:
+        """Whether two penalties on one basis differ only in their strengths that are above 0."""
+        if self.is_smooth != other.is_smooth or not np.array_equal(self.is_active, other.is_active):
+            return False
+        pairs = zip(self.terms, other.terms, strict=True)
+        return self.is_smooth or all(
+            np.array_equal(own.places, theirs.places)
+            and all(map(np.array_equal, own.axes[0], theirs.axes[0]))  # type: ignore[arg-type]
+            for own, theirs in pairs
+        )
 
     def spares(self, places: np.ndarray) -> bool:
         """Whether these places in `coef` go unpenalised."""

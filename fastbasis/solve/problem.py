@@ -72,6 +72,11 @@ class Problem:
         return np.hypot.reduce(parts)[np.argsort(self.order)]
 
     @property
+    def total_weight(self) -> float:
+        """Σw over the rows: the squared norm of the constant's column."""
+        return float(np.square(self.factor.upper[:, self.factor.order.argmin()]).sum())
+
+    @property
     def thresholds(self) -> np.ndarray:
         """The part of each variable's column that is too small to count."""
         return np.maximum(self.noise, CUTOFF * self.norms)

@@ -68,6 +68,7 @@ class Ray(NamedTuple):
     penalty_shares: np.ndarray
     penalties: np.ndarray  # What each direction adds to each target's penalty, at t = 1.
     objective: np.ndarray  # Each target's rss + penalty, at t = 1.
+    others: np.ndarray | None = None  # The share of each one's prior precision that stays put.
 
     def variances(self, shifts: np.ndarray) -> np.ndarray:
         """In each direction, with a row for each of these logs of t."""
@@ -78,7 +79,10 @@ class Ray(NamedTuple):
         variances, multipliers = self.variances(shifts), np.exp(shifts)[:, None]
         gains = (multipliers - 1) * variances
         if score.is_likelihood:
-            cost = -np.log(variances * multipliers).sum(axis=1)
+            prior = multipliers
+            if self.others is not None:
+                prior = self.others + multipliers * (1 - self.others)
+            cost = -np.log(variances * prior).sum(axis=1)
         else:
             gains -= multipliers * variances**2
             cost = score.charge((variances * self.data_shares).sum(axis=1))[0]

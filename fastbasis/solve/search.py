@@ -16,6 +16,7 @@ FLAT = 1e-2
 
 _LONGEST_STEP = 5.0
 _SPACING = 3.0  # Of the probes of a scan. A direction goes from free to held over about 4.
+_NEAR = 2.0  # A valley that starts this little above the best is worth a descent.
 _MOST_STEPS = 100
 _MOST_ROUNDS = 10
 
@@ -43,6 +44,14 @@ class Evaluation:
         """The best amount to add to some of the logs, and its gain, if there is a shortcut."""
         return None
 
+    def guess(self, moving: np.ndarray, least: float, most: float) -> tuple[float, float] | None:
+        """The same by a rough shortcut. It serves to look around from the floor of a valley."""
+        return self.scan(moving, least, most)
+
+    def rivals(self) -> list[tuple[int, int]]:
+        """Pairs of strengths whose terms can fit much the same, so that either may take it all."""
+        return []
+
 
 Evaluate = Callable[[np.ndarray], Evaluation]
 
@@ -65,11 +74,13 @@ def minimise(
     point = evaluate(start)
     if len(start) == 1:
         return _minimise_one(evaluate, point, low, high)
-    point = _jump(evaluate, point, terms, low, high) or point
+    rivals = point.rivals()
+    point = _jump(evaluate, point, point.scan, terms, low, high) or point
     directions = singles + [term for term in terms if len(term) > 1]
     for _ in range(_MOST_ROUNDS):
         point = descend(evaluate, point, low, high)
-        if (better := _jump(evaluate, point, directions, low, high)) is None:
+        better = _jump(evaluate, point, point.guess, directions, low, high)
+        if (better := better or _swap(evaluate, point, rivals, low, high)) is None:
             break
         point = better
     return point
@@ -152,23 +163,45 @@ def _room(
 def _jump(
     evaluate: Evaluate,
     point: Evaluation,
+    scan: Callable[[np.ndarray, float, float], tuple[float, float] | None],
     directions: Sequence[np.ndarray],
     low: np.ndarray,
     high: np.ndarray,
 ) -> Evaluation | None:
     """A better point, from a scan along each direction, or None if there is none."""
-    found = [point.scan(moving, *_room(point, moving, low, high)) for moving in directions]
-    moves = [(scan, moving) for scan, moving in zip(found, directions, strict=True) if scan]
+    found = [scan(moving, *_room(point, moving, low, high)) for moving in directions]
+    moves = [(move, moving) for move, moving in zip(found, directions, strict=True) if move]
     best = point
     for logs in _proposals(point.logs, moves):
         trial = evaluate(np.clip(logs, low, high))
         if trial.value < point.value - FLAT:
             best = trial
             break
-    for scan, moving in zip(found, directions, strict=True):
-        if scan is None:
+    for move, moving in zip(found, directions, strict=True):
+        if move is None:
             best = _probe(evaluate, best, moving, low, high)
     return best if best.value < point.value - FLAT else None
+
+
+def _swap(
+    evaluate: Evaluate,
+    point: Evaluation,
+    rivals: list[tuple[int, int]],
+    low: np.ndarray,
+    high: np.ndarray,
+) -> Evaluation | None:
+    """A better point, from holding one term stiff so that its rival takes over. None if none is."""
+    for held, rival in rivals:
+        if point.logs[held] > high[held] - 10:
+            continue
+        trial = evaluate(np.where(np.arange(len(low)) == held, high, point.logs))
+        trial = _jump(evaluate, trial, trial.guess, [np.array([rival])], low, high) or trial
+        if trial.value < point.value + _NEAR:
+            trial = descend(evaluate, trial, low, high)
+            trial = _jump(evaluate, trial, trial.guess, [np.array([held])], low, high) or trial
+        if trial.value < point.value - FLAT:
+            return trial
+    return None
 
 
 def _proposals(

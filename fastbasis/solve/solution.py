@@ -20,35 +20,56 @@ from fastbasis.solve.variables import Variables
 _FIRMLY_HELD = 1e3  # Rounding cannot sway a column that is this many times the least that counts.
 
 
-def solve(
-    problem: Problem, penalty: Penalty, start: np.ndarray | None = None, scale: float | None = None
-) -> Solution:
-    """The fit at the penalty's strengths, or at those that its method chooses.
+class Solutions:
+    """Solves one problem for any penalty. Penalties of one shape share most of the work."""
 
-    Args:
-        start: Strengths to descend from, in place of a search of the whole range.
-        scale: The variance of the noise, if it is known.
-    """
-    variables, strengths = Variables(problem, penalty), penalty.strengths
-    if isinstance(strengths, str):
-        mixed = mixed_model(problem, variables, is_reduced=variables.stiffness.is_graded)
-        score = Score(strengths, problem.n_rows, len(mixed.fixed.order), scale)
-        return Solution(problem, mixed, *chosen_fits(mixed, score, start), scale)
-    strengths, targets = strengths[penalty.is_active], np.arange(len(problem.factor.leftover))
-    if strengths.shape[1] not in (1, len(targets)):
-        raise ValueError(
-            f"alpha has strengths for {strengths.shape[1]} targets, but there are {len(targets)}."
-        )
-    # The rank can cost several times as much as the solution, and a firm penalty does not need it.
-    mixed = mixed_model(problem, variables, is_reduced=False)
-    softest = strengths.min(axis=1)
-    if solved := mixed.system.by_cholesky(softest, floor=_FIRMLY_HELD * mixed.noise):
-        is_shared = (strengths == softest[:, None]).all()
-        fits: Fits = [(targets, solved)] if is_shared else fits_at(mixed.system, strengths)
-        return Solution(problem, mixed, strengths, fits, scale)
-    del mixed
-    mixed = mixed_model(problem, variables, is_reduced=True)
-    return Solution(problem, mixed, strengths, fits_at(mixed.system, strengths), scale)
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._latest: tuple[Penalty, bool, MixedModel] | None = None
+
+    def _mixed(self, penalty: Penalty, *, is_reduced: bool | None) -> MixedModel:
+        """None asks for the reduced data only if the penalty is graded."""
+        variables = None
+        if self._latest and penalty.has_shape_of(self._latest[0]):
+            if self._latest[1] == is_reduced:
+                return self._latest[2]
+            variables = self._latest[2].variables
+        self._latest = None
+        variables = variables or Variables(self.problem, penalty)
+        is_reduced = variables.stiffness.is_graded if is_reduced is None else is_reduced
+        mixed = mixed_model(self.problem, variables, is_reduced=is_reduced)
+        self._latest = penalty, is_reduced, mixed
+        return mixed
+
+    def under(
+        self, penalty: Penalty, start: np.ndarray | None = None, scale: float | None = None
+    ) -> Solution:
+        """The fit at the penalty's strengths, or at those that its method chooses.
+
+        Args:
+            start: Strengths to descend from, in place of a search of the whole range.
+            scale: The variance of the noise, if it is known.
+        """
+        problem, strengths = self.problem, penalty.strengths
+        if isinstance(strengths, str):
+            mixed = self._mixed(penalty, is_reduced=None)
+            score = Score(strengths, problem.n_rows, len(mixed.fixed.order), scale)
+            chosen = chosen_fits(mixed, score, start, problem.total_weight / problem.n_rows)
+            return Solution(problem, mixed, *chosen, scale)
+        strengths, n_targets = strengths[penalty.is_active], len(problem.factor.leftover)
+        if strengths.shape[1] not in (1, n_targets):
+            raise ValueError(
+                f"alpha has strengths for {strengths.shape[1]} targets, but there are {n_targets}."
+            )
+        # The rank can cost several times as much as the solution, and a firm penalty needs none.
+        mixed, softest = self._mixed(penalty, is_reduced=False), strengths.min(axis=1)
+        solved = mixed.system.by_cholesky(softest, floor=_FIRMLY_HELD * mixed.noise)
+        if solved and (strengths == softest[:, None]).all():
+            return Solution(problem, mixed, strengths, [(np.arange(n_targets), solved)], scale)
+        if solved is None:
+            del mixed
+            mixed = self._mixed(penalty, is_reduced=True)
+        return Solution(problem, mixed, strengths, fits_at(mixed.system, strengths), scale)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.solve.criteria import Criterion
+from fastbasis.solve.criteria import SEARCH_LIMIT, Criterion
 from fastbasis.solve.mixed import MixedModel
 from fastbasis.solve.ray import REACH, Ray, Score, ray_through
 from fastbasis.solve.search import descend, minimise
@@ -37,7 +37,7 @@ Fits = list[tuple[np.ndarray, Solved | Spectral]]
 
 
 def chosen_fits(
-    mixed: MixedModel, score: Score, start: np.ndarray | None
+    mixed: MixedModel, score: Score, start: np.ndarray | None, mean_weight: float
 ) -> tuple[np.ndarray, Fits]:
     """The strengths, with a column for each target, and the fits at them.
 
@@ -52,11 +52,15 @@ def chosen_fits(
             return np.exp(balance)
         own = system.for_targets(targets)
         criterion = Criterion(own, score, mixed.variables.spectrum, floor[targets])
+        least, widest = low, mixed.variables.widest()
+        if np.isfinite(widest).any():
+            noise = mean_weight * _unexplained(own, balance) / widest**2
+            least = np.log(noise + 1e-305).clip(low, high - 1)
         if start is None:
             terms = mixed.variables.strengths_by_term()
-            return np.exp(minimise(criterion, balance, low, high, terms).logs)
-        logs = np.log(start[:, targets % start.shape[1]]).mean(axis=1).clip(low, high)
-        return np.exp(descend(criterion, criterion(logs), low, high).logs)
+            return np.exp(minimise(criterion, np.maximum(balance, least), least, high, terms).logs)
+        logs = np.log(start[:, targets % start.shape[1]]).mean(axis=1).clip(least, high)
+        return np.exp(descend(criterion, criterion(logs), least, high).logs)
 
     if _are_apart(system, len(balance)):
         strengths = np.column_stack([search(target) for target in np.arange(n_targets)[:, None]])
@@ -126,6 +130,13 @@ def _along(
         solution += linalg.product(directions, variances * pulls)
     log_determinant = solved.log_determinant - np.log(variances).sum(axis=0)
     return Spectral(solution, directions, variances, log_determinant)
+
+
+def _unexplained(system: System, balance: np.ndarray) -> float:
+    """The least share of a target that weak penalties leave unfitted, beyond their own bias."""
+    equations, solved = system.equations, system.solve(np.exp(balance - 10), SEARCH_LIMIT)
+    totals = equations.leftover + linalg.column_norms(equations.rhs) ** 2 + 1e-300
+    return max((equations.residual_squares(solved.solution) / totals).min() - 1e-4, 0.0)
 
 
 def rss_floor(mixed: MixedModel) -> np.ndarray:

@@ -137,31 +137,46 @@ class System:
         gram = linalg.add_cross(np.zeros((self.size, self.size), order="F"), self.equations.data)
         return lapack.dtrttp(gram)[0]
 
+    def upper_gram(self) -> np.ndarray:
+        """A new array with that triangle."""
+        return lapack.dtpttr(self.size, self._packed_gram)[0]
+
+    @functools.cached_property
+    def _pulls(self) -> np.ndarray:
+        return linalg.product(self.equations.data.T, self.equations.rhs)
+
     def for_targets(self, targets: np.ndarray | slice) -> System:
         system = System(self.equations.for_targets(targets), self.stiffness)
         system._packed_gram = self._packed_gram
         return system
 
-    def solve(self, strengths: np.ndarray, limit: float = CHOLESKY_LIMIT) -> Solved:
+    def solve(
+        self, strengths: np.ndarray, limit: float = CHOLESKY_LIMIT, *, refine: bool = True
+    ) -> Solved:
         """By Cholesky if the condition number is within `limit`, and otherwise by QR."""
-        return self.by_cholesky(strengths, limit) or self._by_qr(strengths)
+        return self.by_cholesky(strengths, limit, refine=refine) or self._by_qr(strengths)
 
     def by_cholesky(
-        self, strengths: np.ndarray, limit: float = CHOLESKY_LIMIT, floor: np.ndarray | float = 0.0
+        self,
+        strengths: np.ndarray,
+        limit: float = CHOLESKY_LIMIT,
+        floor: np.ndarray | None = None,
+        *,
+        refine: bool = True,
     ) -> Solved | None:
         """None if the limit is passed, or the norm of a penalised column is below its `floor`."""
-        equations, stiffness = self.equations, self.stiffness
+        stiffness = self.stiffness
         if not self.size:
-            return Solved(equations.rhs[:0], np.empty((0, 0)))
+            return Solved(self.equations.rhs[:0], np.empty((0, 0)))
+        gram = self.upper_gram()
         with np.errstate(all="ignore"):
-            gram = lapack.dtpttr(self.size, self._packed_gram)[0]
-            held = stiffness.diagonals @ strengths
-            if (gram.diagonal() / held).sum() < limit:  # This bounds the condition number.
+            bound = (gram.diagonal() / (stiffness.full_diagonals @ strengths)).sum()
+            if bound < limit and not stiffness.is_graded:  # The condition number is below that.
                 limit = np.inf
-            np.einsum("ii->i", gram)[:] += held
+            np.einsum("ii->i", gram)[:] += stiffness.diagonals @ strengths
             for index, (rows, columns, values) in stiffness.entries.items():
                 gram[rows, columns] += strengths[index] * values
-            if (np.sqrt(gram.diagonal()) < floor).any():
+            if floor is not None and (np.sqrt(gram.diagonal()) < floor).any():
                 return None
             upper = linalg.cholesky(gram, limit, overwrite=True)
         if upper is None:
@@ -170,8 +185,10 @@ class System:
         def divided(right: np.ndarray) -> np.ndarray:
             return linalg.solve_upper(upper, linalg.solve_upper(upper, right, transposed=True))
 
-        solution = divided(linalg.product(equations.data.T, equations.rhs))
-        return Solved(solution + divided(self.slope(strengths[:, None], solution)), upper)
+        solution = divided(self._pulls)
+        if refine:
+            solution += divided(self.slope(strengths[:, None], solution))
+        return Solved(solution, upper)
 
     def slope(self, strengths: np.ndarray, solution: np.ndarray) -> np.ndarray:
         """What the normal equations leave over. Nothing is squared, so it refines a solution."""

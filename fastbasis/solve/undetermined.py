@@ -55,7 +55,7 @@ def open_directions(
     moved[(moved != user) & (abs(moved) < _SAME * (abs(user) * (moved != user)).max(axis=0))] = 0.0
     working = coordinates.working(null)
     rounding = np.maximum(problem.thresholds @ abs(null), linalg.column_norms(problem.fitted(null)))
-    total_weight = linalg.column_norms(problem.factor.upper[:, problem.factor.order == 0]) ** 2
+    total_weight = problem.total_weight
     rounding = np.where(rounding > 0, rounding, CUTOFF * np.sqrt(total_weight) * largest[is_open])
     rounding *= _MARGIN * np.sqrt(problem.n_rows / total_weight)
     return working / rounding, moved / rounding

@@ -127,9 +127,7 @@ class Variables:
             null = null[:, is_free[rank:]]
             if is_free.any():
                 least, _ = linalg.extreme_singular_values(root[:rank, :rank], scales[:rank])
-                self.blur[self._slots(term.places[: null.shape[1]])] = min(
-                    ROUNDING / least**2, 1e-6
-                )
+                self.blur[slots] = min(ROUNDING / least**2, 1e-6)
         axis = AxisPenalty(root[:, ~is_free], pivots[~is_free], None, null[np.argsort(pivots)])
         spread = np.zeros((len(root), len(self._slot_of) - 1))
         spread[:, term.places[pivots]] = root
@@ -179,6 +177,13 @@ class Variables:
             return self.stiffness.diagonals * strengths
         pairs = zip(self.terms, self._is_penalised, strict=True)
         return np.vstack([modes.spectrum(strengths)[own] for modes, own in pairs])
+
+    def widest(self) -> np.ndarray:
+        """`Margin.widest`, for each strength."""
+        widest = np.full(self.stiffness.diagonals.shape[1], np.inf)
+        for part in (part for modes in self.terms for part in modes.parts):
+            widest[part.strength] = part.margin.widest
+        return widest
 
     def strengths_by_term(self) -> list[np.ndarray]:
         """The positions of the strengths that act on the same modes."""
