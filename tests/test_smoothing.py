@@ -117,7 +117,9 @@ def test_strengths_minimise_the_dense_criterion(name, method, n_targets, rng):
     model = fb.fit(basis, X, y, alpha=method, sample_weight=weights)
     for target, own in enumerate(strengths(model).reshape(len(penalties), -1).T):
         dense = Dense(model.basis(X), penalties, y[:, [target]], weights)
-        assert dense.deviance(np.log(own).clip(-14, 16), method) < dense.least(method) + (0.03 if method == "auto" else 0.3)
+        assert dense.deviance(np.log(own).clip(-14, 16), method) < dense.least(method) + (
+            0.03 if method == "auto" else 0.3
+        )
 
 
 @pytest.mark.parametrize("name", MODELS)

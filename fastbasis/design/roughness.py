@@ -18,8 +18,8 @@ MOST_LEVELS = 50
 """A spline times indicators has a strength for each level, up to this many. Beyond, they share."""
 
 # Detail that is too fine for the knots looks like noise, yet wild coefficients at the edge of the
-# data can fit some of it, and the likelihood would choose them. So the expected step between two
-# neighbouring coefficients of a surface is held to this many standard deviations of the target.
+# data can fit some of it, and the likelihood would choose them. So if the data has gaps, the
+# expected step between two neighbouring coefficients is held to this many deviations of the target.
 _WIDEST_STEP = 2.0
 
 

@@ -40,7 +40,7 @@ class Margin(NamedTuple):
     lattice: Lattice | None = None  # In place of a root: this power of its Laplacian.
     power: int | None = None
     widest: float = np.inf
-    """A chosen strength lets a row of the root vary by at most so many deviations of the target."""
+    """Where the data has gaps, a row of the root may vary by so many deviations of the target."""
 
 
 class Flexible(NamedTuple):

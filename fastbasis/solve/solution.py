@@ -54,8 +54,10 @@ class Solutions:
         if isinstance(strengths, str):
             mixed = self._mixed(penalty, is_reduced=None)
             score = Score(strengths, problem.n_rows, len(mixed.fixed.order), scale)
-            chosen = chosen_fits(mixed, score, start, problem.total_weight / problem.n_rows)
-            return Solution(problem, mixed, *chosen, scale)
+            floors = (
+                mixed.variables.slope_floors(problem.norms) * problem.total_weight / problem.n_rows
+            )
+            return Solution(problem, mixed, *chosen_fits(mixed, score, start, floors), scale)
         strengths, n_targets = strengths[penalty.is_active], len(problem.factor.leftover)
         if strengths.shape[1] not in (1, n_targets):
             raise ValueError(

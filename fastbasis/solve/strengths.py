@@ -37,12 +37,13 @@ Fits = list[tuple[np.ndarray, Solved | Spectral]]
 
 
 def chosen_fits(
-    mixed: MixedModel, score: Score, start: np.ndarray | None, mean_weight: float
+    mixed: MixedModel, score: Score, start: np.ndarray | None, floors: np.ndarray
 ) -> tuple[np.ndarray, Fits]:
     """The strengths, with a column for each target, and the fits at them.
 
     Args:
         start: Strengths to descend from, in place of a search of the whole range.
+        floors: Each strength is at least this, times the share of the target that is noise.
     """
     system, (balance, low, high) = mixed.system, _ranges(mixed)
     n_targets, floor = len(system.equations.leftover), rss_floor(mixed)
@@ -52,10 +53,9 @@ def chosen_fits(
             return np.exp(balance)
         own = system.for_targets(targets)
         criterion = Criterion(own, score, mixed.variables.spectrum, floor[targets])
-        least, widest = low, mixed.variables.widest()
-        if np.isfinite(widest).any():
-            noise = mean_weight * _unexplained(own, balance) / widest**2
-            least = np.log(noise + 1e-305).clip(low, high - 1)
+        least = low
+        if floors.any():
+            least = np.log(floors * _unexplained(own, balance) + 1e-305).clip(low, high - 1)
         if start is None:
             terms = mixed.variables.strengths_by_term()
             return np.exp(minimise(criterion, np.maximum(balance, least), least, high, terms).logs)

@@ -72,7 +72,7 @@ def test_a_rough_surface_does_not_overshoot_where_it_has_no_data(rng):
     waves = rng.normal(0, 60, (2, 40))
     y = np.cos(X @ waves + rng.uniform(0, 6, 40)).sum(axis=1)
     model = fb.fit(fb.Spline(22).on(0) * fb.Spline(22).on(1), X, y)
-    assert abs(model.predict(rng.random((3000, 2)))).max() < 2 * abs(y).max()
+    assert abs(model.predict(rng.random((3000, 2)))).max() < 1.8 * abs(y).max()
 
 
 def test_the_slope_penalty_vanishes_on_smooth_data(rng):
