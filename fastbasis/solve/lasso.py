@@ -14,6 +14,7 @@ from fastbasis.solve.posterior import Posterior
 from fastbasis.solve.problem import Factor
 
 _CAUTION = 0.2  # How far "auto" leans from generalised cross-validation to the corrected AIC.
+_PATIENCE = 3  # The search ends once the fits have about this many times the best one's size.
 _N_ALPHAS = 100
 _LEAST_SHARE = 1e-9  # Of the strength before it, for one that stands in for 0.
 
@@ -114,15 +115,14 @@ class Lasso:
         """
         alphas, rss = np.empty((2, len(self._leftover)))
         coef = np.zeros((self._data.shape[1], len(rss)))
-        for target, leftover in enumerate(self._leftover):
+        for target in range(len(rss)):
             path = self._path(target)
             best = next(path)
             floor = 1e-28 * best.least_rss + 1e-300  # An exact fit leaves only rounding.
             least = self._score(method, scale, best.least_rss + floor, 0)
             for stretch in path:
                 count, misfit = len(stretch.places), stretch.rss(stretch.low) + floor
-                # Not even least squares could pay for half as many coefficients.
-                if self._score(method, scale, leftover + floor, count // 2) > least:
+                if count > _PATIENCE * (len(best.places) + 50):
                     break
                 if (score := self._score(method, scale, misfit, count)) < least:
                     best, least = stretch, score
