@@ -232,3 +232,11 @@ def test_the_sums_in_cells_are_those_of_the_residuals(rng):
     scores = weights * (y - model.predict(X))[:, 1]
     for found, terms in zip(sums, (weights, scores, scores**2), strict=True):
         assert_allclose(found[1, 0], np.bincount(cells, terms).reshape(12, 3)[:, 1:], atol=1e-8)
+
+
+@pytest.mark.parametrize("cycles", [9.5, 19, 38])
+@pytest.mark.parametrize("phase", [0, 0.25])
+def test_a_wave_in_step_with_the_knots_is_found(cycles, phase, rng):
+    x = np.linspace(0, 1, 4000)
+    truth = waves(x + phase / cycles, cycles)
+    assert error_and_coverage(fb.fit(fb.Spline(), x, noisy(truth, rng)), x, truth)[0] < 0.08

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastbasis.bases import Basis
 from fastbasis.bases.arguments import fitting_limit
-from fastbasis.bases.basis import On, Product, Sum, with_families
+from fastbasis.bases.basis import On, Product, Sum
 from fastbasis.bases.facts import Facts, Needs
 from fastbasis.bases.families.surface import Surface, most_chosen
 from fastbasis.bases.rebuilding import with_families
@@ -21,7 +21,7 @@ from fastbasis.dataset import Advance, Dataset
 from fastbasis.design.misfit import Grid, Probe
 from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
-from fastbasis.fitting.lack_of_fit import Verdict, judge
+from fastbasis.fitting.lack_of_fit import Evidence, Verdict, judge
 from fastbasis.fitting.resolving import facts_of
 from fastbasis.model import Model
 from fastbasis.sources import Chunk
@@ -77,27 +77,34 @@ def grown(asked: Basis, resolved: Basis, data: Dataset, fit: Callable[[Basis], T
     """The fit with as many functions as the data needs, in each family that was given no count."""
     is_open = [family.may_grow for family in asked.families()]
     facts = functools.cache(functools.partial(facts_of, resolved, data))
+    tried: set[Origin] = set()
     closed: set[Origin] = set()
-    best = fit(resolved)
-    while (room := _room(best.model.basis, is_open)) > 0:
-        basis = best.model.basis
-        needs = _needs(best, is_open, data)
-        for wanted, is_sure in _steps(needs, closed):
-            finer = _within_limits(basis, wanted, room, best.model.n_rows, facts)
-            n_new = finer.n_functions - basis.n_functions
-            try:
-                trial = fit(finer) if n_new else best
-            except MemoryError:
-                return best
-            is_better = n_new and (is_sure or _gain(best.model, trial.model) > _LEAST_GAIN)
-            n_new = min(n_new, _n_reached(trial.model) - _n_reached(best.model))
-            if not is_better or np.max(trial.model.dof - best.model.dof) < _LEAST_USED * n_new:
-                closed |= wanted.keys()
-            if is_better:
-                best = trial
-                break
-        else:
+    best = latest = fit(resolved)
+    needs = None
+    while (room := _room(latest.model.basis, is_open)) > 0:
+        needs = _needs(latest, is_open, data) if needs is None else needs
+        wanted, evidence = _next_step(needs, closed)
+        if not wanted:
             break
+        basis = _within_limits(latest.model.basis, wanted, room, latest.model.n_rows, facts)
+        if not (n_new := basis.n_functions - latest.model.basis.n_functions):
+            closed |= wanted.keys()
+            continue
+        try:
+            trial = fit(basis)
+        except MemoryError:
+            break
+        n_new = min(n_new, _n_reached(trial.model) - _n_reached(latest.model))
+        is_used = np.max(trial.model.dof - latest.model.dof) >= _LEAST_USED * n_new
+        is_sure = evidence == Evidence.SURE and latest is best
+        is_better = is_sure or _gain(best.model, trial.model) > _LEAST_GAIN
+        best = trial if is_better else best
+        # Knots can miss a wave that is just twice their gap, so strong misfit gets a second try.
+        goes_on = evidence == Evidence.STRONG and not wanted.keys() <= tried
+        if not (is_better and is_used):
+            (tried if goes_on else closed).update(wanted)
+        if (following := trial if goes_on else best) is not latest:
+            latest, needs = following, None
     return best
 
 
@@ -115,21 +122,22 @@ class _Need(NamedTuple):
     verdict: Verdict
 
 
-def _steps(needs: list[_Need], closed: set[Origin]) -> Iterator[tuple[dict[Origin, int], bool]]:
-    """The doublings to try, and whether they are sure to help.
+def _next_step(needs: list[_Need], closed: set[Origin]) -> tuple[dict[Origin, int], Evidence]:
+    """The doublings to try, if any, and the best evidence for them.
 
     Simpler terms go first, since a product sees their misfit too and costs far more to refine.
     """
+    wanted: dict[Origin, int] = {}
+    evidence = Evidence.WEAK
     for _, group in itertools.groupby(sorted(needs, key=_order), _order):
-        wanted: dict[Origin, int] = {}
-        is_sure = False
         for origins, verdict in group:
             for own, doublings in zip(origins, verdict.doublings.tolist(), strict=True):
                 for origin in own - closed if doublings else ():
                     wanted[origin] = max(doublings, wanted.get(origin, 0))
-                    is_sure |= verdict.is_sure
+                    evidence = max(evidence, verdict.evidence)
         if wanted:
-            yield wanted, is_sure
+            break
+    return wanted, evidence
 
 
 def _order(need: _Need) -> int:
@@ -140,20 +148,28 @@ def _within_limits(
     basis: Basis, wanted: dict[Origin, int], room: int, n_rows: int, facts: Callable[..., Facts]
 ) -> Basis:
     """The refined basis, with fewer doublings if they would give too many functions."""
-    wanted = dict(wanted)
-    for number, family in enumerate(basis.families()):
+    wanted, families = dict(wanted), list(basis.families())
+    for number, family in enumerate(families):
         if isinstance(family, Surface):  # Its cells stay square.
             origins = [(number, index) for index in range(family.n_inputs)]
             wanted |= dict.fromkeys(origins, max(wanted.get(origin, 0) for origin in origins))
+    lengths = {(number, index): _n_intervals(families[number], index) for number, index in wanted}
     while any(wanted.values()):
         sizes = _sizes(basis, wanted)
         pairs = list(zip(sizes, basis.terms, strict=True))
         added = sum(size - term.places.size for size, term in pairs if not _has_surface(term))
         if added <= room and all(size <= _most_for(term, n_rows) for size, term in pairs):
             return _refined(basis, wanted, facts)
-        most = max(wanted.values())
-        wanted = {origin: min(own, most - 1) for origin, own in wanted.items()}
+        number, index = max(wanted, key=lambda origin: (wanted[origin], lengths[origin]))
+        is_square = isinstance(families[number], Surface)
+        for own in range(families[number].n_inputs) if is_square else [index]:
+            wanted[number, own] -= 1
     return basis
+
+
+def _n_intervals(family: Any, index: int) -> int:
+    lines = family.for_input(index).knot_lines()
+    return lines[0 if family.additive else index].n_intervals
 
 
 def _sizes(basis: Basis, wanted: dict[Origin, int]) -> list[int]:

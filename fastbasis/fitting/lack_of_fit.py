@@ -7,6 +7,7 @@ detail that is too fine for the fit to have followed at all.
 
 from __future__ import annotations
 
+import enum
 import itertools
 import math
 from collections.abc import Sequence
@@ -20,14 +21,24 @@ _TOLERATED_BIAS = 0.2  # Squared, over the variance of the fit. A 95% band then 
 _LEAST_AGREEMENT = 4.0  # In standard deviations, for one target.
 _LEAST_PEAK = 40.0  # A cell's squared mean residual over its variance, beyond what chance gives.
 _MOST_OF = 0.7  # Of what finer knots could gain. Coarser ones that gain this much will do.
+_STRONG = 3.0  # The excess for each cell, in variances of the noise.
+_ABRUPT = 0.15  # A wave keeps less of its excess in pairs of cells if it is under 2.7 cells long.
 _EXACT = 1e-7  # A fit to targets that have no noise is close enough at this share of their spread.
+
+
+class Evidence(enum.IntEnum):
+    """How well founded a call for finer knots is."""
+
+    WEAK = 0  # Only a fit on them can tell if they help.
+    STRONG = 1  # The same, but the misfit is large beside the noise.
+    SURE = 2  # The coefficients call for them.
 
 
 class Verdict(NamedTuple):
     """How many times to halve the intervals along each axis of a grid."""
 
     doublings: np.ndarray
-    is_sure: bool  # Otherwise only a fit on the finer knots can tell if they help.
+    evidence: Evidence
 
 
 def judge(grid: Grid, sums: np.ndarray, coef: np.ndarray, spread: np.ndarray) -> Verdict:
@@ -57,9 +68,9 @@ def judge(grid: Grid, sums: np.ndarray, coef: np.ndarray, spread: np.ndarray) ->
         explained += biases[found.target].sum() if found else 0.0
     # That bias repeats in each interval, so it shows in the quarters of the intervals.
     if not found or found.excess < 10 * explained or (doublings.any() and max(found.depths) <= 2):
-        return Verdict(doublings, is_sure=True)
+        return Verdict(doublings, Evidence.SURE)
     doublings[axes] = found.depths if any(found.depths) else 1
-    return Verdict(doublings, is_sure=False)
+    return Verdict(doublings, Evidence.STRONG if found.is_strong else Evidence.WEAK)
 
 
 def _bias(grid: Grid, axis: int, coef: np.ndarray, masses: np.ndarray) -> np.ndarray:
@@ -79,6 +90,7 @@ class _Misfit(NamedTuple):
     depths: tuple[int, ...]  # Of the largest cells that show most of it.
     target: int
     excess: float  # The sum of squares that a mean for each cell would remove, beyond chance.
+    is_strong: bool
 
 
 def _levels(grid: Grid, axes: Sequence[int], finest: np.ndarray) -> dict[tuple[int, ...], Any]:
@@ -125,7 +137,19 @@ def _misfit(grid: Grid, axes: Sequence[int], sums: np.ndarray, noise: np.ndarray
     clearest, depths = int(evidence[target].argmax()), list(levels)
     excess = np.maximum(by_level((score - square) / mass)[target], 1e-9)
     # A smoother that has a function for each cell would remove about this much of the excess.
-    gains = excess**2 / (excess + by_level(mass > 1e-50)[target])
+    n_cells = by_level(mass > 1e-50)[target]
+    gains = excess**2 / (excess + n_cells)
     is_enough = (gains >= _MOST_OF * gains.max()) & np.less_equal(depths, depths[clearest]).all(1)
     chosen = min(itertools.compress(depths, is_enough), key=sum, default=depths[clearest])
-    return _Misfit(chosen, target, excess[clearest] * noise[target])
+    place, table = depths.index(chosen), levels[chosen][:3, target]
+    # A wave of two cells shows in them, but a spline needs more knots than that to follow it.
+    is_abrupt = (_excess_in_pairs(table, axis + 1) < _ABRUPT * excess[place] for axis in axes)
+    chosen = tuple(depth + int(more) for depth, more in zip(chosen, is_abrupt, strict=True))
+    is_strong = excess[place] > _STRONG * n_cells[place]
+    return _Misfit(chosen, target, excess[clearest] * noise[target], is_strong)
+
+
+def _excess_in_pairs(table: np.ndarray, axis: int) -> float:
+    """The excess in cells that are twice as long along one axis."""
+    mass, score, square = np.add.reduceat(table, np.arange(0, table.shape[axis], 2), axis)
+    return float(((score * score - square) / mass).sum())
