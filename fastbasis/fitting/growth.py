@@ -11,31 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbasis.bases import Basis
-from fastbasis.bases.arguments import fitting_limit
-from fastbasis.bases.basis import On, Product, Sum
-from fastbasis.bases.facts import Facts, Needs
 from fastbasis.bases.families.surface import Surface, most_chosen
-from fastbasis.bases.rebuilding import with_families
-from fastbasis.bases.terms import Term
 from fastbasis.dataset import Advance, Dataset
 from fastbasis.design.misfit import Grid, Probe
 from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
+from fastbasis.fitting.finer_knots import Origin, Refiner, origins_of
 from fastbasis.fitting.lack_of_fit import Evidence, Verdict, judge
 from fastbasis.fitting.resolving import facts_of
 from fastbasis.model import Model
 from fastbasis.sources import Chunk
 
-MOST_FUNCTIONS = 2600
-"""The terms whose counts are open do not grow beyond this, all together."""
-
+_CELLS_IN_A_LINE = 5000  # They show about a thousand waves, and still fit in a cache.
 _MOST_SUMS = 1 << 20  # Cells times targets, in one grid.
 _ROUNDING = 1e-9  # Residuals of this share of the targets' spread tell nothing.
 _LEAST_GAIN = 4.0  # In AIC, for finer knots that the coefficients did not call for.
 _LEAST_USED = 0.15  # If the dof rises by less than this share of the new functions, growth ends.
-
-Origin = tuple[int, int]
-"""One input of one of a basis's families, by their numbers."""
 
 
 class Trial(NamedTuple):
@@ -48,45 +39,24 @@ class Trial(NamedTuple):
 
 def grows(asked: Basis, resolved: Basis, data: Dataset) -> bool:
     """Whether a basis leaves a count open, and the data can be read again to find it."""
-    is_open = [family.may_grow for family in asked.families()]
-    return any(is_open) and data.source.rereadable and _room(resolved, is_open) > 0
-
-
-def _room(basis: Basis, is_open: list[bool]) -> int:
-    """How many more functions a basis may get."""
-    terms = zip(basis.terms, _origins(basis, itertools.count()), strict=True)
-    opened = [term for term, own in terms if any(is_open[f[0][0]] for f in own)]
-    used = sum(term.places.size for term in opened if not _has_surface(term))
-    support = sum(math.prod(own.support for own, _ in term.factors) for term in basis.terms)
-    return min(MOST_FUNCTIONS - used, fitting_limit(support) - basis.n_functions)
-
-
-def _has_surface(term: Term) -> bool:
-    return any(isinstance(factor.functions, Surface) for factor in term.factors)
-
-
-def _most_for(term: Term, n_rows: int) -> int:
-    """A term grows to no more functions than this."""
-    if not _has_surface(term):
-        return max(n_rows, term.places.size)
-    n_axes = sum(axis.reach > 0 for functions, _ in term.factors for axis in functions.axes())
-    return max(most_chosen(n_rows, n_axes), term.places.size)
+    is_open = any(family.may_grow for family in asked.families())
+    return is_open and data.source.rereadable and Refiner(asked, resolved).has_room(resolved)
 
 
 def grown(asked: Basis, resolved: Basis, data: Dataset, fit: Callable[[Basis], Trial]) -> Trial:
     """The fit with as many functions as the data needs, in each family that was given no count."""
-    is_open = [family.may_grow for family in asked.families()]
+    refiner = Refiner(asked, resolved)
     facts = functools.cache(functools.partial(facts_of, resolved, data))
     tried: set[Origin] = set()
     closed: set[Origin] = set()
     best = latest = fit(resolved)
     needs = None
-    while (room := _room(latest.model.basis, is_open)) > 0:
-        needs = _needs(latest, is_open, data) if needs is None else needs
+    while refiner.has_room(latest.model.basis):
+        needs = _needs(latest, refiner.is_open, data) if needs is None else needs
         wanted, evidence = _next_step(needs, closed)
         if not wanted:
             break
-        basis = _within_limits(latest.model.basis, wanted, room, latest.model.n_rows, facts)
+        basis = refiner.refined(latest.model.basis, wanted, latest.model.n_rows, facts)
         if not (n_new := basis.n_functions - latest.model.basis.n_functions):
             closed |= wanted.keys()
             continue
@@ -144,71 +114,6 @@ def _order(need: _Need) -> int:
     return len(need.origins)
 
 
-def _within_limits(
-    basis: Basis, wanted: dict[Origin, int], room: int, n_rows: int, facts: Callable[..., Facts]
-) -> Basis:
-    """The refined basis, with fewer doublings if they would give too many functions."""
-    wanted, families = dict(wanted), list(basis.families())
-    for number, family in enumerate(families):
-        if isinstance(family, Surface):  # Its cells stay square.
-            origins = [(number, index) for index in range(family.n_inputs)]
-            wanted |= dict.fromkeys(origins, max(wanted.get(origin, 0) for origin in origins))
-    lengths = {(number, index): _n_intervals(families[number], index) for number, index in wanted}
-    while any(wanted.values()):
-        sizes = _sizes(basis, wanted)
-        pairs = list(zip(sizes, basis.terms, strict=True))
-        added = sum(size - term.places.size for size, term in pairs if not _has_surface(term))
-        if added <= room and all(size <= _most_for(term, n_rows) for size, term in pairs):
-            return _refined(basis, wanted, facts)
-        number, index = max(wanted, key=lambda origin: (wanted[origin], lengths[origin]))
-        is_square = isinstance(families[number], Surface)
-        for own in range(families[number].n_inputs) if is_square else [index]:
-            wanted[number, own] -= 1
-    return basis
-
-
-def _n_intervals(family: Any, index: int) -> int:
-    lines = family.for_input(index).knot_lines()
-    return lines[0 if family.additive else index].n_intervals
-
-
-def _sizes(basis: Basis, wanted: dict[Origin, int]) -> list[int]:
-    """About how many functions each term would have."""
-    sizes = []
-    for term, origins in zip(basis.terms, _origins(basis, itertools.count()), strict=True):
-        size = term.places.size
-        for factor, own in zip(term.factors, origins, strict=True):
-            for line, origin in zip(factor.functions.knot_lines(), own, strict=False):
-                added = line.n_intervals * (2 ** wanted.get(origin, 0) - 1)
-                size = size // line.size * (line.size + added)
-        sizes.append(size)
-    return sizes
-
-
-def _refined(basis: Basis, wanted: dict[Origin, int], facts: Callable[..., Facts]) -> Basis:
-    families = []
-    for number, family in enumerate(basis.families()):
-        doublings = np.array([wanted.get((number, index), 0) for index in range(family.n_inputs)])
-        learn: Callable[[Needs], Facts] = functools.partial(facts, number)
-        finer = family.refined(doublings, learn).stamped(family.schema) if doublings.any() else None
-        families.append(finer or family)
-    return with_families(basis, iter(families))
-
-
-def _origins(basis: Any, numbers: Iterator[int]) -> list[list[list[Origin]]]:
-    """For each term and each of its factors, the origins of the factor's inputs."""
-    if isinstance(basis, On):
-        return _origins(basis.basis, numbers)
-    if isinstance(basis, Sum | Product):
-        parts = [_origins(part, numbers) for part in basis.parts]
-        if isinstance(basis, Sum):
-            return list(itertools.chain(*parts))
-        return [list(itertools.chain(*terms)) for terms in itertools.product(*parts)]
-    number = next(numbers)
-    inputs = [(number, index) for index in range(basis.n_inputs)]
-    return [[[origin]] for origin in inputs] if basis.additive else [[inputs]]
-
-
 def _needs(trial: Trial, is_open: list[bool], data: Dataset) -> list[_Need]:
     """One light pass: what each block with an open count needs."""
     training, estimates = trial.model._training, trial.model._estimates
@@ -249,7 +154,7 @@ def _sums(
 def _grids(training: Training, is_open: list[bool]) -> Iterator[tuple[Grid, list[set[Origin]]]]:
     """The grid of each block, and the open inputs behind each of its axes."""
     basis = training.basis
-    terms = zip(basis.terms, _origins(basis, itertools.count()), strict=True)
+    terms = zip(basis.terms, origins_of(basis), strict=True)
     by_place = {term.places.min(): (term, own) for term, own in terms if term.places.size}
     for block in training.form.blocks[1:]:
         members = [by_place[member.places.min()] for member in block.members]
@@ -271,7 +176,7 @@ def _deepened(grid: Grid, origins: list[set[Origin]], n_rows: int, n_targets: in
     is_open = [bool(own) for own in origins]
     n_axes, n_cells = sum(is_open), math.prod(grid.shape)
     along = math.prod(itertools.compress(grid.shape, is_open))
-    useful = max(16**n_axes, 2 * MOST_FUNCTIONS / along)
+    useful = max(16**n_axes, _CELLS_IN_A_LINE / along)
     allowed = min(4 * n_rows, _MOST_SUMS / n_targets) / n_cells
     depth = max(1, int(math.log2(min(useful, allowed)) / n_axes))
     return grid._replace(depths=[depth * own for own in is_open])
