@@ -106,6 +106,12 @@ def test_a_table_of_unequal_inputs_does_as_well_as_gradient_boosting():
     assert set(np.argsort(models[0].basis.width)[:5]) == set(range(5))
 
 
+@pytest.mark.parametrize("seed", [0, 6])
+def test_a_small_table_does_not_lose_a_weak_input(seed):
+    model = fb.fit(fb.Gaussian("data"), *draw(friedman, (250, 10), 1, seed))
+    assert error(model, friedman, 10) < 0.55
+
+
 def test_a_fast_wave_is_found_among_many_inputs():
     def truth(X):
         return np.sin(30 * X[:, 4]) + X[:, 1]
@@ -141,7 +147,7 @@ def test_fit_uses_the_basis_that_resolve_gives(learned):
 def test_units_change_nothing(learned):
     X, y, basis = learned
     scale, shift = np.array([1e-7, 3.0, 1e9]), np.array([0, 1000, -7e9])
-    moved = fb.Gaussian(60).resolve(X * scale + shift, np.full(700, 1e-5), y=1e6 - 1e3 * y * -1)
+    moved = fb.Gaussian(60).resolve(X * scale + shift, np.full(700, 1e-5), y=1e6 + 1e3 * y)
     assert_allclose(moved.width / scale, basis.width, rtol=1e-9)
     assert_allclose((moved.centers - shift) / scale, basis.centers, atol=1e-6)
 

@@ -20,6 +20,7 @@ from fastbasis.kernels.threads import in_parallel, limited_to, workers_for
 
 _JITTER = 1e-10  # On the diagonal of K. Unlike pivoting, it keeps the likelihood smooth.
 _LEAST_STRENGTH = 1e-13  # Of the largest eigenvalue of the Gram matrix, whose rounding is below.
+_BLOCK = 1000  # Rows.
 _SCANS = (np.linspace(0, 36, 37), np.linspace(-1, 1, 21), np.linspace(-0.1, 0.1, 21))
 
 
@@ -64,6 +65,12 @@ class SmallFit:
         self.size = len(centers) if self.allowed is None else self.allowed.shape[1]
         self._functions = np.empty((len(self.points), len(centers)))
         self._whitened = np.empty((len(self.points), n_copies * self.size))
+        self._by_functions = np.empty((len(self.points), n_copies * len(centers)))
+
+    def _by_blocks(self, task: Callable[[slice], Any]) -> list[Any]:
+        """The blocks are the same for any number of threads, and so is the rounding."""
+        starts = range(0, len(self.points), _BLOCK)
+        return _side_by_side(lambda n: task(slice(starts[n], starts[n] + _BLOCK)), len(starts))
 
     def spectrum(self, width: np.ndarray) -> _Spectrum:
         matrix = sign_of(self.kernel) * radial_values(
@@ -78,13 +85,15 @@ class SmallFit:
         root = linalg.invert_upper(scipy.linalg.cholesky(matrix + jitter * np.eye(self.size)))
         root, whitened = root if self.allowed is None else self.allowed @ root, self._whitened
         if self.gains is None:
-            np.matmul(functions, root, out=whitened)
+            self._by_blocks(lambda rows: np.matmul(functions[rows], root, out=whitened[rows]))
         else:
             by_copy = whitened.reshape(len(whitened), self.n_copies, -1)
             np.multiply(self.gains[:, :, None], (functions @ root)[:, None], out=by_copy)
         overlaps = whitened.T @ self.free
         blas.dgemm(-1.0, overlaps, self.free.T, 1.0, whitened.T, overwrite_c=True)
-        values, vectors = np.linalg.eigh(whitened.T @ whitened)
+        values, vectors = np.linalg.eigh(
+            sum(self._by_blocks(lambda r: whitened[r].T @ whitened[r]))
+        )
         return _Spectrum(root, vectors, values.clip(0), vectors.T @ (whitened.T @ self.targets))
 
     def misfit(self, spectrum: _Spectrum, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +112,8 @@ class SmallFit:
         to_coef = (root @ vectors.reshape(self.n_copies, self.size, -1)).reshape(-1, len(values))
         coef = to_coef @ solution
         # These are the derivatives by each value of Φ, halved, and by each value of K.
-        by_functions = self._whitened @ ((vectors * variances.sum(axis=1)) @ to_coef.T)
+        mixing, by_functions = (vectors * variances.sum(axis=1)) @ to_coef.T, self._by_functions
+        self._by_blocks(lambda r: np.matmul(self._whitened[r], mixing, out=by_functions[r]))
         residuals = self.misfit(spectrum, strengths)[0] * precisions
         blas.dgemm(-1.0, coef, residuals.T, 1.0, by_functions.T, overwrite_c=True)
         by_matrix = (coef * strengths * precisions) @ coef.T
@@ -130,13 +140,8 @@ def deviance(
 ) -> tuple[float, np.ndarray]:
     """−2 log likelihood of independent fits that share σ and α, up to a constant; and its slope."""
     spectra = _side_by_side(lambda index: fits[index].spectrum(width), len(fits))
-    n_contrasts, totals = sum(fit.n_contrasts for fit in fits), sum(fit.totals for fit in fits)
-    values = np.concatenate([spectrum.values for spectrum in spectra])
-    energies = np.concatenate([spectrum.pulls for spectrum in spectra]) ** 2
-    strengths = np.array([
-        _best_strength(values, own, total, n_contrasts)
-        for own, total in zip(energies.T, np.atleast_1d(totals), strict=True)
-    ])  # fmt: skip
+    n_contrasts = sum(fit.n_contrasts for fit in fits)
+    values, strengths = np.concatenate([own.values for own in spectra]), _strengths(fits, spectra)
     pairs = list(zip(fits, spectra, strict=True))
     misfits = np.sum([fit.misfit(own, strengths)[1] for fit, own in pairs], axis=0) + 1e-300
     value = n_contrasts * np.log(misfits).sum() + np.log1p(values[:, None] / strengths).sum()
@@ -147,6 +152,20 @@ def deviance(
         return fits[index].gradient(width, spectra[index], strengths, n_contrasts / misfits)
 
     return float(value), np.sum(_side_by_side(gradient, len(fits)), axis=0)
+
+
+def residuals_of(fit: SmallFit, width: np.ndarray) -> np.ndarray:
+    spectrum = fit.spectrum(width)
+    return fit.misfit(spectrum, _strengths([fit], [spectrum]))[0]
+
+
+def _strengths(fits: Sequence[SmallFit], spectra: Sequence[_Spectrum]) -> np.ndarray:
+    """Each target's best α."""
+    n_contrasts = sum(fit.n_contrasts for fit in fits)
+    values = np.concatenate([spectrum.values for spectrum in spectra])
+    energies = np.concatenate([spectrum.pulls for spectrum in spectra]) ** 2
+    targets = zip(energies.T, np.sum([fit.totals for fit in fits], axis=0), strict=True)
+    return np.array([_best_strength(values, own, total, n_contrasts) for own, total in targets])
 
 
 def _side_by_side(task: Callable[[int], Any], count: int) -> list[Any]:

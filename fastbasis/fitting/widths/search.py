@@ -12,14 +12,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastbasis.bases.families.centers import nearest_gap, spread_over
-from fastbasis.fitting.widths.evidence import Observations, SmallFit, deviance
+from fastbasis.fitting.widths.evidence import Observations, SmallFit, deviance, residuals_of
 from fastbasis.kernels.kmeans import kmeans, nearest
 
-_ROUGH_CENTERS, _ROUGH_ROWS, _ROUGH_STEPS = 80, 1500, 25
-_CENTERS, _ROWS, _STEPS = 200, 4000, 10
-_WINDOWS, _WINDOW_ROWS, _WINDOW_STEPS = 4, 1400, 5
+_ROUGH_CENTERS, _ROUGH_ROWS, _ROUGH_STEPS = 80, 1500, 20
+_CENTERS, _ROWS, _STEPS = 200, 4000, 8
+_WINDOWS, _WINDOW_ROWS, _WINDOW_STEPS = 4, 1000, 5
 _ROUGH_SCAN, _WINDOW_SCAN = (1, 2, 4, 10), (1.2, 3)  # Widths, in gaps between centres.
 _PRIOR_SPREADS = (2.0, 5.0)  # Of a log width: below the inputs' own spread, and above it.
+_IDLE = 3.0  # At this log width an input hardly matters.
 _LOG_BOUNDS = (-14.0, 9.0)
 _SETTLED = 5e-4  # A gain in deviance for each row that is not worth three more steps.
 _CLEAR_GAIN = 10.0  # A gain in deviance that chance does not give.
@@ -38,12 +39,38 @@ class Search:
 
     def widths(self) -> np.ndarray | None:
         """None if the other terms leave nothing of the targets to learn from."""
-        logs, fit = self._start()
+        even = np.zeros(self._n_inputs)
+        fit = self._whole(even, _ROUGH_CENTERS, _ROUGH_ROWS)
         if fit.n_contrasts < 3 or (fit.totals < 1e-16 * np.square(self.rows.targets).sum(0)).all():
             return None
-        _, logs = self._descend([fit], logs, _ROUGH_STEPS)
-        _, logs = self._descend([self._whole(logs, _CENTERS, _ROWS)], logs, _STEPS)
+        trials = [self._rough(fit, even)]
+        if self._is_free and (seen := _seen_alone(fit.points, fit.targets)).min() < np.inf:
+            shape = np.minimum(seen, _IDLE)
+            trials.append(self._rough(self._whole(shape, _ROUGH_CENTERS, _ROUGH_ROWS), shape))
+        logs = self._fine(min(trials, key=lambda trial: trial[0])[1])
         return np.exp(self._at_full_count(logs) if self.count > self._most(_CENTERS) else logs)
+
+    def _rough(self, fit: SmallFit, shape: np.ndarray) -> tuple[float, np.ndarray]:
+        return self._descend([fit], self._scan([fit], shape, _ROUGH_SCAN)[1], _ROUGH_STEPS)
+
+    def _fine(self, logs: np.ndarray) -> np.ndarray:
+        """An input that has grown very wide has no slope back, so the residuals must recall it."""
+        fit = self._whole(logs, _CENTERS, _ROWS)
+        trials = [self._descend([fit], logs, _STEPS)]
+        logs = trials[0][1]
+        if self._is_free and (is_idle := logs > _IDLE - 1).any():
+            seen = _seen_alone(fit.points, residuals_of(fit, np.exp(logs)))
+            if (is_recalled := is_idle & (seen < np.inf)).any():
+                start = _on_grid(np.where(is_recalled, np.maximum(seen + 1, logs.min()), logs))
+                trials.append(
+                    self._descend([self._whole(start, _CENTERS, _ROWS)], start, _STEPS // 2)
+                )
+        return min(trials, key=lambda trial: trial[0])[1]
+
+    @property
+    def _is_free(self) -> bool:
+        """Whether the widths may differ between inputs."""
+        return self._n_inputs > 1 and not self.is_shared
 
     @property
     def _n_inputs(self) -> int:
@@ -60,18 +87,6 @@ class Search:
         if self.given is not None and count == self.count:
             return SmallFit(self.kernel, rows, self.given)
         return SmallFit(self.kernel, rows, spread_over(rows.points, count, np.exp(logs)))
-
-    def _start(self) -> tuple[np.ndarray, SmallFit]:
-        """The best of a scan, with all inputs alike and with those that clearly matter first."""
-        shapes = [np.zeros(self._n_inputs)]
-        if not self.is_shared and (shape := _screened(self.rows.take(slice(_ROWS)))).any():
-            shapes.append(shape)
-        fits = [self._whole(shape, _ROUGH_CENTERS, _ROUGH_ROWS) for shape in shapes]
-        scans = [
-            self._scan([fit], shape, _ROUGH_SCAN) for fit, shape in zip(fits, shapes, strict=True)
-        ]
-        best = int(np.argmin([value for value, _ in scans]))
-        return scans[best][1], fits[best]
 
     def _scan(
         self, fits: Sequence[SmallFit], shape: np.ndarray, gaps: Sequence[float]
@@ -161,24 +176,22 @@ def _on_grid(logs: np.ndarray) -> np.ndarray:
     return np.clip(np.round(logs * _GRID) / _GRID, *_LOG_BOUNDS)
 
 
-def _screened(rows: Observations) -> np.ndarray:
-    """Log widths that favour the inputs along which the targets' mean clearly changes.
+def _seen_alone(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """For each input along which the targets' mean clearly changes, a log width; else infinity.
 
     With many inputs, a fit that treats all alike cannot see a fast wave in one of them.
     """
-    n_rows, n_inputs = rows.points.shape
-    n_bins = min(40, n_rows // 10)
-    if n_bins < 3 or n_inputs == 1:
-        return np.zeros(n_inputs)
-    targets = rows.targets - rows.free @ np.linalg.lstsq(rows.free, rows.targets)[0]
-    targets /= targets.std(axis=0) + 1e-300
-    starts = np.arange(n_bins) * n_rows // n_bins
-    logs = np.full(n_inputs, 3.0)
-    for axis, values in enumerate(rows.points.T):
-        sums = np.add.reduceat(targets[np.argsort(values, kind="stable")], starts)
-        means = sums / np.sqrt(n_rows / n_bins)  # By chance alone, each has variance 1.
-        signal = np.mean(means**2) - 1
-        if signal > 4 * np.sqrt(2 / means.size):
-            steps = max(np.mean(np.diff(means, axis=0) ** 2) - 2, 10 * signal / n_bins**2)
-            logs[axis] = np.log(np.sqrt(signal / steps) * 3.5 / n_bins)
-    return logs - logs.min()
+    n_rows, n_inputs = points.shape
+    logs, clearest = np.full(n_inputs, np.inf), np.full(n_inputs, 4.0)  # In standard errors.
+    targets = targets / (targets.std(axis=0) + 1e-300)
+    for axis, values in enumerate(points.T):
+        in_order = targets[np.argsort(values, kind="stable")]
+        for n_bins in (count for count in (6, 16, 40) if 5 * count <= n_rows):
+            sums = np.add.reduceat(in_order, np.arange(n_bins) * n_rows // n_bins)
+            means = sums / np.sqrt(n_rows / n_bins)  # By chance alone, each has variance 1.
+            signal = np.mean(means**2) - 1
+            if (clarity := signal / np.sqrt(2 / means.size)) > clearest[axis]:
+                steps = max(np.mean(np.diff(means, axis=0) ** 2) - 2, 10 * signal / n_bins**2)
+                # A standard input spans about 3.5, and a width is the signal over its slope.
+                logs[axis], clearest[axis] = np.log(np.sqrt(signal / steps) * 3.5 / n_bins), clarity
+    return logs
