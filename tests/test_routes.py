@@ -56,7 +56,7 @@ _SPLINES = ["additive splines", "tensor spline", "spline and waves"]
 SCOPES = {
     "sparse": _SPLINES,
     "moments": ["cubic", "degree 8"],
-    "midpoints": ["narrow gaussians", "few gaussians"],
+    "midpoints": ["narrow gaussians"],
     "patches": ["narrow gaussians", "tensor spline"],
     "whitened patches": ["narrow gaussians", "wide gaussians", "tensor spline"],
     "cells": ["few gaussians", "wide gaussians"],
