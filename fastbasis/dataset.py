@@ -128,16 +128,16 @@ class Dataset:
 
     def add_to(self, state: State, *, is_last: bool = True) -> State:
         """One pass: a state with these rows too. `is_last` says that no others will follow."""
-        if not self.is_lazy:
-            partition = Partition(self.source, 0, self.missing, self.reporter.next_pass())
-            return _add_to(state, is_last, partition)
-        empty = State.without_rows(
-            Training.empty(state.training.basis, state.training.targets),
-            state.leeway,
-            state.is_sparse,
-        )
-        read = functools.partial(_add_to, empty, True)
-        return state.merged(self.reduce(self.request_of(state.training), read, State.merged))
+        if self.is_lazy:
+            training = Training.empty(state.training.basis, state.training.targets)
+            empty = State.without_rows(training, state.leeway, state.is_sparse)
+            read = functools.partial(_state_of_partition, empty)
+            return state.merged(self.reduce(self.request_of(training), read, State.merged))
+        advance = self.reporter.next_pass()
+        for chunk in state.training.chunks_of(self.source):
+            is_whole = chunk.n_rows == self.source.n_rows
+            state = state.with_chunk(chunk, self.missing, advance, is_last=is_last and is_whole)
+        return state.flushed() if is_last else state
 
     def grouped(self, empty: State, n_folds: int | None = None) -> Groups:
         """One pass: the sums of each of `n_folds` folds, or else of each of the source's groups."""
@@ -180,10 +180,7 @@ def _total(
     return total
 
 
-def _add_to(state: State, is_last: bool, partition: Partition) -> State:
-    source, number, missing, advance = partition
-    state = replace(state, leeway=state.leeway and state.leeway._replace(seed=number))
-    for chunk in state.training.chunks_of(source):
-        ends_source = chunk.n_rows == source.n_rows
-        state = state.with_chunk(chunk, missing, advance, is_last=is_last and ends_source)
-    return state.flushed() if is_last else state
+def _state_of_partition(empty: State, partition: Partition) -> State:
+    leeway = empty.leeway and empty.leeway._replace(seed=partition.number)
+    data = Dataset(partition.source, partition.missing, Reporter(False, None))
+    return data.add_to(replace(empty, leeway=leeway))

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastbasis as fb
-from fastbasis.fitting import iterative, solvers
+from fastbasis.fitting import iterative, planning
 from fastbasis.gram.routes import dense
 
 
@@ -121,9 +121,9 @@ def test_auto_iterates_on_large_penalised_fits_alone(alpha, iterates, monkeypatc
     basis = fb.Gaussian(np.c_[basis.centers, np.zeros(300)], 1.0)
     X = np.c_[X, X[:, 0] - X[:, 1]]
     assert "iterative" not in fb.fit(basis, X[:6000], y[:6000], alpha=alpha).route
-    monkeypatch.setattr(solvers, "_LEAST_CYCLES", 0)
-    monkeypatch.setattr(solvers, "DOUBT", 0.5)
-    monkeypatch.setattr(solvers.routes, "costs_less", lambda batch, cycles: False)
+    monkeypatch.setattr(planning, "_LEAST_CYCLES", 0)
+    monkeypatch.setattr(planning, "DOUBT", 0.5)
+    monkeypatch.setattr(planning.routes, "costs_less", lambda batch, cycles: False)
     assert ("iterative" in fb.fit(basis, X, y, alpha=alpha).route) == iterates
 
 

@@ -115,5 +115,7 @@ def _margins(label: str, roughness: list[Roughness | None]) -> list[Margin]:
     slopes = {axis: rough.slope for axis, rough in flexible.items() if rough.slope is not None}
     if len(slopes) > 1:
         widest = _WIDEST_STEP if len(slopes) == len(roughness) else np.inf
-        margins += [Margin(f"{label} [slope]", a, root, widest=widest) for a, root in slopes.items()]
+        margins += [
+            Margin(f"{label} [slope]", a, root, widest=widest) for a, root in slopes.items()
+        ]
     return margins

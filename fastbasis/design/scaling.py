@@ -98,6 +98,10 @@ class Scaling(NamedTuple):
     def placement(self) -> Placement:
         return tuple(zip(*(part.tolist() for part in self[:3]), strict=True))
 
+    def shifted(self, working: np.ndarray) -> np.ndarray:
+        """From working coefficients for the targets, those for the targets less their shift."""
+        return working - np.eye(len(working), 1) * self.target_shift
+
     def is_like(self, other: Scaling) -> bool:
         return self.has_inputs_of(other) and np.array_equal(self.target_shift, other.target_shift)
 

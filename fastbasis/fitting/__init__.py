@@ -15,7 +15,7 @@ from fastbasis.estimation import penalty_for
 from fastbasis.fitting.grouping import fit_groups
 from fastbasis.fitting.noisy import Settings, asked_noise, fit_noisy, less_offsets, needs_passes
 from fastbasis.fitting.preparing import is_default, prepare
-from fastbasis.fitting.solvers import SOLVERS
+from fastbasis.fitting.solvers import SOLVERS, solved
 from fastbasis.fitting.square import square_fit
 from fastbasis.fitting.widths import Purpose
 from fastbasis.gram.state import State
@@ -136,6 +136,7 @@ def fit(
         if solver == "auto":
             model = square_fit(basis, prepared.basis, data, alpha, penalty, intercept)
         model = model or prepared.model(data, alpha, penalty, intercept, solver)
+        model = model or solved(prepared.basis, data, alpha, penalty, intercept, solver)
         return NoisyModel(model._training, model._estimates, noise) if noise.has_offset else model
 
 

@@ -162,7 +162,7 @@ class Correction:
         return replace(estimates, rss=rss.clip(0), total_squares=total)
 
     def _coef(self, estimates: Estimates) -> np.ndarray:
-        return estimates.working - np.eye(len(estimates.working), 1) * self._shift
+        return self._state.training.scaling.shifted(estimates.working)
 
     def _unpenalised(self, rhs: np.ndarray) -> np.ndarray:
         return linalg.solve_upper(self._damped.upper, rhs)[np.argsort(self._damped.order)]
@@ -173,7 +173,9 @@ class Correction:
 
     def _pass(self, coef: np.ndarray) -> Residuals:
         training, (size, n_targets), is_first = self._state.training, coef.shape, not self._history
-        total = self._data.total(training, functools.partial(_products, training, coef, is_first))
+        total = self._data.total(
+            training, functools.partial(residual_products, training, coef, is_first)
+        )
         if is_first:
             self._totals, weight = total[:size, n_targets], total[0, n_targets]
             sums, squares = total[size:, n_targets + 1 :].T
@@ -184,7 +186,7 @@ class Correction:
         return self._history[-1]
 
 
-def _products(
+def residual_products(
     training: Training, coef: np.ndarray, is_first: bool, chunk: Chunk, advance: Advance
 ) -> np.ndarray:
     """[Φ, r]ᵀ·(w·r), for the residuals r. The first pass adds columns for Φᵀw, Σw·y and Σw·y²."""

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, cast
 
 from fastbasis.bases import Basis
 from fastbasis.dataset import Dataset
-from fastbasis.estimation import penalty_for, require_memory
+from fastbasis.estimation import penalty_for
 from fastbasis.fitting.growth import Trial, grown, grows
-from fastbasis.fitting.refining import refined
+from fastbasis.fitting.refining import refined_if_sparse
 from fastbasis.fitting.resolving import AnyBasis, resolved_for_fit, resolved_on
 from fastbasis.fitting.solvers import direct, solved
 from fastbasis.fitting.widths import ONE_FIT, Purpose
@@ -28,18 +28,16 @@ class Prepared(NamedTuple):
         """The sums of all the rows, by a pass unless they are at hand."""
         return self.trial.state if self.trial else _accumulated(self.basis, data)
 
-    def model(self, data: Dataset, alpha: Any, penalty: Any, intercept: Any, solver: str) -> Model:
-        """The fit that these arguments ask for, from what is at hand where that will do."""
-        empty = State.empty(self.basis, data.source.targets)
-        if not empty.is_sparse:
-            require_memory(empty.training.form.size)
-        terms = penalty_for(self.basis, alpha, penalty)
-        if self.trial and solver != "iterative":
-            model, state, _ = self.trial
-            if not is_default(alpha, penalty, intercept):
-                model = direct(state, terms, intercept)
-            return model if solver == "direct" or not state else refined(state, model, data, terms)
-        return solved(empty, data, terms, intercept, solver)
+    def model(
+        self, data: Dataset, alpha: Any, penalty: Any, intercept: Any, solver: str
+    ) -> Model | None:
+        """The fit that these arguments ask for, if what is at hand will do."""
+        if self.trial is None or solver == "iterative":
+            return None
+        (model, state, _), terms = self.trial, penalty_for(self.basis, alpha, penalty)
+        if not is_default(alpha, penalty, intercept):
+            model = direct(state, terms, intercept)
+        return refined_if_sparse(state, model, data, terms) if state and solver == "auto" else model
 
 
 def is_default(alpha: Any, penalty: Any, intercept: Any) -> bool:
@@ -84,8 +82,8 @@ def _accumulated(basis: Basis, data: Dataset) -> State:
 
 
 def _default_fit(data: Dataset, keeps_sums: bool, basis: Basis) -> Trial:
-    empty, terms = State.empty(basis, data.source.targets), penalty_for(basis, "auto", None)
+    empty = State.empty(basis, data.source.targets)
     if not (keeps_sums or empty.is_sparse):
-        return Trial(solved(empty, data, terms, True, "auto"))
+        return Trial(solved(basis, data, "auto", None, True, "auto"))
     state = data.add_to(empty)
-    return Trial(direct(state, terms, intercept=True), state)
+    return Trial(direct(state, penalty_for(basis, "auto", None), intercept=True), state)

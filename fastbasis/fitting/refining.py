@@ -1,20 +1,24 @@
-"""A sparse state holds normal equations. Where their rounding could matter, the rows mend it."""
+"""Sums that come from normal equations lose digits. Where that could matter, the rows mend it."""
 
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from fastbasis.dataset import Advance, Dataset
-from fastbasis.design.training import Training
+from fastbasis import linalg
+from fastbasis.dataset import Dataset
 from fastbasis.estimation import Estimates, Solver
+from fastbasis.fitting.iterative import EXACT, Correction, residual_products
+from fastbasis.gram import routes
+from fastbasis.gram.routes import dense
+from fastbasis.gram.routes.batch import gram_cost
 from fastbasis.gram.sparse_sums import SparseSums
 from fastbasis.gram.state import State
 from fastbasis.model import Model
 from fastbasis.solve.penalties import Penalty
-from fastbasis.sources import Chunk
 from fastbasis.sparse.solution import SparseSolution
 
 _LEAST_PIVOT = 1e-6  # Below this share of its diagonal, the fit could err by 1e-9.
@@ -22,8 +26,34 @@ _LEAST_RESIDUAL = 1e-8  # Below this share of the sums that it is the difference
 _MOST_REDONE = 5000  # Up to so many functions, a dense fit is bearable.
 
 
-def refined(state: State, model: Model, data: Dataset, penalty: Penalty) -> Model:
-    """The model, after a pass over the rows if it needs one and they can be read again."""
+def refined(state: State, model: Model, data: Dataset, penalty: Penalty) -> Model | None:
+    """The model, after passes over the rows if it needs them. None if they do not converge."""
+    if isinstance(state.sums, SparseSums):
+        return refined_if_sparse(state, model, data, penalty)
+    if not _feels_rounding(state, model._estimates):
+        return model
+    corrected = Correction(state, data, model.has_intercept).corrected(penalty)
+    return Model(state.training.counting(0, 0, 0.0, "refined"), corrected) if corrected else None
+
+
+def _feels_rounding(state: State, estimates: Estimates) -> bool:
+    """Whether errors as large as those in the Gram matrix could move the fit or its rss."""
+    sums, training = state.triangle, state.training
+    is_plain = not routes.PLAIN.keys().isdisjoint(training.routes)
+    if not is_plain or 2 * gram_cost(training.n_rows, training.form.size) < dense.WORTH_LEEWAY:
+        return False
+    norms = linalg.column_norms(sums.upper)[np.argsort(sums.order), None]
+    coef = training.scaling.shifted(estimates.working)
+    sizes, share = linalg.column_norms(norms * coef), dense.rounding_share(len(norms))
+    if (share * sizes**2 > 1e-4 * estimates.rss).any():
+        return True
+    if estimates.condition**2 <= dense.CONDITION_LIMIT:
+        return False
+    sensitivity = np.linalg.norm(norms * estimates.roots.working_root) / math.sqrt(len(norms))
+    return bool((share * sizes * sensitivity > EXACT * np.sqrt(estimates.total_squares)).any())
+
+
+def refined_if_sparse(state: State, model: Model, data: Dataset, penalty: Penalty) -> Model:
     estimates, training, sums = model._estimates, state.training, state.sums
     found, intercept = estimates.details, estimates.has_intercept
     if not (isinstance(sums, SparseSums) and data.source.rereadable):
@@ -34,23 +64,13 @@ def refined(state: State, model: Model, data: Dataset, penalty: Penalty) -> Mode
     ):
         state = data.add_to(State.empty(training.basis, training.targets).densified())
         return Model(state.training, Solver(state, intercept=intercept).solve(penalty))
-    coef = _shifted(training, estimates)
+    coef = training.scaling.shifted(estimates.working)
     sizes = sums.totals + 2 * sums.half.diagonal() @ coef**2
     if found.least_pivot >= _LEAST_PIVOT and (estimates.rss >= _LEAST_RESIDUAL * sizes).all():
         return model
-    total = data.total(training, functools.partial(_products, training, coef))
+    total = data.total(training, functools.partial(residual_products, training, coef, False))
     sums = SparseSums(sums.half, total[: len(coef)], total[len(coef) :].diagonal(), coef)
     solver = Solver(replace(state, sums=sums), intercept=intercept)
     better = solver.solve(penalty, start=estimates.alpha if is_chosen else None)
     better = replace(better, total_squares=estimates.total_squares)
     return Model(training.counting(0, 0, 0.0, "refined"), better)
-
-
-def _shifted(training: Training, estimates: Estimates) -> np.ndarray:
-    return estimates.working - np.eye(training.form.size, 1) * training.scaling.target_shift
-
-
-def _products(training: Training, coef: np.ndarray, chunk: Chunk, advance: Advance) -> np.ndarray:
-    """The products of [Φ, r] with w·r, for the residuals r."""
-    rows = training.rows_of(chunk, advance)
-    return replace(training.design(rows.weighted), reference=coef).rmatvec(rows)

@@ -148,16 +148,21 @@ class State:
                 design = state.training.design(rows.weighted)
                 more = state.sums.with_rows(design, rows)
                 return state._with_sums(more, design.with_ranges(sample, len(rows)), ROUTE)
-            return state._by_a_route(rows, sample, may_pend=True)
+            batch = state._batch(rows)
+            return state._with_added(*routes.add_batch(batch, may_pend=True), batch, sample)
 
-    def _by_a_route(self, rows: Rows, sample: ColumnSummary, *, may_pend: bool) -> State:
+    def _batch(self, rows: Rows) -> Batch:
         n_before = max(0, self.training.n_rows - self.buffer.n_rows - len(rows))
         design = self.training.design(rows.weighted)
-        batch = Batch(self.triangle, design, rows, n_before, self.leeway)
-        added, route = routes.add_batch(batch, may_pend=may_pend)
+        return Batch(self.triangle, design, rows, n_before, self.leeway)
+
+    def _with_added(
+        self, added: Triangle | Taken, route: str, batch: Batch, sample: ColumnSummary
+    ) -> State:
+        """With what a route made of a batch."""
         if isinstance(added, Taken):
             return self._with_pending(added)
-        return self._with_sums(added, design.with_ranges(sample, len(rows)), route)
+        return self._with_sums(added, batch.design.with_ranges(sample, len(batch.rows)), route)
 
     def _with_sums(self, sums: Sums, columns: ColumnSummary, *names: str) -> State:
         """With sums that hold more rows, which have these columns and came by these routes."""
@@ -174,7 +179,8 @@ class State:
         """Rows go past the pending sums, and leave the scaling of those as it is."""
         sample = summarise_sample(self.training.form, rows, len(rows))
         with self._computing():
-            return self._by_a_route(rows, sample, may_pend=False)
+            batch = self._batch(rows)
+            return self._with_added(*routes.add_batch(batch, may_pend=False), batch, sample)
 
     def _without_pending(self) -> State:
         state, pending = replace(self, pending=None), self.pending

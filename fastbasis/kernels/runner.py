@@ -150,9 +150,6 @@ class Runner:
 
         return work
 
-    def run(self, jobs: ArrayLike) -> None:
-        in_parallel(self.work_on(jobs), self.n_workers)
-
     def run_all(self) -> None:
         """Run on all the rows. Each slice of them is cut into equal jobs of whole tiles."""
         n_sums, tile_rows = len(self._sums), self.tile_rows
@@ -165,7 +162,8 @@ class Runner:
             count = min(n_jobs, n_tiles)
             cuts = [start + n_tiles * job // count * tile_rows for job in range(count)]
             ranges = itertools.pairwise([*cuts, stop])
-            self.run([(*rows, job % n_sums) for job, rows in enumerate(ranges)])
+            jobs = [(*rows, job % n_sums) for job, rows in enumerate(ranges)]
+            in_parallel(self.work_on(jobs), self.n_workers)
 
 
 def slices(n_rows: int, size: int) -> Iterator[tuple[int, int]]:

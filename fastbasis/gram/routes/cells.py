@@ -45,7 +45,7 @@ from fastbasis.kernels.steps.grid import (
     locate,
     sort_rows,
 )
-from fastbasis.kernels.threads import workers_for
+from fastbasis.kernels.threads import in_parallel, workers_for
 
 _WORTH_PLANNING = 20 * CALL
 _SORTING_CYCLES = 50.0  # For each row.
@@ -78,7 +78,7 @@ def _run_on_sorted(runner: Runner, starts: np.ndarray, sums: np.ndarray) -> None
     cells = np.searchsorted(starts, cuts[:-1], "right") - 1
     is_spare = cuts[:-1] != starts[cells]
     destinations = np.where(is_spare, n_cells + is_spare.cumsum() - 1, cells)
-    runner.run(np.column_stack([cuts[:-1], cuts[1:], destinations]))
+    in_parallel(runner.work_on(np.column_stack([cuts[:-1], cuts[1:], destinations])), n_workers)
     np.add.at(sums, cells[is_spare], sums[destinations[is_spare]])
     sums[n_cells:] = 0.0
 

@@ -9,7 +9,7 @@ from fastbasis.kernels.jit import array_at, helper, kernel
 from fastbasis.kernels.program import Program, Step, in_whole_vectors, step_kernel
 from fastbasis.kernels.runner import Blocks, Runner
 from fastbasis.kernels.target import CYCLES_PER_SLICE, LANES, WIDTH
-from fastbasis.kernels.threads import workers_for
+from fastbasis.kernels.threads import in_parallel, workers_for
 from fastbasis.kernels.vector import fma, load, splat, store, sum_lanes
 
 _LEAST_SQUARES = 1e-290  # A column of a tile that is smaller than this counts as zero.
@@ -91,7 +91,7 @@ def triangles_of_groups(
     runner = Runner(program, blocks, workers_for(cycles))
     jobs = np.column_stack([edges[:-1], edges[1:], np.zeros(n_groups, np.intp)])
     for some in np.array_split(jobs, 1 + int(cycles / (runner.n_workers * CYCLES_PER_SLICE))):
-        runner.run(some)
+        in_parallel(runner.work_on(some), runner.n_workers)
     return triangles.reshape(n_groups, size, size)
 
 
