@@ -165,7 +165,7 @@ class Estimates:
         posterior = self.posterior
         return posterior.densified() if isinstance(posterior, SparsePosterior) else posterior
 
-    def with_posterior(self, posterior: Posterior) -> Estimates:
+    def with_posterior(self, posterior: Posterior | SparsePosterior) -> Estimates:
         return replace(
             self, details=_Saved(self.rank, self.condition, self.log_evidence, posterior)
         )

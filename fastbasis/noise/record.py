@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from typing import Any, NamedTuple
 
 from fastbasis.noise import FAMILIES, Likelihood, Normal
@@ -32,32 +32,25 @@ class Noise(NamedTuple):
             raise ValueError("The model was fitted with an offset. Give these rows' as offset=.")
 
     def to_document(self) -> dict[str, Any]:
-        numbers = {name: repr(float(getattr(self, name))) for name in _MAY_BE_NAN}
-        return (
-            self._asdict() | numbers | {"family": self.family.name, "shapes": asdict(self.family)}
-        )
+        return self._asdict() | {"family": self.family.name, "shapes": asdict(self.family)}
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Noise:
         """Raises an error unless a fit could have left each field."""
-        fields: dict[str, Any] = document | {name: float(document[name]) for name in _MAY_BE_NAN}
-        shapes = fields.pop("shapes")
-        noise = cls(**fields)._replace(family=FAMILIES[fields["family"]](**shapes))
+        family = FAMILIES[document["family"]](**document["shapes"])
+        noise = cls(*(document[name] for name in cls._fields))._replace(family=family)
+        numbers = *noise[cls._fields.index("ar1") : -1], *astuple(family)
         if not (
-            document.keys() == cls().to_document().keys()
-            and shapes.keys() == asdict(noise.family).keys()
-            and all(0 < value < math.inf for value in shapes.values())
+            document["shapes"].keys() == asdict(family).keys()
+            and all(type(number) is float for number in numbers)
+            and all(0 < value < math.inf for value in astuple(family))
             and all(isinstance(text, str | None) for text in (noise.offset_column, noise.problem))
-            and isinstance(noise.has_offset, bool)
+            and type(noise.has_offset) is bool
             and noise.cov_type in ("model", "HC1", "cluster")
-            and isinstance(noise.n_clusters, int)
-            and (noise.n_clusters > 1) == (noise.cov_type == "cluster")
+            and type(noise.n_clusters) is int
+            and (noise.n_clusters > 1 if noise.cov_type == "cluster" else noise.n_clusters == 0)
             and -1 < noise.ar1 < 1
             and not noise.scale < 0
         ):
             raise ValueError("The field 'noise' is not valid.")
         return noise
-
-
-_MAY_BE_NAN = "scale", "deviance", "log_likelihood", "working_likelihood", "explained"
-"""JSON holds such numbers only as text."""

@@ -30,6 +30,17 @@ class Selected(NamedTuple):
     dof_shares: np.ndarray
 
 
+class Stretch(NamedTuple):
+    """It multiplies the variances of `probes.T @ u`, which are independent and 1, by `factors`."""
+
+    probes: np.ndarray
+    directions: np.ndarray  # Σ @ probes
+    factors: np.ndarray
+
+    def change(self, amounts: np.ndarray, power: float) -> np.ndarray:
+        return linalg.product(self.directions, (self.factors[:, None] ** power - 1) * amounts)
+
+
 @dataclass(eq=False)
 class Covariance:
     """Σ = (gram + penalty)⁻¹ − held·heldᵀ, where both matrices are halves.
@@ -45,6 +56,7 @@ class Covariance:
     held: np.ndarray
     gauge: Gauge
     n_settling: int  # The gauge's later directions only centre the terms, and move no dof.
+    stretch: Stretch | None = None  # Sandwich errors come in by this.
 
     @classmethod
     def of(cls, fit: Fit, gauge: Gauge, centring: Gauge) -> Covariance:
@@ -69,6 +81,7 @@ class Covariance:
             "held": self.held,
             "n_settling": self.n_settling,
             "pulled": pulled,
+            "stretch": self.stretch and self.stretch._asdict(),
             "dof_shares": dof_shares,
         }
 
@@ -87,6 +100,10 @@ class Covariance:
         held, ordering = checked(document["held"], (size, None)), Ordering(order, widths)
         new = cls(gram, penalty, ordering, None, held, gauge, int(document["n_settling"]))
         vars(new)["selected"] = Selected(entries, pulled, checked(document["dof_shares"], (size,)))
+        if stretch := document["stretch"]:
+            factors = abs(checked(stretch["factors"], (None,)))
+            sides = (checked(stretch[name], (size, len(factors))) for name in Stretch._fields[:2])
+            new.stretch = Stretch(next(sides), next(sides), factors)
         return new
 
     def _factor(self, *patterns: csr_array) -> Factor:
@@ -139,8 +156,11 @@ class Covariance:
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
         """`Σ @ vectors`, in the gauge."""
-        vectors = self.gauge.transposed()(vectors)
-        return self.gauge(self._less_held(self.factor.solve(vectors), vectors))
+        own = self.gauge.transposed()(vectors)
+        product = self.gauge(self._less_held(self.factor.solve(own), own))
+        if stretch := self.stretch:
+            product += stretch.change(linalg.product(stretch.directions.T, vectors), 1.0)
+        return product
 
     def root_times(self, white: np.ndarray) -> np.ndarray:
         """R @ white, where R·Rᵀ is Σ in the gauge. Normal numbers give draws. It overwrites them."""
@@ -150,7 +170,10 @@ class Covariance:
                 half @ self.held + half.T @ self.held for half in (self.gram, self.penalty)
             )
             draws -= linalg.product(self.held, linalg.product(np.transpose(forces), draws))
-        return self.gauge(draws)
+        draws = self.gauge(draws)
+        if stretch := self.stretch:
+            draws += stretch.change(linalg.product(stretch.probes.T, draws), 0.5)
+        return draws
 
     def variances(self, rows: csr_array, *, in_gauge: bool) -> np.ndarray:
         """The variance of each of `rows @ u`. For whole rows of the design, the gauge is idle."""
@@ -163,6 +186,11 @@ class Covariance:
             moved, pulled = rows @ self.gauge.directions, self.selected.pulled
             spread = linalg.product(moved, linalg.product(self.gauge.amounts.T, pulled))
             variances += np.einsum("ij,ij->i", moved, spread - 2 * (rows @ pulled))
+        if stretch := self.stretch:
+            step = 1 + _MOST_VALUES // len(stretch.factors)
+            for start in range(0, len(variances), step):
+                squares = np.square(rows[start : start + step] @ stretch.directions)
+                variances[start : start + step] += squares @ (stretch.factors - 1)
         return np.maximum(variances, 0.0)
 
     def _at_new_pairs(self, rows: csr_array) -> np.ndarray:

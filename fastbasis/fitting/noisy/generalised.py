@@ -116,8 +116,8 @@ def _finished(outcome: Outcome, noise: Noise) -> Fit:
         family=family,
         scale=float(scale),
         deviance=max(float(totals.deviance), 0.0),
-        log_likelihood=log_likelihood,
-        working_likelihood=(working.log_weights - misfit) / 2,
+        log_likelihood=float(log_likelihood),
+        working_likelihood=float(working.log_weights - misfit) / 2,
         explained=float(explained),
         problem=_problem(outcome),
     )

@@ -16,6 +16,7 @@ import numpy as np
 from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.dataset import Dataset
+from fastbasis.fitting.noisy.directions import Directions, check_size, directions_of
 from fastbasis.fitting.noisy.problem import Fit, Method, Settings
 from fastbasis.fitting.noisy.scores import Scores, by_clusters, by_rows, cluster_labels
 from fastbasis.model.generalised import noisy_model
@@ -27,9 +28,8 @@ _CLUSTERS_PER_DOF = 10  # With fewer, the curve may have taken up their errors.
 
 
 class _Sandwich(NamedTuple):
-    """In the coordinates of the posterior's root, where the penalised Gram matrix is I."""
-
-    middle: np.ndarray  # B + scale·S
+    directions: Directions
+    middle: np.ndarray  # B + scale·S, in those directions.
     scale: float
     model_scale: float  # What the model itself takes the scale to be.
 
@@ -43,6 +43,7 @@ class Robust:
         self._scale: float | None = None  # It carries over from one basis to the next.
 
     def __call__(self, basis: Basis, settings: Settings, earlier: Fit | None) -> Fit:
+        check_size(basis)
         fit = self._method(basis, settings._replace(scale=self._scale), earlier)
         n_rows, model = fit.training.n_rows, noisy_model(fit.training, fit.estimates, fit.noise)
         if fit.noise.cov_type == "cluster" and self._labels is None:
@@ -62,16 +63,13 @@ class Robust:
             fit = self._method(basis, settings._replace(scale=self._scale), fit)
             found = self._sandwich(fit)
         values, vectors = np.linalg.eigh(found.middle / found.model_scale)
-        mixing, posterior = vectors * np.sqrt(values.clip(0)), fit.estimates.roots
-        posterior = posterior._replace(
-            working_root=linalg.product(posterior.working_root, mixing),
-            user_root=linalg.product(posterior.user_root, mixing),
-        )
+        posterior = found.directions.stretched(values.clip(0), vectors)
         noise = fit.noise._replace(n_clusters=n_clusters)
         return fit._replace(estimates=fit.estimates.with_posterior(posterior), noise=noise)
 
     def _sandwich(self, fit: Fit) -> _Sandwich:
-        training, root = fit.training, fit.estimates.roots.working_root
+        directions = directions_of(fit.training.basis, fit.estimates)
+        training, root = fit.training, directions.root
         model = noisy_model(training, fit.estimates, fit.noise)
         n_rows, dof, model_scale = training.n_rows, model.dof, model._sigmas[0] ** 2
         scores = Scores(training, fit.estimates.working, fit.rows_of or training.rows_of)
@@ -86,14 +84,15 @@ class Robust:
         if self._labels is None and fit.noise.family != Normal():
             correction = 1.0
         if not _is_penalised(fit):
-            return _Sandwich(correction * meat, model_scale, model_scale)
+            return _Sandwich(directions, correction * meat, model_scale, model_scale)
         gram = linalg.product(root.T, fit.state.sums.times(root))
         penalty = np.eye(len(gram)) - gram
         felt, expected = (penalty * meat).sum(), (penalty * gram).sum()
         scale = felt / expected if expected > 1e-9 and felt > 0 else model_scale
         # A residual is short by the share that the fit has taken up. This is much like HC3.
         correction = max(correction, 1 / (1 - min(used, 0.5)) ** 2)
-        return _Sandwich(correction * (meat + scale * penalty), correction * scale, model_scale)
+        middle = correction * (meat + scale * penalty)
+        return _Sandwich(directions, middle, correction * scale, model_scale)
 
 
 def _is_penalised(fit: Fit) -> bool:

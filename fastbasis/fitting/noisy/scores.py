@@ -14,10 +14,13 @@ from fastbasis.dataset import Dataset, Partition
 from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
 from fastbasis.gram.state import State
+from fastbasis.kernels.program import Program
+from fastbasis.kernels.runner import Output, evaluate
+from fastbasis.kernels.steps.matrix import allocate_zeros
 from fastbasis.sources import Chunk, find_labels
 from fastbasis.sources.labels import label_array
 
-_BLOCK_VALUES = 1 << 18
+_BLOCK_VALUES = 1 << 21
 _MOST_VALUES = 1 << 24  # Of the clusters' sums in one pass. More clusters take more passes.
 
 
@@ -68,11 +71,13 @@ def by_clusters(
 ) -> tuple[np.ndarray, float]:
     """rootᵀ·B·root, and the share of a typical cluster's mean error that the fit takes up."""
     meat, leverage = np.zeros((root.shape[1],) * 2), 0.0
-    for some in np.array_split(labels, -(-2 * len(labels) * len(root) // _MOST_VALUES)):
-        read = functools.partial(_read_clusters, scores, some)
+    # Of the constant's column, the clusters' sums give their weights.
+    coef = np.column_stack([root, np.eye(len(root), 1)])
+    for some in np.array_split(labels, -(-2 * len(labels) * coef.shape[1] // _MOST_VALUES)):
+        read = functools.partial(_read_clusters, scores, coef, some)
         totals, functions = data.reduce(data.request_of(scores.training), read, operator.add)
-        meat += linalg.cross(linalg.product(totals, root))
-        leverage += (np.square(linalg.product(functions, root)).sum(axis=1) / functions[:, 0]).sum()
+        meat += linalg.cross(totals[:-1].T)
+        leverage += (np.square(functions[:-1]).sum(axis=0) / functions[-1]).sum()
     return meat, leverage / len(labels)
 
 
@@ -85,24 +90,27 @@ def _read_labels(training: Training, partition: Partition) -> dict[object, None]
     return labels
 
 
-def _read_clusters(scores: Scores, labels: np.ndarray, partition: Partition) -> np.ndarray:
-    """Φᵀ·scores and Φᵀ·weights, over the rows of each of these clusters."""
+def _read_clusters(
+    scores: Scores, coef: np.ndarray, labels: np.ndarray, partition: Partition
+) -> np.ndarray:
+    """(Φ·coef)ᵀ times the scores, and times the weights, over each of these clusters."""
     design = scores.training.design()
-    sums = np.zeros((2, len(labels), design.form.size))
+    sums, program = np.zeros((2, coef.shape[1], len(labels))), Program(design.form.reader.n_columns)
+    slots = allocate_zeros(program, coef.shape[1])
+    design.functions.add_matvec(program, coef, slots)
+    step = max(256, _BLOCK_VALUES // len(slots))
     for chunk, _ in partition.usable(scores.training):
         assert chunk.groups is not None
         owners = find_labels(labels, chunk.groups.values)[chunk.groups.codes]
-        wanted = np.flatnonzero(owners >= 0)
-        if not len(wanted):
+        if not (is_wanted := owners >= 0).any():
             continue
-        wanted = wanted[np.argsort(owners[wanted], kind="stable")]
-        inputs, *vectors = scores(chunk.take(wanted))
-        rows, owners = Rows([*inputs, vectors[0][:, None]], False), owners[wanted]
-        step = max(64, _BLOCK_VALUES // design.size)
+        inputs, *vectors = scores(chunk if is_wanted.all() else chunk.take(is_wanted))
+        rows, owners = Rows(inputs or [np.empty((len(vectors[0]), 0))], False), owners[is_wanted]
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
-            firsts = np.flatnonzero(np.diff(owners[part], prepend=-1))
-            functions = design.matrix(rows[part]).T[:-1]
+            values = np.empty((len(owners[part]), len(slots)), order="F")
+            evaluate(program, rows[part].blocks, Output(slots[0], values))
             for own, vector in zip(sums, vectors, strict=True):
-                own[owners[part][firsts]] += np.add.reduceat(functions * vector[part], firsts, 1).T
+                for total, column in zip(own, values.T, strict=True):
+                    np.add.at(total, owners[part], column * vector[part])
     return sums

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastbasis import linalg
 from fastbasis.bases import Basis
+from fastbasis.bases.arguments import MAX_FITTED, check_size
 from fastbasis.dataset import Dataset, Partition
 from fastbasis.design.training import Training
 from fastbasis.estimation import no_rows
@@ -29,7 +30,8 @@ _PROBES = (0.999999, 0.99, 0.9, 0.6, 0.0, -0.9, -0.999999)
 def fit_serial(
     data: Dataset, noise: Noise, basis: Basis, settings: Settings, earlier: Fit | None
 ) -> Fit:
-    plain = data.add_to(State.empty(basis, data.source.targets))
+    check_size("A basis under ar1=", basis.n_functions, MAX_FITTED, "Use fewer, or clusters=.")
+    plain = data.add_to(State.empty(basis, data.source.targets).densified())
     if not plain.training.n_rows:
         raise no_rows(plain.training.n_dropped)
     triangle = plain.triangle
@@ -39,7 +41,7 @@ def fit_serial(
     @functools.lru_cache(maxsize=2)
     def fit_at(ar1: float) -> Fit:
         state = replace(plain, sums=lagged(math.copysign(1, ar1)).whitening(triangle, abs(ar1)))
-        return Fit(state, state.training, settings.solve(state, totals), noise._replace(ar1=ar1))
+        return Fit(state, state.training, settings.solve(state, totals), noise._replace(ar1=float(ar1)))
 
     @functools.cache
     def slope_at(ar1: float) -> float:
