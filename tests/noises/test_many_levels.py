@@ -59,7 +59,9 @@ def test_random_effects_find_their_spread(family, table, draw):
     basis = fb.Spline(6).on("a") + fb.Linear().on("b") + fb.Random().on("level")
     model = fb.fit(basis, table, draw(family, table["truth"]), family=family)
     assert "sparse state" in model.route and model.converged
-    assert (model._sigmas[0] ** 2 / [*model.alpha.values()][-1]) ** 0.5 == pytest.approx(0.5, rel=0.15)
+    assert (model._sigmas[0] ** 2 / [*model.alpha.values()][-1]) ** 0.5 == pytest.approx(
+        0.5, rel=0.15
+    )
     assert model.coef[8] == pytest.approx(-0.2, abs=3 * model.stderr[8])
 
 
@@ -67,5 +69,7 @@ def test_too_many_functions_are_refused_before_any_pass(rng):
     X, passes = rng.random((100, 2)), []
     for options in ({"ar1": 0.5}, {"cov_type": "HC1"}):
         with pytest.raises(ValueError, match="20,000"):
-            fb.fit(fb.Surface(40_000), X, X[:, 0], progress=lambda *row: passes.append(row), **options)
+            fb.fit(
+                fb.Surface(40_000), X, X[:, 0], progress=lambda *row: passes.append(row), **options
+            )
     assert not passes

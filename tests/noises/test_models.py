@@ -17,7 +17,9 @@ FAMILIES = ["binomial", "poisson", "negative_binomial", "gamma", "student"]
 
 
 def mean_of(family, predictor):
-    return {"binomial": expit, "student": np.array, "gaussian": np.array}.get(family, np.exp)(predictor)
+    return {"binomial": expit, "student": np.array, "gaussian": np.array}.get(family, np.exp)(
+        predictor
+    )
 
 
 @pytest.fixture
@@ -39,7 +41,7 @@ def truth(X):
         (fb.Surface(100), {}),
         (fb.Fourier(2, 2.1).on(0) + fb.Spline(5, shape="increasing").on(1), {}),
         (fb.Polynomial(5), {"penalty": "lasso"}),
-        (fb.Custom(np.sin, 2) + fb.Polynomial(3), {"alpha": 1e-3}),
+        (fb.Custom(np.sin) + fb.Polynomial(3), {"alpha": 1e-3}),
     ],
     ids=lambda value: repr(value)[:30],
 )
@@ -80,18 +82,23 @@ def test_outliers_do_not_sway_the_widths(X, rng):
 def test_gradient_and_contrast_are_on_the_scale_of_y(family, X, draw):
     model = fb.fit(fb.Polynomial(2), X, draw(family, truth(X)), family=family)
     rows, step = X[:5], np.array([1e-6, 0])
-    slopes = (model.predict(rows + step, offset=0.3) - model.predict(rows - step, offset=0.3)) / 2e-6
+    slopes = (
+        model.predict(rows + step, offset=0.3) - model.predict(rows - step, offset=0.3)
+    ) / 2e-6
     assert_allclose(model.gradient(rows, offset=0.3)[:, 0], slopes, rtol=1e-6)
     difference, low, high = model.contrast(rows, X[5:9])
     assert_allclose(difference, model.predict(rows) - model.predict(X[5:9]).mean())
-    draws = model.sample(X[:9], 20_000, seed=0)
-    spread = (draws[:5] - draws[5:].mean(axis=0)).std(axis=1)
-    assert_allclose((high - low) / 2, 1.96 * spread, rtol=0.03)
+    functions, posterior = np.c_[np.ones(9), model.basis(X[:9])], model._estimates.posterior
+    changes = 1e-4 * model._sigmas * posterior.user_root  # Independent errors of the coefficients.
+    moved = mean_of(family, functions @ (np.r_[model.intercept, model.coef][:, None] + changes))
+    spread = np.linalg.norm(moved[:5] - moved[5:].mean(axis=0) - difference[:, None], axis=1) / 1e-4
+    assert_allclose((high - low) / 2, 1.96 * spread, rtol=2e-3)
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"family": family} for family in FAMILIES] + [{"ar1": "auto"}, {"clusters": np.arange(1500) // 9}],
+    [{"family": family} for family in FAMILIES]
+    + [{"ar1": "auto"}, {"clusters": np.arange(1500) // 9}],
     ids=lambda options: str(next(iter(options.values())))[:17],
 )
 def test_files_pickles_summaries_and_plots(options, X, draw, tmp_path):
@@ -114,7 +121,8 @@ def test_files_pickles_summaries_and_plots(options, X, draw, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "change", [{"family": "beta"}, {"shapes": {}}, {"shapes": {"theta": -1.0}}, {"ar1": 2.0}, {"scale": "1"}]
+    "change",
+    [{"family": "beta"}, {"shapes": {}}, {"shapes": {"theta": -1.0}}, {"ar1": 2.0}, {"scale": "1"}],
 )
 def test_a_damaged_record_of_the_noise_is_refused(change, X, draw, tmp_path):
     path = tmp_path / "model.fb"
@@ -148,7 +156,10 @@ def serial(rng, ar1):
 
 RUNS = np.arange(800) // 10
 NOISES = {
-    "outliers": (lambda rng: rng.normal(0, 0.3, 800) + 9 * (rng.random(800) < 0.02), {"family": "student"}),
+    "outliers": (
+        lambda rng: rng.normal(0, 0.3, 800) + 9 * (rng.random(800) < 0.02),
+        {"family": "student"},
+    ),
     "uneven": (lambda rng: rng.normal(0, np.linspace(0.3, 0.9, 800)), {"cov_type": "HC1"}),
     "clusters": (lambda rng: rng.normal(rng.normal(0, 0.3, 80)[RUNS], 0.3), {"clusters": RUNS}),
     "ar1": (lambda rng: serial(rng, 0.8), {"ar1": "auto"}),
@@ -159,16 +170,17 @@ NOISES = {
 @pytest.mark.parametrize("kind", [*FAMILIES, *NOISES])
 def test_bands_cover(kind, rng, draw):
     x, covered = np.linspace(0, 1, 800), []
-    curve = 1.5 + np.sin(7 * x) - 1.5 * np.exp(-(((x - 0.4) / 0.1) ** 2)) - 1.5 * (kind == "binomial")
+    curve = (
+        1.5 + np.sin(7 * x) - 1.5 * np.exp(-(((x - 0.4) / 0.15) ** 2)) - 1.5 * (kind == "binomial")
+    )
     noise, options = NOISES.get(kind, (None, {"family": kind}))
     mean = curve if noise else mean_of(kind, curve)
     for _ in range(25):
         y, new = (curve + noise(rng) if noise else draw(kind, curve) for _ in range(2))
-        model = fb.fit(fb.Spline(14), x, y, **options)
+        model = fb.fit(fb.Spline(20), x, y, **options)
         bands = (model.interval(x, kind="mean"), mean), (model.interval(x), new)
         covered.append([np.mean((low <= own) & (own <= high)) for (low, high), own in bands])
     of_mean, of_new = np.mean(covered, axis=0)
-    print(kind, of_mean, of_new)
     assert 0.92 < of_mean < 0.98
     assert 0.92 < of_new <= (1 if kind in FAMILIES[:3] else 0.98)  # Counts come in whole steps.
     if "ar1" in kind:

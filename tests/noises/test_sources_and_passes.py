@@ -48,7 +48,12 @@ def test_files_and_dask_give_the_fit_of_the_usable_rows(options, table, tmp_path
     for data in (tmp_path / "*.parquet", tmp_path / "all.csv", dd.from_pandas(table, 3)):
         model = fit(data)
         assert (model.n_rows, model.n_dropped) == (len(usable), len(present) - len(usable))
-        assert_allclose(model.interval(usable, kind="mean"), expected.interval(usable, kind="mean"), rtol=1e-5, atol=1e-5)
+        assert_allclose(
+            model.interval(usable, kind="mean"),
+            expected.interval(usable, kind="mean"),
+            rtol=1e-5,
+            atol=1e-5,
+        )
         assert model.aic == pytest.approx(expected.aic)
 
 

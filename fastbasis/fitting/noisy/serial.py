@@ -41,7 +41,9 @@ def fit_serial(
     @functools.lru_cache(maxsize=2)
     def fit_at(ar1: float) -> Fit:
         state = replace(plain, sums=lagged(math.copysign(1, ar1)).whitening(triangle, abs(ar1)))
-        return Fit(state, state.training, settings.solve(state, totals), noise._replace(ar1=float(ar1)))
+        return Fit(
+            state, state.training, settings.solve(state, totals), noise._replace(ar1=float(ar1))
+        )
 
     @functools.cache
     def slope_at(ar1: float) -> float:

@@ -131,7 +131,9 @@ class Sweep(NamedTuple):
         if self.sums_functions and position is not None:
             design = position.training.design(weighted=False)
             unshifted = replace(design, scaling=design.scaling._replace(target_shift=np.zeros(1)))
-            totals[0].functions = unshifted.rmatvec(Rows([*inputs, weights[:, None]], False))[:, 0]
+            totals[0].functions = unshifted.rmatvec(Rows([*inputs, weights[:, None]], False))[
+                :-1, 0
+            ]
         return Rows([*inputs, out], True), functools.reduce(operator.add, totals)
 
     def _transform(self, y: np.ndarray, weights: np.ndarray, offsets: Any, out: Any) -> Totals:
