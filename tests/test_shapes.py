@@ -146,3 +146,10 @@ def test_it_saves_prints_and_plots(rng, tmp_path):
 def test_what_cannot_keep_a_shape_is_refused(call, message, rng):
     with pytest.raises(ValueError, match=message):
         call(rng.random((50, 2)))
+
+
+def test_it_holds_beside_a_factor_of_many_levels(rng):
+    X = np.c_[rng.random(4000), np.arange(4000) % 1100]
+    y = np.sin(7 * X[:, 0]) + np.cos(X[:, 1]) + rng.normal(0, 0.1, 4000)
+    model = fb.fit(CURVE + fb.Categorical().on(1), X, y)
+    assert_shape(model.predict(np.c_[GRID, np.zeros(len(GRID))]), "increasing")

@@ -22,6 +22,8 @@ MOST_DENSE = 2600
 """Terms that grow side by side couple all their functions, so they stop at this many in all."""
 MOST_SPARSE = 15_000
 """The same for one term that stays sparse."""
+MOST_INTERVALS = 5000
+"""Along one input. So many cells show about a thousand waves, and still fit in a cache."""
 
 Origin = tuple[int, int]
 """One input of one of a basis's families, by their numbers."""
@@ -83,6 +85,10 @@ class Refiner:
                 origins = [(number, index) for index in range(family.n_inputs)]
                 wanted |= dict.fromkeys(origins, max(wanted.get(origin, 0) for origin in origins))
         lengths = {origin: _n_intervals(families[origin[0]], origin[1]) for origin in wanted}
+        for origin, length in lengths.items():
+            if not isinstance(families[origin[0]], Surface):
+                most = (MOST_INTERVALS // length or 1).bit_length() - 1
+                wanted[origin] = min(wanted[origin], most)
         while any(wanted.values()):
             if self._allows(basis, _sizes(basis, wanted), n_rows):
                 return _refined(basis, wanted, facts)

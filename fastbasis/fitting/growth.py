@@ -16,13 +16,12 @@ from fastbasis.dataset import Advance, Dataset
 from fastbasis.design.misfit import Grid, Probe
 from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
-from fastbasis.fitting.finer_knots import Origin, Refiner, origins_of
+from fastbasis.fitting.finer_knots import MOST_INTERVALS, Origin, Refiner, origins_of
 from fastbasis.fitting.lack_of_fit import Evidence, Verdict, judge
 from fastbasis.fitting.resolving import facts_of
 from fastbasis.model import Model
 from fastbasis.sources import Chunk
 
-_CELLS_IN_A_LINE = 5000  # They show about a thousand waves, and still fit in a cache.
 _MOST_SUMS = 1 << 20  # Cells times targets, in one grid.
 _ROUNDING = 1e-9  # Residuals of this share of the targets' spread tell nothing.
 _LEAST_GAIN = 4.0  # In AIC, for finer knots that the coefficients did not call for.
@@ -176,7 +175,7 @@ def _deepened(grid: Grid, origins: list[set[Origin]], n_rows: int, n_targets: in
     is_open = [bool(own) for own in origins]
     n_axes, n_cells = sum(is_open), math.prod(grid.shape)
     along = math.prod(itertools.compress(grid.shape, is_open))
-    useful = max(16**n_axes, _CELLS_IN_A_LINE / along)
+    useful = max(16**n_axes, MOST_INTERVALS / along)
     allowed = min(4 * n_rows, _MOST_SUMS / n_targets) / n_cells
     depth = max(1, int(math.log2(min(useful, allowed)) / n_axes))
     return grid._replace(depths=[depth * own for own in is_open])

@@ -34,10 +34,13 @@ class Prepared(NamedTuple):
         """The fit that these arguments ask for, if what is at hand will do."""
         if self.trial is None or solver == "iterative":
             return None
-        (model, state, _), terms = self.trial, penalty_for(self.basis, alpha, penalty)
+        model, state, _ = self.trial
+        if state is None:  # Only the default model was wanted.
+            return model
+        terms = penalty_for(self.basis, alpha, penalty)
         if not is_default(alpha, penalty, intercept):
             model = direct(state, terms, intercept)
-        return refined_if_sparse(state, model, data, terms) if state and solver == "auto" else model
+        return refined_if_sparse(state, model, data, terms) if solver == "auto" else model
 
 
 def is_default(alpha: Any, penalty: Any, intercept: Any) -> bool:
