@@ -165,6 +165,14 @@ class Estimates:
         posterior = self.posterior
         return posterior.densified() if isinstance(posterior, SparsePosterior) else posterior
 
+    def draws(self, count: int) -> np.ndarray:
+        """Working coefficients drawn from the posterior about 0, without its root if possible."""
+        rng = np.random.default_rng(0)
+        if isinstance(self.details, _Pending):
+            return self.details.solution.draws(rng.standard_normal((len(self.working), count)))
+        root = self.roots.working_root
+        return linalg.product(root, rng.standard_normal((root.shape[1], count)))
+
     def with_posterior(self, posterior: Posterior | SparsePosterior) -> Estimates:
         return replace(
             self, details=_Saved(self.rank, self.condition, self.log_evidence, posterior)

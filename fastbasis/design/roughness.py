@@ -17,11 +17,6 @@ from fastbasis.solve.penalties import AxisPenalty, Flexible, Margin
 MOST_LEVELS = 50
 """A spline times indicators has a strength for each level, up to this many. Beyond, they share."""
 
-# Detail that is too fine for the knots looks like noise, yet wild coefficients at the edge of the
-# data can fit some of it, and the likelihood would choose them. So if the data has gaps, the
-# expected step between two neighbouring coefficients is held to this many deviations of the target.
-_WIDEST_STEP = 2.0
-
 
 def flexible_terms(basis: Basis) -> dict[str, Flexible]:
     """By the label of the term."""
@@ -114,8 +109,9 @@ def _margins(label: str, roughness: list[Roughness | None]) -> list[Margin]:
             margins.append(own)
     slopes = {axis: rough.slope for axis, rough in flexible.items() if rough.slope is not None}
     if len(slopes) > 1:
-        widest = _WIDEST_STEP if len(slopes) == len(roughness) else np.inf
+        is_surface = len(slopes) == len(roughness)
         margins += [
-            Margin(f"{label} [slope]", a, root, widest=widest) for a, root in slopes.items()
+            Margin(f"{label} [slope]", a, root, guards_gaps=is_surface)
+            for a, root in slopes.items()
         ]
     return margins

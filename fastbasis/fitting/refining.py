@@ -47,10 +47,9 @@ def _feels_rounding(state: State, estimates: Estimates) -> bool:
     sizes, share = linalg.column_norms(norms * coef), dense.rounding_share(len(norms))
     if (share * sizes**2 > 1e-4 * estimates.rss).any():
         return True
-    if estimates.condition**2 <= dense.CONDITION_LIMIT:
-        return False
-    sensitivity = np.linalg.norm(norms * estimates.roots.working_root) / math.sqrt(len(norms))
-    return bool((share * sizes * sensitivity > EXACT * np.sqrt(estimates.total_squares)).any())
+    sensitivity = math.sqrt(np.mean((norms * estimates.draws(8)) ** 2))
+    is_felt = (share * sizes * sensitivity > EXACT * np.sqrt(estimates.total_squares)).any()
+    return bool(is_felt) and estimates.condition**2 > dense.CONDITION_LIMIT
 
 
 def refined_if_sparse(state: State, model: Model, data: Dataset, penalty: Penalty) -> Model:

@@ -39,8 +39,7 @@ class Margin(NamedTuple):
     level: tuple[int, int] | None = None  # It holds only where this other axis has this index.
     lattice: Lattice | None = None  # In place of a root: this power of its Laplacian.
     power: int | None = None
-    widest: float = np.inf
-    """Where the data has gaps, a row of the root may vary by so many deviations of the target."""
+    guards_gaps: bool = False  # Whether its chosen strength has the floor of `solve/gaps.py`.
 
 
 class Flexible(NamedTuple):

@@ -77,6 +77,13 @@ class Problem:
         return float(np.square(self.factor.upper[:, self.factor.order.argmin()]).sum())
 
     @property
+    def about_mean(self) -> np.ndarray:
+        """Each target's sum of squares about its mean."""
+        constant, rhs = self.factor.upper[:, self.factor.order.argmin()], self.factor.rhs
+        centred = rhs - np.outer(constant, constant @ rhs / self.total_weight)
+        return self.factor.leftover + linalg.column_norms(centred) ** 2
+
+    @property
     def thresholds(self) -> np.ndarray:
         """The part of each variable's column that is too small to count."""
         return np.maximum(self.noise, CUTOFF * self.norms)

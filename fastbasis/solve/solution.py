@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.solve.matrices import GradedQR, dense
+from fastbasis.solve.gaps import gap_factors
+from fastbasis.solve.matrices import GradedQR, bands, dense
 from fastbasis.solve.mixed import MixedModel, mixed_model
 from fastbasis.solve.penalties import Penalty
 from fastbasis.solve.problem import Problem
@@ -54,10 +55,10 @@ class Solutions:
         if isinstance(strengths, str):
             mixed = self._mixed(penalty, is_reduced=None)
             score = Score(strengths, problem.n_rows, len(mixed.fixed.order), scale)
-            floors = (
-                mixed.variables.slope_floors(problem.norms) * problem.total_weight / problem.n_rows
-            )
-            return Solution(problem, mixed, *chosen_fits(mixed, score, start, floors), scale)
+            squares = np.zeros(penalty.size + 1)
+            squares[problem.coordinates.owners] = problem.norms**2
+            gaps = gap_factors(penalty, squares[1:])
+            return Solution(problem, mixed, *chosen_fits(problem, mixed, score, start, gaps), scale)
         strengths, n_targets = strengths[penalty.is_active], len(problem.factor.leftover)
         if strengths.shape[1] not in (1, n_targets):
             raise ValueError(
@@ -141,30 +142,46 @@ class Solution:
     def roots(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
         """The posterior's working root, user root, shares of the dof, and variances."""
         system, n_fixed = self.mixed.system, len(self.mixed.fixed.order)
+        coordinates, width = self.problem.coordinates, n_fixed + len(self.fits) * system.size
         is_shared = len(self.fits) == 1 and isinstance(self.fits[0][1], Solved)
-        width, n_columns = (
-            n_fixed + len(self.fits) * system.size,
-            1 if is_shared else self._held.shape[1],
-        )
-        held, variances = np.zeros((system.size, width)), np.zeros((width, n_columns))
-        shares = np.tile(self._free_shares()[:, None], n_columns)
-        places = self.problem.coordinates.owners[system.equations.order]
-        spans = [
-            slice(start, start + system.size)
-            for start in n_fixed + system.size * np.arange(len(self.fits))
-        ]
+        variances = np.zeros((width, 1 if is_shared else self._held.shape[1]))
+        shares = np.tile(self._free_shares()[:, None], variances.shape[1])
+        working = np.empty((len(self.problem.factor.order), width), order="F")
+        user = np.empty((len(shares), width), order="F")
+
+        def lift(held: np.ndarray, rhs: np.ndarray, start: int) -> None:
+            variables, own = self.least_norm(self.mixed.lift(held, rhs))
+            columns = slice(start, start + own.shape[1])
+            working[:, columns], user[:, columns] = coordinates.working(variables), own
+
         variances[:n_fixed] = 1.0
-        for (targets, fit), span in zip(self.fits, spans, strict=True):
-            columns = targets[:n_columns] if is_shared else targets
-            held[:, span] = fit.root if isinstance(fit, Spectral) else fit.inverse_root()
+        for band in bands(n_fixed, len(user)):
+            unit = np.eye(n_fixed, len(range(n_fixed)[band]), -band.start)
+            lift(np.zeros((system.size, unit.shape[1])), unit, band.start)
+        for index, (targets, fit) in enumerate(self.fits):
+            span = slice(n_fixed + index * system.size, n_fixed + (index + 1) * system.size)
+            root = fit.root if isinstance(fit, Spectral) else fit.inverse_root()
+            columns = targets[: variances.shape[1]]
             variances[span, columns] = fit.variances if isinstance(fit, Spectral) else 1.0
-            shares[np.ix_(places, columns)] += self._held_shares(fit, held[:, span], targets)
-        variables, user = self.least_norm(self.mixed.lift(held, np.eye(n_fixed, width)))
-        for (targets, fit), span in zip(self.fits, spans, strict=True):
+            places = coordinates.owners[system.equations.order]
+            shares[np.ix_(places, columns)] += self._held_shares(fit, root, targets)
+            for band in bands(system.size, len(user)):
+                held = root[:, band]
+                lift(held, np.zeros((n_fixed, held.shape[1])), span.start + band.start)
             if factors := self._penalty_factors(fit):
                 user[1:, span] = self._from_penalty_rows(factors, np.eye(system.size), targets)
-        working = self.problem.coordinates.working(variables)
         return working, user, shares, None if is_shared else variances
+
+    def draws(self, white: np.ndarray) -> np.ndarray:
+        """Working coefficients from the first targets' posterior, for columns of white noise."""
+        (_, fit), size = self.fits[0], self.mixed.system.size
+        held, rhs = white[:size], white[size:][: len(self.mixed.fixed.order)]
+        if isinstance(fit, Spectral):
+            held = linalg.product(fit.root, np.sqrt(fit.variances.max(axis=1))[:, None] * held)
+        else:
+            held = linalg.solve_upper(fit.upper, held)
+            held = held[np.argsort(fit.graded.pivots)] if fit.graded else held
+        return self.problem.coordinates.working(self.mixed.lift(held, rhs))
 
     def _held_shares(
         self, fit: Solved | Spectral, root: np.ndarray, targets: np.ndarray
@@ -175,7 +192,9 @@ class Solution:
             return linalg.product(root * linalg.product(linalg.cross(data), root), fit.variances)
         strengths = self.strengths[:, targets[:1] % self.strengths.shape[1]]
         if not (fit.by_qr or stiffness.is_graded):
-            return 1 - np.einsum("ij,ij->i", root, stiffness.times(strengths, root))[:, None]
+            columns = (root[:, band] for band in bands(*root.shape))
+            taken = (np.einsum("ij,ij->i", own, stiffness.times(strengths, own)) for own in columns)
+            return 1 - sum(taken, np.zeros(len(root)))[:, None]
         whitened = fit.whiten(data)
         shares = np.einsum("ij,ij->i", root, linalg.product(data.T, whitened))[:, None]
         shares[abs(shares).argmax()] += np.einsum("ij,ij", whitened, whitened) - shares.sum()

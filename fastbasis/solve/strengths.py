@@ -9,7 +9,9 @@ import numpy as np
 
 from fastbasis import linalg
 from fastbasis.solve.criteria import SEARCH_LIMIT, Criterion
+from fastbasis.solve.gaps import WEAK, least_logs
 from fastbasis.solve.mixed import MixedModel
+from fastbasis.solve.problem import Problem
 from fastbasis.solve.ray import REACH, Ray, Score, ray_through
 from fastbasis.solve.search import descend, minimise
 from fastbasis.solve.system import Solved, System
@@ -37,13 +39,13 @@ Fits = list[tuple[np.ndarray, Solved | Spectral]]
 
 
 def chosen_fits(
-    mixed: MixedModel, score: Score, start: np.ndarray | None, floors: np.ndarray
+    problem: Problem, mixed: MixedModel, score: Score, start: np.ndarray | None, gaps: np.ndarray
 ) -> tuple[np.ndarray, Fits]:
     """The strengths, with a column for each target, and the fits at them.
 
     Args:
         start: Strengths to descend from, in place of a search of the whole range.
-        floors: Each strength is at least this, times the share of the target that is noise.
+        gaps: What `gap_factors` gives.
     """
     system, (balance, low, high) = mixed.system, _ranges(mixed)
     n_targets, floor = len(system.equations.leftover), rss_floor(mixed)
@@ -54,8 +56,11 @@ def chosen_fits(
         own = system.for_targets(targets)
         criterion = Criterion(own, score, mixed.variables.spectrum, floor[targets])
         least = low
-        if floors.any():
-            least = np.log(floors * _unexplained(own, balance) + 1e-305).clip(low, high - 1)
+        if gaps.any():
+            weak = own.solve(np.exp(balance - WEAK), SEARCH_LIMIT).solution
+            shares = own.equations.residual_squares(weak) / (problem.about_mean[targets] + 1e-300)
+            mean_weight = problem.total_weight / problem.n_rows
+            least = least_logs(gaps, shares.min(), mean_weight).clip(low, high - 1)
         if start is None:
             terms = mixed.variables.strengths_by_term()
             return np.exp(minimise(criterion, np.maximum(balance, least), least, high, terms).logs)
@@ -130,13 +135,6 @@ def _along(
         solution += linalg.product(directions, variances * pulls)
     log_determinant = solved.log_determinant - np.log(variances).sum(axis=0)
     return Spectral(solution, directions, variances, log_determinant)
-
-
-def _unexplained(system: System, balance: np.ndarray) -> float:
-    """The least share of a target that weak penalties leave unfitted, beyond their own bias."""
-    equations, solved = system.equations, system.solve(np.exp(balance - 10), SEARCH_LIMIT)
-    totals = equations.leftover + linalg.column_norms(equations.rhs) ** 2 + 1e-300
-    return max((equations.residual_squares(solved.solution) / totals).min() - 1e-4, 0.0)
 
 
 def rss_floor(mixed: MixedModel) -> np.ndarray:

@@ -12,7 +12,6 @@ from fastbasis.solve.problem import Problem
 from fastbasis.solve.system import Stiffness
 
 _CLEARLY_SEEN = 1e-5  # The data sees a kernel's weak directions at about the root of `ROUNDING`.
-_MANY_GAPS = 0.1
 
 
 class Variables:
@@ -179,19 +178,6 @@ class Variables:
         pairs = zip(self.terms, self._is_penalised, strict=True)
         return np.vstack([modes.spectrum(strengths)[own] for modes, own in pairs])
 
-    def slope_floors(self, norms: np.ndarray) -> np.ndarray:
-        """For each strength, 1 / `Margin.widest`², or less if the term's data has few gaps.
-
-        Args:
-            norms: Those of the problem's variables.
-        """
-        floors = np.zeros(self.stiffness.diagonals.shape[1])
-        for modes in self.terms:
-            for part in (part for part in modes.parts if part.margin.widest < np.inf):
-                gaps = _share_in_gaps(norms[self._slots(modes.term.places)])
-                floors[part.strength] = min(1.0, gaps / _MANY_GAPS) / part.margin.widest**2
-        return floors
-
     def strengths_by_term(self) -> list[np.ndarray]:
         """The positions of the strengths that act on the same modes."""
         groups = []
@@ -200,15 +186,6 @@ class Variables:
             is_by_level = any(part.margin.level for part in modes.parts)
             groups += list(own[:, None]) if is_by_level else [own]
         return groups or [np.arange(1)]
-
-
-def _share_in_gaps(norms: np.ndarray) -> float:
-    """The share of a product's functions with far less data than the others in their lines."""
-    shares = (norms / norms.max()) ** 2
-    shares, expected = shares / shares.sum(), np.ones(norms.shape)
-    for axis in range(norms.ndim):
-        expected *= shares.sum(axis=tuple(np.delete(range(norms.ndim), axis)), keepdims=True)
-    return float(np.mean(shares <= 1e-4 * expected))
 
 
 def _root_of(modes: TermModes, part: Part, size: int) -> Matrix:

@@ -57,12 +57,14 @@ class Criterion:
             low[positions] -= np.log(least / least.min())
         return low, high
 
-    def best(self, others: list[np.ndarray], *, is_local: bool) -> Fit:
+    def best(self, others: list[np.ndarray], floors: np.ndarray, *, is_local: bool) -> Fit:
         """The fit at the best strengths, from the first fit's or else the best of some others.
 
-        With `is_local`, the search keeps to the valley that it starts in.
+        No log strength goes below its floor. With `is_local`, the search keeps to the valley that
+        it starts in.
         """
         low, high = self.bounds()
+        low = floors.clip(low, high - 1)
         starts = [self._first.logs, *map(np.log, others)]
         point = min((self(logs.clip(low, high)) for logs in starts), key=lambda own: own.value)
         point = self._descended(point, low, high)

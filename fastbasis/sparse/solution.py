@@ -12,6 +12,7 @@ from fastbasis.design.centring import Centring
 from fastbasis.design.roughness import flexible_terms
 from fastbasis.design.training import Training
 from fastbasis.gram.sparse_sums import SparseSums
+from fastbasis.solve.gaps import WEAK, gap_factors, least_logs
 from fastbasis.solve.penalties import Penalty
 from fastbasis.solve.ray import Score
 from fastbasis.sparse.coarsening import coarsened
@@ -139,8 +140,24 @@ def _fits(
                 plain * _softening(penalty) * own for own in (1, 30) if guess and guess.is_smooth
             ]
             if n_held and n_rows > score.n_unpenalised:  # Otherwise any strength fits as well.
-                fit = Criterion(fit, score, problem.prior.spectra).best(others, is_local=is_local)
+                floors = _floors(problem, penalty, fit, n_rows)
+                criterion = Criterion(fit, score, problem.prior.spectra)
+                fit = criterion.best(others, floors, is_local=is_local)
         yield fit
+
+
+def _floors(problem: Problem, penalty: Penalty, first: Fit, n_rows: float) -> np.ndarray:
+    """The least log strengths. Sums about a reference keep those that they start from."""
+    system, sums, targets = problem.system, problem.system.sums, first.targets
+    squares = np.zeros(penalty.size + 1)
+    squares[problem.owners] = system.usage[: len(problem.owners)]
+    gaps = gap_factors(penalty, squares[1:])
+    if not gaps.any() or sums.reference is not None:
+        return np.where(gaps > 0, np.log(first.strengths), -np.inf)
+    weight = system.usage[0]
+    about_mean = sums.totals[targets] - sums.moments[0, targets] ** 2 / weight
+    weak = Fit(system, system.balance * np.exp(-WEAK), targets)
+    return least_logs(gaps, min((weak.rss / (about_mean + 1e-300)).item(), 1), weight / n_rows)
 
 
 def _powers(penalty: Penalty) -> list[int | None]:
