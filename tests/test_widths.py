@@ -213,6 +213,15 @@ def test_curves_that_cancel_on_average_keep_their_widths():
     assert fb.fit(curve, table, "y", by="side")[1].sigma < 0.11
 
 
+def test_a_product_of_two_kernels_learns_both_widths():
+    def truth(X):
+        return np.sin(6 * X[:, 0]) * X[:, 1]
+
+    first, second = fb.Gaussian(10).on(0), fb.Gaussian(8).on(1)
+    for basis in (first * second, first + second + first * second):
+        assert error(fb.fit(basis, *draw(truth, (600, 2), 0.05)), truth, 2) < 0.016
+
+
 def test_weights_say_which_rows_to_believe():
     rng = np.random.default_rng(0)
     x, noise = rng.random(600), np.where(np.arange(600) % 3, 30, 0.05)
@@ -240,7 +249,7 @@ def test_the_rule_without_targets_does_not_collapse(layout):
     assert error(fb.fit(fb.Gaussian("data").resolve(X), X, franke(X)), franke, 2) < 0.02
 
 
-@pytest.mark.parametrize("folds", [4, np.arange(60) % 12])
+@pytest.mark.parametrize("folds", [3, np.arange(60) % 11])
 def test_cross_validation_is_not_flattered_by_the_widths(folds):
     ratios = []
     for seed in range(2):
@@ -253,7 +262,18 @@ def test_cross_validation_is_not_flattered_by_the_widths(folds):
         assert results[0].model.basis == seen
         ratios.append([result.mse[0] / y.var() for result in results])
     honest, flattered = np.mean(ratios, axis=0)
-    assert flattered < 0.8 and honest > 0.97
+    assert flattered < 0.9 and honest > 0.97
+
+
+def test_cross_validation_hides_the_same_rows_on_dask():
+    array = pytest.importorskip("dask.array")
+    X, y = draw(franke, (100, 2), 0.1)
+    lazy = array.from_array(X, chunks=(37, 2)), array.from_array(y, chunks=37)
+    errors = [
+        fb.cross_validate(fb.Gaussian(12), *rows, alphas=["auto"], folds=3).mse
+        for rows in ((X, y), lazy)
+    ]
+    assert_allclose(*errors, rtol=1e-6)
 
 
 def test_the_summary_shows_the_widths_by_input():

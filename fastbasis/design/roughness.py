@@ -79,14 +79,16 @@ def _roughness(factor: Factor, term: Term, terms: list[Term]) -> Roughness | Non
     if not isinstance(factor.functions, RadialFamily):
         return factor.functions.roughness()
     if len(term.factors) > 1:
-        return factor.functions.roughness(supplied_degree=-1)
+        return factor.functions.kernel_factor_in(term).roughness(supplied_degree=-1)
     sloped = {
         own.columns[index]
         for own in (other.factors[0] for other in terms if len(other.factors) == 1)
         if (form := own.functions.as_polynomial())
         for index in form.exponents[form.exponents.sum(axis=1) == 1].nonzero()[1]
     }
-    return factor.functions.roughness(supplied_degree=int(sloped.issuperset(factor.columns)))
+    return factor.functions.kernel_factor_in(term).roughness(
+        supplied_degree=int(sloped.issuperset(factor.columns))
+    )
 
 
 def _margins(label: str, roughness: list[Roughness | None]) -> list[Margin]:

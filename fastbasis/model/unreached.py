@@ -51,7 +51,7 @@ class Unreached:
         self._kernels, self._others = [], []
         for own in term.factors:
             if isinstance(own.functions, RadialFamily):
-                factor = own.functions.kernel_factor
+                factor = own.functions.kernel_factor_in(term)
                 usual = max(0, 1 - own.functions.size / n_rows) * _left_out_variance(factor)
                 self._kernels.append(_Kernel(factor, reader.columns_of(own), usual))
             else:
@@ -69,6 +69,7 @@ class Unreached:
             sum_squares(program, values, outputs[-1])
         return program, outputs
 
+    @np.errstate(invalid="ignore", over="ignore")
     def variances(self, blocks: Blocks) -> np.ndarray:
         """At each row, for α = 1."""
         program, outputs = self._program

@@ -24,6 +24,7 @@ class Partitioned(Source):
     """`open_piece` opens one partition's `Data`. `roles` are the columns of X that it names."""
 
     rereadable = True
+    _changes: tuple[Callable[[Chunk], Chunk], ...] = ()
 
     def __init__(
         self,
@@ -69,11 +70,14 @@ class Partitioned(Source):
                 values = self._dask.compute(*data.values(), traverse=False)
                 yield f"partition {number}", self._open(dict(zip(data, values, strict=True)))
 
-        return chained(Header.of(self), pieces(), request, targets)
+        chunks = chained(Header.of(self), pieces(), request, targets)
+        for change in self._changes if targets else ():
+            chunks = map(change, chunks)
+        return chunks
 
     def mapped(self, function: Callable[[Chunk], Chunk]) -> Partitioned:
-        other, open_piece = copy.copy(self), self._open
-        other._open = lambda data: open_piece(data).mapped(function)
+        other = copy.copy(self)
+        other._changes = (*self._changes, function)
         return other
 
     def map(self, function: Callable[[Source, int], Any], request: Request) -> list[Any]:
@@ -81,7 +85,7 @@ class Partitioned(Source):
         partitions, delayed = self._partitions(request), self._dask.delayed
         starts = [0, *accumulate(self.lengths or [0] * len(partitions))]
         # One copy for all the tasks, since the function may hold a large basis or model.
-        job = _Job(function, self._open, Header.of(self), tuple(self._data))
+        job = _Job(function, self._open, Header.of(self), tuple(self._data), self._changes)
         shared, run = delayed(job, traverse=False), delayed(_Job.run, name="fastbasis-partition")
         # Dask takes far longer over a dict of delayed values than over the values.
         return [
@@ -96,11 +100,15 @@ class _Job:
     open_piece: Callable[[Data], Source]
     header: Header
     titles: tuple[str, ...]
+    changes: tuple[Callable[[Chunk], Chunk], ...]  # They see each row's place in the whole.
 
     def run(self, number: int, start: int, *values: Any) -> Any:
         title, data = f"partition {number}", dict(zip(self.titles, values, strict=True))
         try:
-            return self.function(Part(self.header, self.open_piece(data), title, start), number)
+            part: Source = Part(self.header, self.open_piece(data), title, start)
+            for change in self.changes:
+                part = part.mapped(change)
+            return self.function(part, number)
         except (ValueError, TypeError) as error:
             if title not in str(error):
                 error.add_note(f"This was in {title}, counting from 0.")

@@ -124,7 +124,8 @@ class Process(NamedTuple):
         at_centre = self.values(self.centers[:1], self.centers[:1])[0, 0]
         if not len(self.anchors):
             return np.full(len(rows), at_centre)
-        return at_centre - 2 * np.einsum("ij,ij->i", *self._anchored(rows))
+        with np.errstate(all="ignore"):  # A row with a missing input gives NaN.
+            return at_centre - 2 * np.einsum("ij,ij->i", *self._anchored(rows))
 
 
 class KernelFactor(NamedTuple):
@@ -138,6 +139,13 @@ class KernelFactor(NamedTuple):
     def kept(self) -> np.ndarray:
         """The centres in use: the pivots, then the anchors."""
         return np.append(self.pivots, self.process.anchors)
+
+    def leading(self, share: float) -> KernelFactor:
+        """Without the centres that add less than this share of the variance."""
+        least = share * _typical(linalg.column_norms(self.upper)) ** 2
+        count = np.count_nonzero(self.upper.diagonal() ** 2 > least)
+        upper = np.asfortranarray(self.upper[:count, :count])
+        return self._replace(pivots=self.pivots[:count], upper=upper)
 
     def add_whitened(self, program: Program, inputs: np.ndarray) -> np.ndarray:
         """Add steps for the functions, mixed so that their coefficients have unit variance."""

@@ -22,6 +22,7 @@ from fastbasis.bases.families.centers import (
 )
 from fastbasis.bases.families.kernel_matrix import KernelFactor, Process
 from fastbasis.bases.family import Boxes, Family, Roughness
+from fastbasis.bases.terms import Term
 from fastbasis.kernels.elementary import SMALLEST_EXPONENT
 from fastbasis.kernels.kmeans import nearest
 from fastbasis.kernels.program import Program
@@ -166,8 +167,13 @@ class RadialFamily(Family):
         arguments.check_size(self, self.size, arguments.MAX_FITTED)
         return Process.of(self.kernel, *self.geometry()).factored()
 
-    def roughness(self, supplied_degree: int = 1) -> Roughness:
-        return self.kernel_factor.roughness(supplied_degree)
+    def kernel_factor_in(self, term: Term) -> KernelFactor:
+        """In a product of kernels the least pivots multiply, and must stay above rounding."""
+        count = sum(isinstance(own.functions, RadialFamily) for own in term.factors)
+        return self.kernel_factor.leading(1e-16 ** (1 / count)) if count > 1 else self.kernel_factor
+
+    def roughness(self) -> Roughness:
+        return self.kernel_factor.roughness(supplied_degree=1)
 
 
 class Gaussian(RadialFamily):

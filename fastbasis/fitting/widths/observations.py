@@ -10,6 +10,7 @@ import numpy as np
 from fastbasis.bases import Basis
 from fastbasis.bases.evaluation import Evaluator
 from fastbasis.bases.families.centers import distinct_rows
+from fastbasis.bases.families.radial import RadialFamily
 from fastbasis.bases.terms import Term
 from fastbasis.fitting.widths.evidence import Observations
 from fastbasis.sources import Labels
@@ -67,8 +68,7 @@ def observations(points: np.ndarray, sample: Sample, draft: Basis, family: Basis
     targets = (targets - np.median(targets, axis=0)) / np.ptp(targets, axis=0) * roots
     if large and targets.size:
         targets = _less_their_fit(targets, _values(large, draft, sample).multiply(roots).tocsr())
-    gains = _values(multipliers, draft, sample)
-    gains = gains[:, _heaviest(gains.power(2).sum(axis=0), _MOST_COPIES)].toarray()
+    gains = _leading_mixes(_values(multipliers, draft, sample), multipliers)
     gains = _rounded(gains / (abs(gains).max() or 1.0)) * roots
     if sample.rows.groups is not None:
         codes = _ranks(sample.rows.groups)
@@ -77,6 +77,19 @@ def observations(points: np.ndarray, sample: Sample, draft: Basis, family: Basis
             (members[:, :, None] * own[:, None]).reshape(n_rows, -1) for own in (free, gains)
         )
     return Observations(points, _rounded(targets), free, gains, roots).take(gains.any(axis=1))
+
+
+def _leading_mixes(functions: Any, terms: Sequence[Term]) -> np.ndarray:
+    """A few mixes of the functions that multiply the radial ones, which hold most of them."""
+    functions = functions[:, _heaviest(functions.power(2).sum(axis=0), _MOST_FREE)]
+    is_radial = any(isinstance(own.functions, RadialFamily) for t in terms for own in t.factors)
+    if functions.shape[1] <= _MOST_COPIES and not is_radial:
+        return functions.toarray()
+    values, vectors = np.linalg.eigh((functions.T @ functions).toarray())
+    values, vectors = values[-_MOST_COPIES:], vectors[:, -_MOST_COPIES:]
+    if is_radial:  # Under their own penalty, their variance goes as the root of these values.
+        vectors = vectors / np.maximum(values, 1e-12 * values[-1] + 1e-300) ** 0.25
+    return functions @ vectors
 
 
 def _heaviest(weights: np.ndarray, count: int) -> np.ndarray:
