@@ -17,8 +17,10 @@ import fastbasis as fb
 BAM = """
 arguments <- commandArgs(TRUE)
 rows <- read.csv(arguments[1])
-model <- mgcv::bam(as.formula(arguments[2]), data = rows[rows$held == 0, ], discrete = TRUE)
-cat(format(predict(model, rows[rows$held == 1, ], discrete = FALSE), digits = 15))
+family <- eval(parse(text = arguments[3]))
+model <- mgcv::bam(as.formula(arguments[2]), family, rows[rows$held == 0, ], discrete = TRUE)
+means <- predict(model, rows[rows$held == 1, ], type = "response", discrete = FALSE)
+cat(format(means, digits = 15))
 """
 
 
@@ -29,19 +31,22 @@ class Contest(NamedTuple):
     terms: str  # With {bs} for mgcv's kind of spline.
 
 
-def additive(table, target):
-    inputs = table.drop(columns=target)
+def additive(X, y):
     # A cubic spline has two more functions than knots.
-    terms = " + ".join(f's(x{index}, bs="{{bs}}", k=22)' for index in range(inputs.shape[1]))
-    return Contest(inputs.to_numpy(float), table[target].to_numpy(float), fb.Spline(20), terms)
+    terms = " + ".join(f's(x{index}, bs="{{bs}}", k=22)' for index in range(X.shape[1]))
+    return Contest(X, y, fb.Spline(20), terms)
+
+
+def of_table(table, target):
+    return additive(table.drop(columns=target).to_numpy(float), table[target].to_numpy(float))
 
 
 def protein(folder):
-    return additive(pd.read_parquet(folder / "protein_casp.parquet"), "RMSD")
+    return of_table(pd.read_parquet(folder / "protein_casp.parquet"), "RMSD")
 
 
 def wine(folder):
-    return additive(pd.read_csv(folder / "winequality-red.csv", sep=";"), "quality")
+    return of_table(pd.read_csv(folder / "winequality-red.csv", sep=";"), "quality")
 
 
 def co2(folder):
@@ -60,11 +65,11 @@ def magnetic(folder):
     return Contest(X.to_numpy(float), y.to_numpy(float), basis, 'te(x0, x1, bs="{bs}", k=22)')
 
 
-def bam(contest, held, spline):
+def bam(contest, held, spline, family="gaussian()"):
     table = pd.DataFrame(contest.X).add_prefix("x").assign(y=contest.y, held=held.astype(int))
     with TemporaryDirectory() as scratch:
         table.to_csv(path := Path(scratch, "rows.csv"), index=False)
-        command = ["Rscript", "-e", BAM, path, "y ~ " + contest.terms.format(bs=spline)]
+        command = ["Rscript", "-e", BAM, path, "y ~ " + contest.terms.format(bs=spline), family]
         printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, text=True).stdout
     return np.array(printed.split(), float)
 

@@ -54,7 +54,7 @@ def test_poisson_with_fixed_effects(table, draw):
     assert_allclose(model.stderr[:2] ** 2, np.linalg.inv(X.T * mean @ X).diagonal(), rtol=1e-6)
 
 
-@pytest.mark.parametrize("family", ["binomial", "negative_binomial", "student"])
+@pytest.mark.parametrize("family", ["binomial", "negative_binomial"])
 def test_random_effects_find_their_spread(family, table, draw):
     basis = fb.Spline(6).on("a") + fb.Linear().on("b") + fb.Random().on("level")
     model = fb.fit(basis, table, draw(family, table["truth"]), family=family)

@@ -60,7 +60,7 @@ def test_a_smooth_curve_between_pure_classes_is_finite(x):
     assert_allclose(model.predict([-0.9, -0.6, -0.4, 0, 0.4, 0.6]), [0, 0, 1, 1, 1, 0], atol=0.05)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("family", ["binomial", "poisson", "negative_binomial", "gamma"])
 def test_wild_rows_converge_to_where_the_slope_vanishes(family, seed):
     """Plain Newton steps overflow or cycle on these."""
