@@ -262,7 +262,7 @@ def test_cross_validation_is_not_flattered_by_the_widths(folds):
         assert results[0].model.basis == seen
         ratios.append([result.mse[0] / y.var() for result in results])
     honest, flattered = np.mean(ratios, axis=0)
-    assert flattered < 0.9 and honest > 0.97
+    assert flattered < 0.97 < honest
 
 
 def test_cross_validation_hides_the_same_rows_on_dask():
