@@ -425,6 +425,10 @@ def _coordinates(form: WorkingForm, placement: Placement, intercept: bool) -> Co
     return coordinates(form.conversions(Scaling.placed(placement)), intercept=intercept)
 
 
+def coordinates_of(training: Training, intercept: bool) -> Coordinates:
+    return _coordinates(training.form, training.scaling.placement, intercept)
+
+
 def penalty_for(basis: Basis, alpha: Any, penalty: Any) -> Penalty:
     """What `alpha` and `penalty` mean for a resolved basis."""
     is_kernel = isinstance(penalty, str) and penalty == "kernel"

@@ -168,3 +168,36 @@ def test_the_summary_remarks_on_whole_numbers(tmp_path):
     shards = sum(fb.accumulate(fb.Linear(), X, y) for y in (counts, X[:, 0]))
     assert "family=" not in str(shards.solve().summary())
     assert "binomial" in str(fb.fit(fb.Linear(), X, binary, by=X[:, 2] > 0.5)[True].summary())
+
+
+@pytest.mark.parametrize(
+    ("fault", "options"),
+    [
+        ("ar1", {"ar1": "auto"}),
+        ("ar1", {"clusters": np.arange(1500) // 30}),
+        ("fan", {"cov_type": "HC1"}),
+        ("outliers", {"family": "student"}),
+        ("binary", {"family": "binomial"}),
+    ],
+    ids=["ar1", "clusters", "HC1", "student", "binomial"],
+)
+def test_what_is_cured_is_not_reported(fault, options):
+    X, y = problem(fault)
+    assert not fb.fit(BASIS, X, y, **options).check(X, y).findings
+
+
+def test_counts():
+    (X, _), rng = problem(), np.random.default_rng(1)
+    offset = rng.uniform(0, 2, len(X))
+    mean = np.exp(offset + np.sin(6 * X[:, 0]))
+
+    def check(y, family):
+        return fb.fit(BASIS, X, y, family=family, offset=offset).check(X, y, offset=offset)
+
+    assert not check(rng.poisson(mean), "poisson").findings
+    assert not check(rng.gamma(3, mean), "gamma").findings
+    spread = rng.poisson(mean * rng.gamma(2, 0.5, len(X)))
+    assert 'family="negative_binomial"' in str(check(spread, "poisson"))
+    assert not check(spread, "negative_binomial").findings
+    wiggly = rng.poisson(mean * np.exp(0.3 * np.sin(70 * X[:, 1])))
+    assert "knots= of Spline(x1)" in str(check(wiggly, "poisson"))

@@ -38,7 +38,7 @@ def assert_like_separate_fits(models, data, y="y", tolerance=1e-6, **options):
         assert model.rank == alone.rank
         at = rows.dropna().head(50)
         assert_allclose(model.predict(at), alone.predict(at), rtol=0, atol=tolerance)
-        if np.all(alone.n_rows - alone.dof > 2):
+        if options.get("penalty") != "lasso" and np.all(alone.n_rows - alone.dof > 2):
             assert_allclose(model.interval(at), alone.interval(at), rtol=0, atol=100 * tolerance)
             for name in ("coef", "intercept", "stderr", "dof", "r2", "log_likelihood"):
                 actual, expected = getattr(model, name), getattr(alone, name)
@@ -62,6 +62,9 @@ def assert_like_separate_fits(models, data, y="y", tolerance=1e-6, **options):
         (fb.Sigmoid(4).on("x"), {}),
         (fb.Fourier(130, 2).on("x"), {"alpha": 1.0}),
         (SPLINE, {"y": ["y", "z"]}),
+        (fb.Spline(8, shape="increasing").on("x"), {}),
+        (fb.Polynomial(3).on("x", "z"), {"alpha": 0.01, "penalty": "lasso"}),
+        (SPLINE + fb.Random().on("kind"), {"tolerance": 1e-3}),
     ],
     ids=str,
 )
@@ -70,6 +73,43 @@ def test_each_model_is_that_of_its_rows(basis, options):
     tolerance = options.pop("tolerance", 1e-6)
     models = fb.fit(basis, DATA, by="g", **options)
     assert_like_separate_fits(models, DATA, tolerance=tolerance, **options)
+
+
+@pytest.mark.parametrize("method", ["auto", "gcv"])
+def test_many_groups_get_the_strengths_of_separate_fits(method):
+    data = table(np.arange(3, 120, 3))
+    models = fb.fit(SPLINE, data, "y", by="g", alpha=method)
+    for label, rows in data.groupby("g"):
+        alone = fb.fit(models.basis, rows, "y", alpha=method)
+        assert_allclose(models[label].predict(rows), alone.predict(rows), rtol=0, atol=1e-5)
+
+
+def test_small_groups_get_honest_intervals():
+    rng, sizes = np.random.default_rng(3), np.repeat([1, 2, 3, 5, 8, 15], 100)
+    labels = np.r_[np.arange(600).repeat(sizes), np.arange(600).repeat(10)]
+    x = rng.uniform(0, 1, len(labels))
+    y, old, new = np.sin(3 * x) + rng.normal(0, 0.3, len(x)), *np.s_[:-6000, -6000:]
+    models = fb.fit(fb.Spline(8, bounds=(0, 1)), x[old], y[old], by=labels[old])
+    low, high = models.interval(x[new], labels[new])
+    assert np.all(low[:2000] == -np.inf)
+    assert np.all(high[:2000] == np.inf)
+    assert ((low < y[new]) & (y[new] < high)).reshape(6, -1).mean(axis=1).min() > 0.9
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"family": "poisson"},
+        {"offset": "z"},
+        {"ar1": 0.5},
+        {"cov_type": "HC1"},
+        {"solver": "iterative"},
+    ],
+    ids=str,
+)
+def test_what_needs_more_passes_is_refused(options):
+    with pytest.raises(ValueError, match="by="):
+        fb.fit(SPLINE, DATA, "y", by="g", **options)
 
 
 def test_least_squares_equals_numpy():
@@ -113,7 +153,13 @@ def test_any_source(kind, basis, tmp_path):
         getattr(data, f"to_{kind}")(source := tmp_path / f"rows.{kind}", index=False)
     models = fb.fit(basis, source, "y", by="g")
     assert_like_separate_fits(models, data)
-    if kind != "stream":
+    if kind == "dask":
+        fitted = source.assign(fitted=models.predict(source)).compute().fitted
+        assert_allclose(fitted, models.predict(data), atol=1e-9)
+        x, labels = (source[name].to_dask_array(lengths=True) for name in "xg")
+        _, std = fb.fit(fb.Spline(8), x, data.y, by=labels).predict(x, labels, return_std=True)
+        assert std.compute().shape == (len(data),)
+    elif kind != "stream":
         assert_allclose(models.predict(source), models.predict(data), atol=1e-9)
 
 

@@ -45,7 +45,7 @@ def test_each_flexible_term_has_one_row_and_no_coefficients(rng):
     found = tables(model.summary())
     assert list(found["coefficient"]) == ["(intercept)", "d"]
     assert list(found["flexible term"]) == ["Spline(a) * Spline(b)", "Spline(c)"]
-    sizes, dofs, strengths = zip(*found["flexible term"].values(), strict=True)
+    sizes, dofs, strengths, _ = zip(*found["flexible term"].values(), strict=True)
     assert sizes == ("42", "10")
     assert sum(map(float, dofs)) + 2 == pytest.approx(model.dof, abs=0.02)
     listed = [float(value) for cell in strengths for value in cell.split(", ")]

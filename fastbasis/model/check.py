@@ -141,12 +141,17 @@ def _findings(
     patterns = tests.patterns(shares, errors, chance)
     for pattern in patterns:
         yield "too few functions", *_misfit(model, pattern)
-    is_correlated = tests.is_correlated(correlations, sample.n_rows, dof, level)
-    if is_correlated and (correlation or not patterns):
+    first = correlations[1]
+    beyond = max(abs(first) - abs(model.ar1), 0) * np.sign(first)
+    is_correlated = tests.is_correlated(beyond, sample.n_rows, dof, level)
+    if is_correlated and (correlation or not patterns) and not model._noise.n_clusters:
+        allows_ar1 = model.family == "gaussian"
         yield (
             "correlated errors",
-            f"The residuals of neighbouring rows have a correlation of {correlations[1]:.2f}.",
-            'Pass ar1="auto" for a time series, or clusters= for rows that come in groups.',
+            f"The residuals of neighbouring rows have a correlation of {first:.2f}.",
+            "Pass "
+            + 'ar1="auto" for a time series, or ' * allows_ar1
+            + "clusters= for rows that belong together.",
         )
     if sum(pattern.share for pattern in patterns) > _MOST_MISFIT:
         return
@@ -160,18 +165,28 @@ def _noise_findings(
     model: Fitted, shares: list[np.ndarray], errors: np.ndarray, chance: tests.Chance, target: int
 ) -> Iterator[tuple[str, str, str]]:
     """The last of the shares are those of the fitted means."""
+    is_robust = model._noise.cov_type != "model"
+    if model._noise.family.is_count:  # Their residuals are uneven and skewed by nature.
+        if not is_robust and tests.is_overdispersed(errors, chance.level):
+            remedy = 'family="negative_binomial", or ' * (model.family == "poisson")
+            yield (
+                "uneven errors",
+                f"The residuals have {np.mean(errors**2):.1f} times the family's variance.",
+                f'Pass {remedy}cov_type="HC1" for error bars that hold.',
+            )
+        return
     spread = tests.uneven_spread(shares, errors, chance)
     note = whole_number_note(model, target)
     is_binary = note and model._training.columns.high[len(shares) - 1 + target] == 1
     errors = errors / spread.sizes if spread else errors
-    is_heavy = tests.has_heavy_tails(errors, chance.level)
+    is_heavy = model.family == "gaussian" and tests.has_heavy_tails(errors, chance.level)
     if spread and is_heavy and spread.ratio < _SPREAD_BY_OUTLIERS:
         spread = None
     if note and (is_binary or spread or is_heavy):
         yield "family", *note
     if is_binary:
         return
-    if spread:
+    if spread and not is_robust:
         along = [*input_names(model), "the fitted value"][spread.place]
         yield (
             "uneven errors",

@@ -16,6 +16,7 @@ from fastbasis.bases.terms import split_linear, term_labels
 from fastbasis.design.centring import is_flexible
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
+from fastbasis.model.pvalues import TermTests
 from fastbasis.model.scoring import r_squared
 from fastbasis.noise.record import Noise
 
@@ -194,6 +195,17 @@ class Fitted:
         """Each term's share of `dof`."""
         shares = self._estimates.posterior.dof_shares[1:]
         return {term.label: self._by_target(shares[term.places].sum(axis=0)) for term in self.terms}
+
+    @functools.cached_property
+    def _tests(self) -> TermTests:
+        return TermTests(self)
+
+    @property
+    def term_pvalues(self) -> dict[str, Any]:
+        """For each term, the p-value of its being zero. The summary says why any is NaN."""
+        self._require_error_bars()
+        found = [self._tests.p_values(target) for target in range(len(self._estimates.rss))]
+        return {label: self._shaped(np.array([own[label] for own in found])) for label in found[0]}
 
     @property
     def _spare_rows(self) -> Any:

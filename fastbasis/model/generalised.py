@@ -16,6 +16,8 @@ from fastbasis.model.new_rows import NewRows
 from fastbasis.model.noisy import NoisyModel
 from fastbasis.noise import Likelihood, Normal
 from fastbasis.noise.record import Noise
+from fastbasis.sources import Chunk, Source
+from fastbasis.sources.source import OneChunk
 
 
 class GeneralisedModel(NoisyModel):
@@ -76,6 +78,14 @@ class GeneralisedModel(NoisyModel):
     def _weights_of(self, rows: NewRows) -> Any:
         usual = 1.0 if self._noise.family.counts_rows else self.typical_weight
         return self._shaped(np.reshape(rows.weights(usual), (-1, 1)))
+
+    def _standardised(self, source: Source, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+        """The means, and Pearson's residuals."""
+        self._noise.require_offsets(chunk.offsets)
+        means = self.predict(OneChunk(source, chunk)).reshape(-1, 1)
+        weights = 1.0 if chunk.weights is None else chunk.weights[:, None]
+        variances = self._noise.family.variance(means, weights, self._noise.scale)
+        return means, (np.hstack(chunk.targets) - means) / np.sqrt(np.maximum(variances, 1e-100))
 
     def _observation_std(self, rows: NewRows, threads: int | None) -> tuple[Any, Any]:
         family, (predictor, std, weights) = (

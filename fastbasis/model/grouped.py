@@ -16,7 +16,7 @@ from fastbasis.design.training import Training
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model.model import Model
 from fastbasis.model.summary import Summary, abridged
-from fastbasis.sources import Chunk, Kind, Source, find_labels, open_source, to_seconds
+from fastbasis.sources import Chunk, Kind, Source, find_labels, is_dask, open_source, to_seconds
 from fastbasis.sources.chunk import rows_per_chunk
 from fastbasis.sources.labels import as_labels
 from fastbasis.sources.source import OneChunk
@@ -62,6 +62,9 @@ class GroupedModel(Mapping[Any, Model]):
             raise KeyError(self._unknown(label))
         return self._model_at(place)
 
+    def __contains__(self, label: Any) -> bool:
+        return label in self._places or super().__contains__(label)
+
     def __iter__(self) -> Iterator[Any]:
         return iter(self._places)
 
@@ -81,6 +84,10 @@ class GroupedModel(Mapping[Any, Model]):
     def basis(self) -> Basis:
         """The resolved basis, which is the same for every group."""
         return self._training.basis
+
+    @property
+    def target_names(self) -> tuple[str, ...] | None:
+        return self._training.targets.names
 
     @property
     def by(self) -> str | None:
@@ -133,8 +140,13 @@ class GroupedModel(Mapping[Any, Model]):
     ) -> Any:
         """`Model.predict`, by the model of each row's label. A row without a label gives NaN.
 
-        `by` is labels or the name of their column. Left out, it is the column of training.
+        `by` is labels or the name of their column. Left out, it is the column of training. Dask
+        input gives lazy Dask results.
         """
+        if is_dask(X):
+            from fastbasis.model.lazy import predict_lazily
+
+            return predict_lazily(self, X, return_std, sample_weight, by=self._labels_from(by))
         source = self._open(X, by, sample_weight)
         call = functools.partial(Model.predict, return_std=return_std)
         results = self._by_group(source, call, 1 + bool(return_std), threads)

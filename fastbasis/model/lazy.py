@@ -14,19 +14,27 @@ from fastbasis.sources import Partitioned, Source, is_dask, match_columns, open_
 from fastbasis.sources.from_dask import is_dask_array
 
 
-def predict_lazily(model: Any, X: Any, return_std: bool, sample_weight: Any, offset: Any) -> Any:
-    """`Model.predict`. Columns that do not match are an error now, not at `compute`."""
-    keep = model.basis.named_columns
-    source = open_source(X, None, sample_weight, offset=offset, targets=False, keep=keep)
+def predict_lazily(model: Any, X: Any, return_std: bool, sample_weight: Any, **own: Any) -> Any:
+    """A model's `predict`, with its `offset` or its `by`.
+
+    Columns that do not match are an error now, not at `compute`.
+    """
+    [(name, value)], keep = own.items(), model.basis.named_columns
+    roles: dict[str, Any] = {
+        "offset": own.get("offset"),
+        "groups": own.get("by"),
+        "groups_title": "by",
+    }
+    source = open_source(X, None, sample_weight, targets=False, keep=keep, **roles)
     assert isinstance(source, Partitioned)
     reader = Reader(model.basis.terms, model.basis.schema)
     request = match_columns(reader.schema, source.schema, reader.request)
-    if not is_dask_array(X) and all(_follows_rows(v, source) for v in (sample_weight, offset)):
-        return _mapped(model, X, return_std, sample_weight, offset)
+    if not is_dask_array(X) and all(_follows_rows(v, source) for v in (sample_weight, value)):
+        return _mapped(model, X, return_std, sample_weight, name, value)
     blocks = source.map(partial(_predict, model.predict, return_std), request)
     if is_dask_array(X):
         unknown = [np.nan] * len(blocks)
-        stack = partial(_stacked, source.lengths or unknown, np.shape(model.intercept))
+        stack = partial(_stacked, source.lengths or unknown, _no_rows(model).shape[1:])
     else:
         stack = partial(_indexed_like, X, model)
     if return_std:
@@ -35,7 +43,7 @@ def predict_lazily(model: Any, X: Any, return_std: bool, sample_weight: Any, off
 
 
 def _predict(predict: Callable[..., Any], return_std: bool, part: Source, number: int) -> Any:
-    return predict(part, return_std, threads=1)
+    return predict(part, return_std=return_std, threads=1)
 
 
 def _follows_rows(value: Any, source: Partitioned) -> bool:
@@ -45,7 +53,7 @@ def _follows_rows(value: Any, source: Partitioned) -> bool:
     return value is None or isinstance(value, str) or np.isscalar(value)
 
 
-def _mapped(model: Any, X: Any, return_std: bool, weights: Any, offset: Any) -> Any:
+def _mapped(model: Any, X: Any, return_std: bool, weights: Any, name: str, value: Any) -> Any:
     """Dask keeps rows in step through merges and shuffles only for its own `map_partitions`.
 
     The frame is mapped whole, since Dask partitions and numbers a selection of columns otherwise.
@@ -53,12 +61,14 @@ def _mapped(model: Any, X: Any, return_std: bool, weights: Any, offset: Any) -> 
     frames = require("dask.dataframe", "dask")
     shared = require("dask", "dask").delayed(model, traverse=False)  # One task holds the model.
     run = partial(frames.map_partitions, _mean_or_std, X, shared, meta=_blank(model, X))
-    mean = run(False, None, offset)
-    return (mean, run(True, weights, offset)) if return_std else mean
+    mean = run(False, None, name, value)
+    return (mean, run(True, weights, name, value)) if return_std else mean
 
 
-def _mean_or_std(part: Any, model: Any, is_std: bool, weights: Any, offset: Any) -> Any:
-    values = model.predict(part, is_std, sample_weight=weights, offset=offset, threads=1)
+def _mean_or_std(part: Any, model: Any, is_std: bool, weights: Any, name: str, value: Any) -> Any:
+    values = model.predict(
+        part, return_std=is_std, sample_weight=weights, threads=1, **{name: value}
+    )
     return _labelled(values[1] if is_std else values, part, model.target_names)
 
 
@@ -69,8 +79,13 @@ def _indexed_like(X: Any, model: Any, blocks: list[Any]) -> Any:
     return require("dask.dataframe", "dask").from_delayed(parts, _blank(model, X), X.divisions)
 
 
+def _no_rows(model: Any) -> np.ndarray:
+    targets = model._training.targets
+    return targets.shaped(np.empty((0, targets.n_columns)))
+
+
 def _blank(model: Any, X: Any) -> Any:
-    return _labelled(np.empty((0, *np.shape(model.intercept))), X._meta, model.target_names)
+    return _labelled(_no_rows(model), X._meta, model.target_names)
 
 
 def _labelled(values: np.ndarray, part: Any, names: tuple[str, ...] | None) -> Any:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastbasis.bases.evaluation import Run, map_rows
-from fastbasis.checks import choice
+from fastbasis.checks import choice, count
 from fastbasis.estimation import Estimates
 from fastbasis.kernels.runner import evaluate
 from fastbasis.kernels.threads import limited_to
+from fastbasis.model.draws import draw_predictors
 from fastbasis.model.fitted import Fitted
 from fastbasis.model.grid import Grid
 from fastbasis.model.new_rows import NewRows
@@ -113,7 +114,7 @@ class Model(Fitted):
         if is_dask(X):
             from fastbasis.model.lazy import predict_lazily
 
-            return predict_lazily(self, X, return_std, sample_weight, self._offset(offset))
+            return predict_lazily(self, X, return_std, sample_weight, offset=self._offset(offset))
         rows = self._new_rows(X, sample_weight if return_std else None, offset)
         if return_std:
             return self._observation_std(rows, threads)
@@ -199,6 +200,18 @@ class Model(Fitted):
         mean = rows.plus_offsets(mean)
         half = _times(half, reach)
         return mean - half, mean + half
+
+    def sample(
+        self, X: Any, n: int, seed: Any = None, *, offset: Any = None, threads: int | None = None
+    ) -> np.ndarray:
+        """(N, n) values of the mean, a column for each curve that is drawn from the posterior.
+
+        `seed` is what `numpy.random.default_rng` takes. A row that is undetermined gives NaN.
+        """
+        n, rows = count("n", n, least=1), self._new_rows(X, None, offset)
+        with limited_to(threads):
+            draws = draw_predictors(self, rows.source, n, np.random.default_rng(seed))
+        return self._mean_of(rows.plus_offsets(self._shaped(draws)))
 
     def contrast(
         self, X: Any, reference: Any, level: float = 0.95, *, threads: int | None = None

@@ -16,6 +16,7 @@ _LEAST_SHARE = 0.003  # Of the residuals' variance, for a pattern.
 _LEAST_CORRELATION = 0.1
 _LEAST_SPREAD_RATIO = 1.5
 _LEAST_TAIL_RATIO = 1.07  # Student's t on five degrees of freedom has 1.085.
+_LEAST_DISPERSION = 1.2
 _ROWS_PER_CELL = 3
 _MOST_PAIRS = 200
 
@@ -94,9 +95,8 @@ def _cell_sums(shares: list[np.ndarray], residuals: np.ndarray) -> Iterator[tupl
         sums = sums.reshape(3, *[side, 2] * n_axes).sum(axis=tuple(range(2, 2 * n_axes + 1, 2)))
 
 
-def is_correlated(correlations: np.ndarray, n_rows: int, dof: float, level: float) -> bool:
-    """Whether neighbours are alike. The correlations are by lag, from 0."""
-    first = correlations[1]
+def is_correlated(first: float, n_rows: int, dof: float, level: float) -> bool:
+    """Whether the residuals of neighbours have too much correlation."""
     bound = -ndtri(level / 2) / np.sqrt(n_rows) + (first < 0) * dof / n_rows  # A fit lowers it.
     return bool(abs(first) > max(bound, _LEAST_CORRELATION))
 
@@ -140,6 +140,13 @@ def uneven_spread(shares: list[np.ndarray], residuals: np.ndarray, chance: Chanc
             found.append(Spread(place, local.max() / local.min(), is_rising, local))
     strong = (spread for spread in found if spread.ratio > _LEAST_SPREAD_RATIO)
     return max(strong, key=lambda spread: spread.ratio, default=None)
+
+
+def is_overdispersed(residuals: np.ndarray, level: float) -> bool:
+    """Whether Pearson's residuals have a variance above 1."""
+    squares = residuals**2
+    doubt = -ndtri(level) * squares.std() / np.sqrt(len(squares))
+    return bool(squares.mean() > max(1 + doubt, _LEAST_DISPERSION))
 
 
 def has_heavy_tails(residuals: np.ndarray, level: float) -> bool:

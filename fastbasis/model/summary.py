@@ -14,7 +14,7 @@ import numpy as np
 from fastbasis.bases.families.radial import RadialFamily
 from fastbasis.bases.terms import numbered_repeats
 from fastbasis.checks import count
-from fastbasis.model.fitted import Fitted
+from fastbasis.model.fitted import Fitted, TermInfo
 from fastbasis.model.resolution import used_up
 
 Row = tuple[str, ...]
@@ -84,9 +84,11 @@ def summarise(model: Fitted, max_rows: int | None = 60) -> Summary:
         *model._remarks(),
         _fit_table(model, targets, limit),
         *tables(model, shown, len(targets) > 1, limit),
-        _flexible_table(model, limit),
+        _term_table(model, shown, limit, flexible=False),
+        _term_table(model, shown, limit, flexible=True),
         _random_table(model, limit),
         *_width_tables(model, limit),
+        *_untested(model),
         *_notes(model, len(targets) - len(shown)),
     ]
     return Summary(tuple(part for part in parts if not isinstance(part, Table) or part.rows))
@@ -161,16 +163,38 @@ def _p_value(p: float) -> str:
     return "<1e-16" if p < 1e-16 else f"{p:.3g}"
 
 
-def _flexible_table(model: Fitted, limit: int | None) -> Table:
-    terms = [term for term in model.terms if term.is_flexible]
+def _term_table(model: Fitted, targets: list[str], limit: int | None, *, flexible: bool) -> Table:
+    """The flexible terms; or the others, if the test of one coefficient does not settle them."""
+    terms = [term for term in _tested_terms(model) if term.is_flexible == flexible]
     dof, alpha = model.term_dof, model.alpha
+    p_values = [model._tests.p_values(target) for target in range(len(targets)) if terms]
 
     def row(index: int) -> Row:
-        label, places = terms[index].label, terms[index].places
-        return label, f"{len(places):,}", _range(dof[label], ".2f"), _strengths(alpha, label)
+        label, places, _, _ = terms[index]
+        smoothing = (_range(dof[label], ".2f"), _strengths(alpha, label)) if flexible else ()
+        return label, f"{len(places):,}", *smoothing, *(_p_value(own[label]) for own in p_values)
 
-    header = ("flexible term", "functions", "effective dof", "alpha")
-    return abridged(header, range(len(terms)), row, limit)
+    header = (
+        ("flexible term", "functions", "effective dof", "alpha")
+        if flexible
+        else ("term", "functions")
+    )
+    titles = [f"p for {name}" for name in targets] if len(targets) > 1 else ["p"]
+    return abridged((*header, *titles), range(len(terms)), row, limit)
+
+
+def _tested_terms(model: Fitted) -> list[TermInfo]:
+    has_tests = not model._estimates.is_lasso
+    return [t for t in model.terms if t.is_flexible or (has_tests and len(t.places) > 1)]
+
+
+def _untested(model: Fitted) -> Iterator[str]:
+    reasons: dict[str, list[str]] = {}
+    for term in _tested_terms(model):
+        if np.isnan(model._tests.p_values(0)[term.label]):
+            reasons.setdefault(model._tests.reason(term.label), []).append(term.label)
+    for reason, labels in reasons.items():
+        yield f"There is no p-value for {_listed(labels, ', ')}: {reason}."
 
 
 def _random_table(model: Fitted, limit: int | None) -> Table:
@@ -223,7 +247,7 @@ def _notes(model: Fitted, n_hidden_targets: int) -> Iterator[str]:
             yield f"A lasso with alpha = {alpha}. Other coefficients are 0. It has no error bars."
         else:
             yield f"Penalised with alpha = {alpha}. Standard errors are the posterior's."
-    if any(getattr(family, "shape", None) for family in model.basis.families()):
+    if any(isinstance(getattr(family, "shape", None), str) for family in model.basis.families()):
         yield "The dof and the widths of the error bars are those of the fit without the shapes."
     if model.effective_rows != model.n_rows:
         yield f"After forgetting, the rows count as {model.effective_rows:,.1f}."

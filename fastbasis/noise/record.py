@@ -17,7 +17,10 @@ class Noise(NamedTuple):
     offset_column: str | None = None
     cov_type: str = "model"  # Or "HC1", or "cluster".
     n_clusters: int = 0
+    sandwich_ratios: tuple[float, ...] = ()
+    """Along each column of the posterior's root, the sandwich's variance over the model's."""
     ar1: float = 0.0
+    sandwich_prior: float = 1.0  # The same ratio for the penalty's part of the variance.
     # The rest is for the families other than the Gaussian.
     scale: float = 1.0
     deviance: float = 0.0
@@ -39,11 +42,13 @@ class Noise(NamedTuple):
         """Raises an error unless a fit could have left each field."""
         family = FAMILIES[document["family"]](**document["shapes"])
         noise = cls(*(document[name] for name in cls._fields))._replace(family=family)
-        numbers = *noise[cls._fields.index("ar1") : -1], *astuple(family)
+        noise = noise._replace(sandwich_ratios=tuple(noise.sandwich_ratios))
+        positive = *astuple(family), *noise.sandwich_ratios, noise.sandwich_prior
+        numbers = *noise[cls._fields.index("ar1") : -1], *positive
         if not (
             document["shapes"].keys() == asdict(family).keys()
             and all(type(number) is float for number in numbers)
-            and all(0 < value < math.inf for value in astuple(family))
+            and all(0 < value < math.inf for value in positive)
             and all(isinstance(text, str | None) for text in (noise.offset_column, noise.problem))
             and type(noise.has_offset) is bool
             and noise.cov_type in ("model", "HC1", "cluster")

@@ -32,6 +32,13 @@ class Posterior(NamedTuple):
             return np.einsum("ij,ij->i", rotated, rotated)[:, None]
         return linalg.product(rotated**2, self.variances)
 
+    def draws(self, rng: np.random.Generator, count: int, target: int) -> np.ndarray:
+        """Columns of working coefficients, with a mean of 0 and one target's covariance."""
+        normal = rng.standard_normal((self.working_root.shape[1], count))
+        if self.variances is not None:
+            normal *= np.sqrt(self.variances[:, target, None])
+        return linalg.product(self.working_root, normal)
+
     @property
     def is_undetermined(self) -> np.ndarray:
         """Which of θ neither the data nor the penalty fixes."""

@@ -66,9 +66,36 @@ class SparsePosterior(NamedTuple):
         """The same with dense roots, for one set of strengths."""
         [part], size = self.parts, self.to_user.shape[1]
         require_dense(size)
-        root, is_open = part.root_times(np.eye(size)), self.is_undetermined[:, None]
-        nulls = self.to_working @ self.null, self.to_user @ self.null * is_open
+        root = part.root_times(np.eye(size))
+        nulls = self.to_working @ self.null, self.user_null
         return Posterior(self.to_working @ root, self.to_user @ root, self.dof_shares, None, *nulls)
+
+    @property
+    def user_null(self) -> np.ndarray:
+        return self.to_user @ self.null * self.is_undetermined[:, None]
+
+    def root_of(self, places: np.ndarray, target: int) -> np.ndarray:
+        """A dense root of the covariance of a few of θ. It takes a solve for each.
+
+        Under sandwich errors it is the model's own, along the directions that those stretch. Its
+        rows are NaN for the coefficients that they leave out.
+        """
+        rows, part = self.to_user[places], self.parts[target % len(self.parts)]
+        if part.stretch:
+            _, directions, ratios = part.stretch
+            root, variances = rows @ directions, part.variances(rows, in_gauge=True)
+            return np.where((root**2 @ ratios >= 0.999 * variances)[:, None], root, np.nan)
+        pieces = np.array_split(np.arange(len(places)), 1 + len(places) * rows.shape[1] // 10**7)
+        covariance = np.hstack([rows @ part.times(rows[own].T.toarray()) for own in pieces])
+        scales = np.sqrt(covariance.diagonal().clip(1e-300))[:, None]
+        values, vectors = np.linalg.eigh(covariance / scales / scales.T)
+        kept = values > 1e-11 * values[-1]
+        return scales * vectors[:, kept] * np.sqrt(values[kept])
+
+    def draws(self, rng: np.random.Generator, count: int, target: int) -> np.ndarray:
+        """Columns of working coefficients, with a mean of 0 and one target's covariance."""
+        normal = rng.standard_normal((self.to_user.shape[1], count))
+        return self.to_working @ self.parts[target % len(self.parts)].root_times(normal)
 
     def variances_of(self, rows: csr_array, *, in_gauge: bool) -> np.ndarray:
         """The variance of each of `rows @ u`."""

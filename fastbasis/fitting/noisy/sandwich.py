@@ -63,8 +63,13 @@ class Robust:
             fit = self._method(basis, settings._replace(scale=self._scale), fit)
             found = self._sandwich(fit)
         values, vectors = np.linalg.eigh(found.middle / found.model_scale)
-        posterior = found.directions.stretched(values.clip(0), vectors)
-        noise = fit.noise._replace(n_clusters=n_clusters)
+        values = values.clip(1e-20)  # Above 0, so that the model's own covariance can be had again.
+        posterior = found.directions.stretched(values, vectors)
+        noise = fit.noise._replace(
+            n_clusters=n_clusters,
+            sandwich_ratios=tuple(values.tolist()),
+            sandwich_prior=float(found.scale / found.model_scale),
+        )
         return fit._replace(estimates=fit.estimates.with_posterior(posterior), noise=noise)
 
     def _sandwich(self, fit: Fit) -> _Sandwich:
