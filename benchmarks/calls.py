@@ -15,6 +15,10 @@ def fit(problem):
     return fb.fit(problem.basis, problem.X, problem.y, **problem.options)
 
 
+def fit_20_even_knots(problem):
+    return fb.fit(fb.Spline(20, spacing="even"), problem.X, problem.y)
+
+
 def accumulate(problem):
     return fb.accumulate(problem.basis, problem.X, problem.y)
 
@@ -93,6 +97,7 @@ ACCUMULATE = Side("", accumulate)
 PRODUCTS = Side("", products)
 FIT_AND_SCORE = Side("", fit_and_score)
 FIT_BY_GROUP = Side("", lambda problem: fit(problem)[0])
+FIXED_KNOTS = Side("20 even knots", fit_20_even_knots)
 LOOP_OVER_GROUPS = Side("a loop over `fit`", loop_over_groups)
 LEARN_WIDTHS = Side("", resolve_with_targets)
 ESTIMATOR = Side("", estimator_fit)

@@ -58,6 +58,17 @@ def uniform(family, alpha=1e-3, **options):
     return make
 
 
+def open_splines(n_inputs):
+    """Smooth curves, for `Spline()` with no count."""
+
+    def make(n_rows):
+        rng = np.random.default_rng(0)
+        X = rng.uniform(size=(n_rows, n_inputs))
+        return Problem(fb.Spline(), X, np.sin(6 * X).sum(axis=1) + rng.normal(0, 0.3, n_rows))
+
+    return make
+
+
 def franke(basis, noise=0.0, **options):
     """Franke's function at scattered points of the unit square."""
 

@@ -150,6 +150,8 @@ GROUPS = MAIN_GROUPS | {
         fit("gauss-4000", "Gaussian, D=12, M=4,000", 100_000, gaussians(12, 4000), quick_rows=0),
         fit("poly-1-10", "Polynomial, D=1, degree 10", 50_000_000, Powers(1, 10)),
         fit("poly-20-2", "Polynomial, D=20, degree 2", 2_000_000, Powers(20, 2)),
+        Workload("spline-count", "`Spline()` finding its count, D=5", 1_000_000,
+                 problems.open_splines(5), FIT, (calls.FIXED_KNOTS,)),
         fit("spline-64", "Spline, D=4, M=64", 1_000_000, Splines(4, 14), (SKLEARN,)),
         fit("spline-256", "Spline, D=8, M=256", 500_000, Splines(8, 30), (SKLEARN,)),
         fit("cheb-64", "Chebyshev, D=1, M=64", 1_000_000, Chebyshevs(1, 64), (SKLEARN,)),
