@@ -1,4 +1,4 @@
-"""The prior variance where no coefficient reaches: at a new level, or outside a surface's bounds."""
+"""The prior variance where no coefficient reaches: at a new level, or outside a surface."""
 
 from __future__ import annotations
 

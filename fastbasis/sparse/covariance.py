@@ -163,7 +163,7 @@ class Covariance:
         return product
 
     def root_times(self, white: np.ndarray) -> np.ndarray:
-        """R @ white, where R·Rᵀ is Σ in the gauge. Normal numbers give draws. It overwrites them."""
+        """R @ white, where R·Rᵀ is Σ in the gauge. It overwrites `white`."""
         draws = self.factor.colour(white)
         if self.held.size:
             forces = sum(

@@ -14,7 +14,7 @@ from fastbasis.sparse.system import Fit
 
 
 class Evidence:
-    """It collects a few numbers from each fit. The rest can cost a factor, so waits for the call."""
+    """It collects a few numbers from each fit. The rest can cost a factor, so it waits."""
 
     def __init__(self, training: Training, scale: float | None) -> None:
         self._n_rows, self._scale = training.effective_rows, scale

@@ -1,4 +1,4 @@
-"""The directions that neither the data nor the penalty fixes, and the conventions that settle them."""
+"""The directions that neither the data nor the penalty fixes, and what settles them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _SAME = 1e-6  # Null directions are known to this share of their size, or better
 
 
 class Gauge(NamedTuple):
-    """The map u → u − directions @ amounts.T @ u, along null directions. It changes no fitted value."""
+    """The map u → u − directions @ amounts.T @ u, which changes no fitted value."""
 
     directions: np.ndarray
     amounts: np.ndarray

@@ -19,6 +19,7 @@ from fastbasis.bases.family import Axis
 from fastbasis.sparse.plan import Ordering
 
 _LEAF = 40  # The most variables in a box that is not cut.
+_WIDE_BORDER = 20
 _ONE_FRONT = 300  # So few late variables are not worth ordering.
 
 
@@ -125,6 +126,9 @@ def orderings(local: Sequence[Box], shared: np.ndarray, usage: np.ndarray) -> It
             if index and box.has_levels_only:
                 groups = order.reshape(len(widths), -1)
                 order = groups[np.argsort(usage[groups].sum(axis=1), kind="stable")].ravel()
+            if len(boxes) == 1 and box.has_levels_only and len(shared) >= _WIDE_BORDER:
+                together = max(1, _LEAF // widths[0])  # They share a border, so BLAS can take them.
+                widths = np.add.reduceat(widths, np.arange(0, len(widths), together))
             parts.append(Ordering(order, widths))
         order, widths = _joined([*parts, _one_front(shared)])
         if not len(shared) and widths[-1] > 1:  # A wide last front would join every border.

@@ -22,6 +22,7 @@ from fastbasis.sparse.evidence import Evidence
 from fastbasis.sparse.null import Gauge
 from fastbasis.sparse.posterior import SparsePosterior
 from fastbasis.sparse.problem import MOST_VALUES, Problem
+from fastbasis.sparse.strengths import best_fit
 from fastbasis.sparse.system import Fit
 
 _SOFTENING: dict[int | None, float] = {
@@ -142,7 +143,7 @@ def _fits(
             if n_held and n_rows > score.n_unpenalised:  # Otherwise any strength fits as well.
                 floors = _floors(problem, penalty, fit, n_rows)
                 criterion = Criterion(fit, score, problem.prior.spectra)
-                fit = criterion.best(others, floors, is_local=is_local)
+                fit = best_fit(criterion, others, floors, is_local=is_local)
         yield fit
 
 

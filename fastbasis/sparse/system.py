@@ -60,7 +60,7 @@ class System:
         self.springs = np.zeros(layout.size)
         self.springs[pinned] = springs_for(self.usage)[pinned]
         self.constraints = np.empty((layout.size, 0))
-        """`constraints.T @ u == 0`. Each column must be determined by the data and the penalties."""
+        """`constraints.T @ u == 0`. The data and the penalties must determine each column."""
         self.watched = np.empty((layout.size, 0))
         """The vectors whose products with Σ will be needed, at the final strengths."""
         self._memory: np.ndarray | None = None

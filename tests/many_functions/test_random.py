@@ -104,5 +104,5 @@ def test_parts_that_no_row_connects_have_infinite_bands():
 def test_a_factor_that_would_not_fit_is_refused_with_its_size(monkeypatch):
     monkeypatch.setattr(layout, "available_bytes", lambda: 50_000_000)
     labels = np.random.default_rng(4).integers(0, 6000, (60_000, 2))
-    with pytest.raises(MemoryError, match=r"12,0\d\d functions needs .* GB.*second largest"):
+    with pytest.raises(MemoryError, match=r"11,999 functions needs .* GB.*second largest"):
         fb.fit(fb.Random(), labels, np.ones(len(labels)))

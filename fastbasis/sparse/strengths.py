@@ -1,0 +1,94 @@
+"""Choosing strengths where one evaluation may take seconds."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastbasis.solve.search import FLAT, descend, minimise
+from fastbasis.sparse.criteria import CHEAP_FLOPS, Criterion, Point
+from fastbasis.sparse.system import Fit
+
+_STIFFEST = 28.0  # So far above its balance, a penalty leaves the data about four digits.
+_SOFTEST = 23.0
+_LEAST_GAIN = 3e-4  # For each dof. The fit is then within 2.5% of a standard error of the best.
+_MINOR = 0.05  # A strength that holds less than this share of its term's dof is in a flat tail.
+_LONGEST_STEP, _LONGEST_IN_TAIL = 1.5, 4.0
+_MOST_STEPS = 60
+
+
+def best_fit(
+    criterion: Criterion, others: list[np.ndarray], floors: np.ndarray, *, is_local: bool
+) -> Fit:
+    """The fit at the best strengths, from the criterion's first or else the best of some others.
+
+    No log strength goes below its floor. Unless `is_local` keeps it to its valley, a cheap problem
+    then gets the dense solver's search.
+    """
+    low, high = _bounds(criterion)
+    low = floors.clip(low, high - 1)
+    starts = [criterion.first.logs, *map(np.log, others)]
+    point = min((criterion(logs.clip(low, high)) for logs in starts), key=lambda own: own.value)
+    is_cheap = criterion.system.plan.flops < CHEAP_FLOPS
+    if criterion.score.is_likelihood:
+        point = _descended(criterion, point, low, high)
+    if is_cheap and not is_local:
+        return criterion(minimise(criterion, point.logs, low, high, criterion.terms).logs).fit
+    if not criterion.score.is_likelihood:
+        flat = np.maximum(FLAT, 10 * _LEAST_GAIN * point.freedom)
+        point = criterion(descend(criterion, point, low, high, flat).logs)
+    return point.fit
+
+
+def _bounds(criterion: Criterion) -> tuple[np.ndarray, np.ndarray]:
+    """The softest strengths are those at which even the smoothest mode all but goes free."""
+    balance = criterion.system.balance
+    low, high = np.log(balance) - _SOFTEST, np.log(balance) + _STIFFEST
+    for positions, values in criterion.spectra(balance):
+        least = np.min(values, axis=0, where=values > 0, initial=np.inf)
+        low[positions] -= np.log(least / least.min())
+    return low, high
+
+
+def _descended(criterion: Criterion, point: Point, low: np.ndarray, high: np.ndarray) -> Point:
+    """Newton's method, until no term has a gain to make that its fit would show."""
+    may_leap = np.ones(len(low), bool)
+    for _ in range(_MOST_STEPS):
+        gradient, freedom, dofs = point.gradient, point.freedom, np.zeros(len(low))
+        for positions in criterion.terms:
+            dofs[positions] = freedom[positions].sum()
+        worth = np.maximum(FLAT, _LEAST_GAIN * dofs)
+        has_room = np.where(gradient > 0, point.logs > low, point.logs < high)
+        wanted = np.maximum(1.0, _MINOR * dofs)
+        step = _newton_step(point, has_room & (abs(gradient) > worth / 30), freedom < wanted)
+        gains = -gradient * step / 2
+        # In a tail the slope dies away with the dof, but their ratio tells what a leap would gain.
+        is_soft = point.prior_shares < 2 * freedom + 0.01  # The term's other penalties outweigh it.
+        ratios = np.where(is_soft, -gradient, gradient) / np.maximum(freedom, 1e-300)
+        is_known = freedom > np.where(is_soft, 0.0, 1e-3)
+        leaps = may_leap & is_known & (freedom < wanted / 10) & (ratios * wanted > 3 * worth)
+        step[leaps] = np.where(is_soft, 1, -1)[leaps] * np.log(wanted[leaps] / freedom[leaps])
+        may_leap &= ~leaps
+        if not leaps.any() and all(gains[own].sum() < worth[own[0]] for own in criterion.terms):
+            break
+        trials = (criterion((point.logs + step / 3**k).clip(low, high)) for k in range(4))
+        if (better := next((own for own in trials if own.value < point.value), None)) is None:
+            break
+        point = better
+    return point
+
+
+def _newton_step(point: Point, is_moving: np.ndarray, is_minor: np.ndarray) -> np.ndarray:
+    """It is made safe where the curvature is negative or slight."""
+    step, hessian = np.zeros(len(is_moving)), point.hessian
+    if hessian is None or not is_moving.any():
+        return step
+    gradient = point.gradient[is_moving]
+    scales = np.sqrt(point.freedom[is_moving] + abs(gradient))
+    values, vectors = np.linalg.eigh(hessian[is_moving][:, is_moving] / scales / scales[:, None])
+    step[is_moving] = (
+        -vectors @ ((gradient / scales) @ vectors / np.maximum(abs(values), 1e-3)) / scales
+    )
+    # Along a tail Newton would creep at 1 a step. This is where such a slope would reach zero.
+    longer = -np.log(np.maximum(1 - abs(step), np.exp(-_LONGEST_IN_TAIL)))
+    step = np.where(is_minor, np.copysign(longer, step), step)
+    return step / max(1.0, abs(step[~is_minor]).max(initial=0) / _LONGEST_STEP)
