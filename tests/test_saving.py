@@ -204,7 +204,7 @@ def test_an_altered_document_is_refused_or_safe_to_use(kind, path):
         ("factor/upper", lambda upper: upper.T),
         ("factor/upper", lambda upper: upper.astype("f4")),
         ("factor/upper", lambda upper: upper * 0),
-        ("factor/order", lambda order: order[::-1]),
+        ("factor/order", lambda order: order * 0),
         ("factor/order", lambda order: order * 1.0),
         ("frame/scale", lambda scale: scale * 0),
         ("frame/shift", lambda shift: shift * np.nan),
