@@ -19,7 +19,7 @@ _INDEPENDENT = 1e-9  # Weaker directions of the scaled root are constraints, or 
 _FREE = 1e-12
 _LEAST_DATA_SHARE = 1e-5  # It is 1 less the penalty's share, so a smaller one has too few digits.
 _LEAST_CHANCE = 0.35  # That a likelihood ratio is above 0, as it is for one spline.
-_CHANCE_OF_SEVERAL = 0.5  # The same in simulations where several strengths hold the same functions.
+_CHANCE_OF_SEVERAL = 0.6  # The same in simulations where several strengths hold the same functions.
 
 
 class TermPenalty(NamedTuple):
