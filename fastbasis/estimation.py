@@ -173,10 +173,11 @@ class Estimates:
         root = self.roots.working_root
         return linalg.product(root, rng.standard_normal((root.shape[1], count)))
 
-    def with_posterior(self, posterior: Posterior | SparsePosterior) -> Estimates:
-        return replace(
-            self, details=_Saved(self.rank, self.condition, self.log_evidence, posterior)
-        )
+    def with_posterior(
+        self, posterior: Posterior | SparsePosterior, log_evidence: np.ndarray | None = None
+    ) -> Estimates:
+        evidence = self.log_evidence if log_evidence is None else log_evidence
+        return replace(self, details=_Saved(self.rank, self.condition, evidence, posterior))
 
     def to_document(self) -> dict[str, Any]:
         names = [own.name for own in fields(self)[:-1]] + list(_Saved._fields[:-1])

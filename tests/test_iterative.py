@@ -51,6 +51,7 @@ def test_the_promise_holds(seed, alpha):
     assert model.route == "sketch + iterative"
     assert_promise(model, direct, X, y, is_chosen)
     assert model.dof == pytest.approx(statistics.solve(alpha).dof, rel=0.03)
+    assert model.log_evidence == pytest.approx(direct.log_evidence, rel=1e-3)
     assert model.input_ranges[0][::2] == direct.input_ranges[0][::2]
     sizes = abs(basis(X[:99])) @ abs(model.coef)
     assert_allclose(

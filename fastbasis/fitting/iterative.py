@@ -145,7 +145,7 @@ class Correction:
             # At the expected rate the error is spread over all directions, so no row gets much.
             spread = np.where((rate > 0) & (rate <= 1.1 * expected), np.clip(dof**0.5 / 8, 1, 3), 1)
             noise = np.sqrt(last.rss / self._state.training.n_rows)
-            tolerance = np.maximum(tolerance, WITHIN_NOISE * spread * noise)
+            tolerance = np.maximum(1e-4 * tolerance, WITHIN_NOISE * spread * noise)
         # No pass can do better than rounding, where large coefficients cancel.
         rounding = np.finfo(float).eps * linalg.column_norms(self._norms[:, None] * last.coef)
         left = 1.1 * np.clip(rate, expected, 1) * length
@@ -155,11 +155,21 @@ class Correction:
         posterior, last = estimates.roots, self._history[-1]
         working = estimates.working + linalg.product(posterior.working_root, change)
         user = estimates.user + linalg.product(posterior.user_root, change)
-        estimates = replace(estimates.with_posterior(posterior), working=working, user=user)
-        step = self._coef(estimates) - last.coef
+        coef = self._state.training.scaling.shifted(working)
+        step = coef - last.coef
         rss = last.rss + np.einsum("ij,ij->j", step, sums.times(step) - 2 * last.gradient)
-        total = self._about_mean if estimates.spans_constant else self._about_zero
-        return replace(estimates, rss=rss.clip(0), total_squares=total)
+        # The evidence follows the least rss plus penalty, which the rough sums had a little wrong.
+        variances = 1.0 if posterior.variances is None else np.maximum(posterior.variances, 1e-300)
+        excess = rss - sums.residual_squares(coef) + (change**2 / variances).sum(axis=0)
+        shares = np.divide(excess, rss, out=np.zeros(len(rss)), where=rss > abs(excess))
+        gain = self._state.training.n_rows / 2 * np.log1p(-shares)
+        return replace(
+            estimates.with_posterior(posterior, estimates.log_evidence + gain),
+            working=working,
+            user=user,
+            rss=rss.clip(0),
+            total_squares=self._about_mean if estimates.spans_constant else self._about_zero,
+        )
 
     def _coef(self, estimates: Estimates) -> np.ndarray:
         return self._state.training.scaling.shifted(estimates.working)
