@@ -59,6 +59,14 @@ def test_passes_the_checks_of_scikit_learn(estimator):
     assert sum(result["status"] == "passed" for result in results) > 40
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_a_basis_that_learns_fails_only_the_checks_that_start_with_partial_fit():
+    results = estimator_checks.check_estimator(fb.BasisRegressor(fb.Spline(5)), on_fail=None)
+    failures = [str(result["exception"]) for result in results if result["status"] == "failed"]
+    assert len(failures) <= 2
+    assert all("a first chunk" in failure for failure in failures)
+
+
 @pytest.mark.filterwarnings("ignore:X .* feature names")
 @pytest.mark.parametrize(
     "check",

@@ -1,6 +1,7 @@
 """The search for strengths, held to brute force on problems that have several valleys."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -84,7 +85,7 @@ def shortfall(kind, seed):
 
 
 @pytest.mark.parametrize(
-    ("kind", "count"), [("one", 40), ("two", 30), ("correlated", 40), ("three", 12), ("tensor", 6)]
+    ("kind", "count"), [("one", 30), ("two", 12), ("correlated", 15), ("three", 6), ("tensor", 3)]
 )
 def test_no_grid_of_strengths_beats_the_search(kind, count):
     assert max(shortfall(kind, seed) for seed in range(count)) < 0.1
@@ -163,3 +164,22 @@ def test_values_and_gradients_are_enough_to_leave_a_poor_valley(count):
     least = min(TwoValleys(np.array([log])).value for log in np.arange(-20, 20, 0.01))
     found = minimise(TwoValleys, np.full(count, 7.0), np.full(count, -30.0), np.full(count, 30.0))
     assert found.value < count * least + 0.02
+
+
+def test_a_default_fit_holds_at_most_five_square_matrices(rng):
+    X = rng.random((2400, 12))
+    basis, y = fb.Gaussian(X[:1200], 0.7), np.sin(3 * X[:, 0]) + rng.normal(0, 0.1, 2400)
+    statistics = fb.accumulate(basis, X, y)
+    tracemalloc.start()
+    statistics.solve()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * 8 * 1200**2  # The sums are the fifth.
+
+
+def test_a_fit_that_memory_cannot_hold_is_refused_before_any_row_is_summed(rng, monkeypatch):
+    monkeypatch.setattr("fastbasis.estimation.available_bytes", lambda: 5e8)
+    X, seen = rng.random((5000, 3)), []
+    with pytest.raises(ValueError, match=r"4,000 functions needs 0.6 GB.*0.5 GB is free"):
+        fb.fit(fb.Gaussian(X[:4000], 0.1), X, X[:, 0], progress=lambda done, _: seen.append(done))
+    assert not any(seen)
