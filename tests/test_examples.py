@@ -40,8 +40,10 @@ def test_curve_fitting(run, capsys):
 
 def test_gridding(run):
     found = run("gridding")
-    truth = found["field"](found["grid_east"], found["grid_north"])
-    assert np.std(found["grid"] - truth) < 0.03
+    error, std = abs(found["error"]), found["grid"]["std"]
+    assert error.median() < 0.02
+    assert (error < 2 * std).mean() > 0.93
+    assert std.sel(east=30, north=35, method="nearest") > 10 * std.median()
     assert Path("gridding.png").exists()
 
 
