@@ -20,7 +20,7 @@ from fastbasis.kernels.threads import in_parallel, limited_to, workers_for
 
 _JITTER = 1e-10  # On the diagonal of K. Unlike pivoting, it keeps the likelihood smooth.
 _LEAST_STRENGTH = 1e-13  # Of the largest eigenvalue of the Gram matrix, whose rounding is below.
-_BLOCK = 1000  # Rows.
+_BLOCK = 800  # Rows.
 _SCANS = (np.linspace(0, 36, 37), np.linspace(-1, 1, 21), np.linspace(-0.1, 0.1, 21))
 
 

@@ -15,10 +15,10 @@ from fastbasis.bases.families.centers import nearest_gap, spread_over
 from fastbasis.fitting.widths.evidence import Observations, SmallFit, deviance, residuals_of
 from fastbasis.kernels.kmeans import kmeans, nearest
 
-_ROUGH_CENTERS, _ROUGH_ROWS, _ROUGH_STEPS = 80, 1500, 20
-_CENTERS, _ROWS, _STEPS = 200, 4000, 8
+_ROUGH_CENTERS, _ROUGH_ROWS, _ROUGH_STEPS = 80, 1200, 20
+_CENTERS, _ROWS, _STEPS = 200, 3200, 8
 _WINDOWS, _WINDOW_ROWS, _WINDOW_STEPS = 4, 1000, 5
-_ROUGH_SCAN, _WINDOW_SCAN = (1, 2, 4, 10), (1.2, 3)  # Widths, in gaps between centres.
+_ROUGH_SCAN, _WINDOW_SCAN = (1, 2, 4, 10), (1.4, 3)  # Widths, in gaps between centres.
 _PRIOR_SPREADS = (2.0, 5.0)  # Of a log width: below the inputs' own spread, and above it.
 _IDLE = 3.0  # At this log width an input hardly matters.
 _LOG_BOUNDS = (-14.0, 9.0)
