@@ -249,7 +249,7 @@ def test_the_rule_without_targets_does_not_collapse(layout):
     assert error(fb.fit(fb.Gaussian("data").resolve(X), X, franke(X)), franke, 2) < 0.02
 
 
-@pytest.mark.parametrize("folds", [3, np.arange(60) % 11])
+@pytest.mark.parametrize("folds", [4, np.arange(60) % 11])
 def test_cross_validation_is_not_flattered_by_the_widths(folds):
     ratios = []
     for seed in range(2):

@@ -86,7 +86,7 @@ def offer(batch: Batch, to_beat: float) -> Offer | None:
         design.form.reader.columns_of(factor), low, _CELL_SIDE * width, counts.astype(np.intp)
     )
     cycles = len(batch.rows) * (100 + n_sums / PRODUCTS_PER_CYCLE) + 20 * CALL
-    cycles += 200 * counts.prod() * n_sums + 2e5 * design.size
+    cycles += 200 * counts.prod() * n_sums + max(2e5, 250 * design.size) * design.size
     return Offer(DOUBT * cycles, functools.partial(_add, batch, _Plane(grid, centers)), True)
 
 
