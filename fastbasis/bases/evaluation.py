@@ -18,7 +18,7 @@ from fastbasis.kernels.runner import Blocks, Output, evaluate
 from fastbasis.kernels.steps.arithmetic import multiply
 from fastbasis.kernels.steps.stencils import NO_COLUMN
 from fastbasis.sources import Chunk, Request, Schema, Source, match_columns
-from fastbasis.sources.chunk import rows_per_chunk
+from fastbasis.sources.chunk import lengthened, rows_per_chunk
 
 
 class Reader:
@@ -71,9 +71,8 @@ class Reader:
     def chunks(self, source: Source) -> Iterator[Chunk]:
         """The source's chunks, cut small enough that their encoded columns take little memory."""
         step = rows_per_chunk(self.n_columns - len(self._index))
-        if self.request.labels:  # Each chunk costs some work for every level.
-            levels = max(own.size for own, _ in self._encoded if own.reads == "labels")
-            step *= min(1 + 10 * levels // step, 8)
+        levels = (own.size for own, _ in self._encoded if own.reads == "labels")
+        step = lengthened(step, max(levels, default=0))
         for chunk in source.chunks(match_columns(self.schema, source.schema, self.request)):
             yield from chunk.pieces(step) if self._encoded else (chunk,)
 

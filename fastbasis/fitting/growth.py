@@ -25,6 +25,7 @@ from fastbasis.sources import Chunk
 _MOST_SUMS = 1 << 20  # Cells times targets, in one grid.
 _ROUNDING = 1e-9  # Residuals of this share of the targets' spread tell nothing.
 _LEAST_GAIN = 4.0  # In AIC, for finer knots that the coefficients did not call for.
+_CHEAP_SURFACE, _MOST_USED = 20_000, 0.5
 _LEAST_USED = 0.15  # If the dof rises by less than this share of the new functions, growth ends.
 
 
@@ -134,8 +135,24 @@ def _needs(trial: Trial, is_open: list[bool], data: Dataset) -> list[_Need]:
     for (grid, origins), own in zip(opened, sums, strict=True):
         own_coef = coef[grid.block.indices().ravel()].T.reshape(-1, *grid.sizes)
         verdict = judge(grid, own[:, is_noisy], own_coef[is_noisy], spread[is_noisy])
+        if not verdict.doublings.any() and _shows_its_grid(grid, trial.model):
+            verdict = Verdict(np.minimum(grid.depths, 1), Evidence.SURE)
         needs.append(_Need(origins, verdict))
     return needs
+
+
+def _shows_its_grid(grid: Grid, model: Model) -> bool:
+    """Whether a small surface is held more by its grid than by its penalties.
+
+    The knots then show as a pattern in the map of its error bars.
+    """
+    block, estimates = grid.block, model._estimates
+    has_surface = any(isinstance(functions, Surface) for functions, _ in block.carriers)
+    if not has_surface or 2 ** sum(map(bool, grid.lines)) * block.size > _CHEAP_SURFACE:
+        return False
+    shares = estimates.posterior.dof_shares
+    dof = sum(shares[member.places + 1].sum(axis=(0, 1)) for member in block.members)
+    return np.max(dof) > _MOST_USED * np.count_nonzero(estimates.function_means[block.indices()])
 
 
 def _may_be_refined(grid: Grid, n_rows: int) -> bool:

@@ -123,7 +123,6 @@ class SparseSums(NamedTuple):
         if not (self.half.nnz and other.half.nnz):
             return self if self.half.nnz else other
         half = self.half + other.half
-        half.data, half.indices = half.data.copy(), half.indices.copy()  # SciPy left room for both.
         return SparseSums(half, self.moments + other.moments, self.totals + other.totals)
 
     def weighted(self, factor: float) -> SparseSums:

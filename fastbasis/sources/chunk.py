@@ -20,6 +20,11 @@ def rows_per_chunk(n_columns: int) -> int:
     return max(1, CHUNK_BYTES // (8 * max(1, n_columns)))
 
 
+def lengthened(n_rows: int, n_levels: int) -> int:
+    """Each chunk costs some work for every level, so with very many levels chunks are longer."""
+    return n_rows * min(1 + 20 * n_levels // n_rows, 10)
+
+
 @dataclass(frozen=True)
 class Schema:
     """The input columns of a source: all but its targets, weights, offsets and groups.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbasis.sources.chunk import Kind, Labels, Request, Schema, rows_per_chunk
+from fastbasis.sources.chunk import Kind, Labels, Request, Schema, lengthened, rows_per_chunk
 from fastbasis.sources.labels import as_labels, decoded
 from fastbasis.sources.values import (
     BadValueError,
@@ -150,15 +150,15 @@ class ColumnTable(Table):
         if len(edges) > 2 and self.n_rows < _SHORTEST_VIEW * (len(edges) - 1):
             viewed, edges = False, [0, self.n_rows]
         step = self.n_rows if viewed else rows_per_chunk(len(request.numbers + request.labels))
-        for first, last in pairwise(edges):
-            for start in range(first, last, step):
-                stop = min(start + step, last)
+        usual = step
+        for stop, last in pairwise(edges):
+            while stop < last:
+                start, stop = stop, min(stop + step, last)
                 raw = {p: column.fetch(start, stop) for p, column in columns.items()}
-                yield Batch(
-                    stop - start,
-                    tuple(self._numbers(raw[p], p, start)[:, None] for p in request.numbers),
-                    tuple(_labels(raw[p]) for p in request.labels),
-                )
+                numbers = tuple(self._numbers(raw[p], p, start)[:, None] for p in request.numbers)
+                labels = tuple(_labels(raw[p]) for p in request.labels)
+                step = lengthened(usual, max((len(own.values) for own in labels), default=0))
+                yield Batch(stop - start, numbers, labels)
 
     def _numbers(self, raw: np.ndarray | Labels, position: int, start: int) -> np.ndarray:
         try:

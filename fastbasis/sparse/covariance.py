@@ -61,14 +61,15 @@ class Covariance:
     @classmethod
     def of(cls, fit: Fit, gauge: Gauge, centring: Gauge) -> Covariance:
         """It takes the selected inverse from the fit, if that has one."""
-        system = fit.system
-        penalty = diags_array((system.springs + fit.emergency_pins) / 2, format="csr")
-        for strength, (half, _) in zip(fit.strengths, system.penalties, strict=True):
-            penalty = penalty + strength * half
-        matrices = system.sums.half, penalty, system.plan.ordering, system.layout
-        new = cls(*matrices, fit.held, gauge.then(centring), gauge.directions.shape[1])
+        system, n_settling, gauge = fit.system, gauge.directions.shape[1], gauge.then(centring)
+        gram, layout, nothing = system.sums.half, system.layout, csr_array(system.sums.half.shape)
+        new = cls(gram, nothing, system.plan.ordering, layout, fit.held, gauge, n_settling)
         if "inverse" in vars(fit) and "pulled" in vars(fit):
             vars(new)["selected"] = new._selected_from(system.plan, fit.inverse, fit.pulled)
+            system.release()
+        new.penalty = diags_array((system.springs + fit.emergency_pins) / 2, format="csr")
+        for strength, (half, _) in zip(fit.strengths, system.penalties, strict=True):
+            new.penalty = new.penalty + strength * half
         return new
 
     def to_document(self) -> dict[str, Any]:
@@ -127,7 +128,8 @@ class Covariance:
     def _selected_from(self, plan: Plan, inverse: np.ndarray, pulled: np.ndarray) -> Selected:
         assert self.layout is not None
         gram, pairs = self.gram, self.layout.pairs(self.gram)
-        products = inverse[plan.places(gram)] * gram.data
+        products = inverse[plan.places(gram)]
+        products *= gram.data
         products = csr_array((products, gram.indices, gram.indptr), gram.shape)
         left, right = (
             np.hstack([self.held, own[:, : self.n_settling]])
@@ -135,8 +137,9 @@ class Covariance:
         )
         taken = np.einsum("ij,ij->i", left, gram @ right + gram.T @ right)
         shares = products.sum(axis=0) + products.sum(axis=1) - taken
-        entries = csr_array((inverse[plan.places(pairs)], pairs.indices, pairs.indptr), gram.shape)
-        return Selected(entries, pulled, shares)
+        del products
+        pairs.data = inverse[plan.places(pairs)]
+        return Selected(pairs, pulled, shares)
 
     @functools.cached_property
     def data_rank(self) -> tuple[int, float]:

@@ -18,7 +18,7 @@ from scipy.sparse import csr_array
 from fastbasis.bases.family import Axis
 from fastbasis.sparse.plan import Ordering
 
-_LEAF = 40  # The most variables in a box that is not cut.
+_LEAF = 32  # The most variables in a box that is not cut.
 _WIDE_BORDER = 20
 _ONE_FRONT = 300  # So few late variables are not worth ordering.
 

@@ -126,7 +126,7 @@ class Plan:
 
     def places(self, pattern: csr_array) -> np.ndarray:
         """Where each entry of a pattern lies among the panels. The plan must cover it."""
-        places = np.empty(pattern.nnz, np.intp)
+        places = np.empty(pattern.nnz, np.int32 if self.n_entries < 2**31 else np.intp)
         tree = self.fronts, self.borders[0], self.front_of, self.ranks
         n_workers = workers_for(30 * pattern.nnz)
         run_workers(elimination.locate, n_workers, *tree, *indices_of(pattern), places)

@@ -48,13 +48,13 @@ class Problem:
         sums = self._in_variables(sums, training.scaling.target_shift, to_working is None)
         boxes = boxes_of(form, intercept=self.has_constant)
         layout, usage = Layout.of(boxes, size, sums.half.nnz), 2 * sums.half.diagonal()
-        self._overlaps = self._null_among(relations(form.blocks, MOST_VALUES // size), sums)
+        self._overlaps = self._null_among(relations(form.blocks, MOST_VALUES // size), sums, usage)
         self._is_held = np.zeros(size, bool)  # By a norm, so that a pin there is no null direction.
         self._is_held[: len(self.owners)] = self.prior.is_normed[self.owners]
         unused = np.flatnonzero(np.isin(self.owners, self.prior.unused))
         self._is_held[unused], self._unused = True, unused
         pinned = np.append(pins_for(self._overlaps, usage), unused)
-        self.system = System(sums, self.prior.take_roots(), layout, pinned)
+        self.system = System(sums, self.prior.take_roots(), layout, pinned, usage)
         self._units = np.ones(size)
         for box in filter(lambda box: box.is_dense, boxes):
             own = usage[box.variables()] / training.columns.weight
@@ -85,7 +85,7 @@ class Problem:
     def from_user(self, user: np.ndarray) -> np.ndarray:
         return self.from_working(conversion_matrix(self._conversions) @ user)
 
-    def _null_among(self, working: np.ndarray, sums: SparseSums) -> np.ndarray:
+    def _null_among(self, working: np.ndarray, sums: SparseSums, usage: np.ndarray) -> np.ndarray:
         """The mixes of some combinations of working functions that are null directions."""
         if not working.size:
             return self.to_working.T @ working
@@ -96,9 +96,7 @@ class Problem:
         _, values, mixes = scipy.linalg.svd(upper)
         variables = linalg.product(variables, mixes[values < 1e-7].T)
         variables = variables[:, abs(variables).max(axis=0) > 1e-7]  # Relations can repeat.
-        sizes = (
-            sums.half.diagonal() @ variables**2
-        )  # A label that is no level can break a relation.
+        sizes = usage @ variables**2  # A label that is no level can break a relation.
         return variables[:, abs(sums.squares(variables)) <= 1e-10 * sizes]
 
     def first_fit(self, strengths: np.ndarray, targets: slice) -> Fit:

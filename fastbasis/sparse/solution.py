@@ -81,7 +81,7 @@ def solve(
     variables, rss = np.empty((problem.system.layout.size, len(shift))), np.empty(len(shift))
     parts, strengths, least_pivot = [], [], 1.0
     for fit in _fits(problem, penalty, training.effective_rows, start, guess, scale, centring):
-        if "inverse" not in vars(fit):
+        if len(fit.strengths) and "inverse" not in vars(fit):
             fit.refine()
         parts.append(Covariance.of(fit, problem.gauge, centring))
         solution = fit.solution

@@ -10,7 +10,7 @@ from fastbasis.sparse.system import Fit
 
 _STIFFEST = 28.0  # So far above its balance, a penalty leaves the data about four digits.
 _SOFTEST = 23.0
-_LEAST_GAIN = 3e-4  # For each dof. The fit is then within 2.5% of a standard error of the best.
+_LEAST_GAIN = 3e-4  # For each dof, which is 2.5% of a standard error. The largest fits allow 5%.
 _MINOR = 0.05  # A strength that holds less than this share of its term's dof is in a flat tail.
 _LONGEST_STEP, _LONGEST_IN_TAIL = 1.5, 4.0
 _MOST_STEPS = 60
@@ -32,10 +32,11 @@ def best_fit(
     if criterion.score.is_likelihood:
         point = _descended(criterion, point, low, high)
     if is_cheap and not is_local:
-        return criterion(minimise(criterion, point.logs, low, high, criterion.terms).logs).fit
-    if not criterion.score.is_likelihood:
+        point = criterion(minimise(criterion, point.logs, low, high, criterion.terms).logs)
+    elif not criterion.score.is_likelihood:
         flat = np.maximum(FLAT, 10 * _LEAST_GAIN * point.freedom)
         point = criterion(descend(criterion, point, low, high, flat).logs)
+    vars(criterion).clear()  # Its points refer back to it, which would keep their memory in use.
     return point.fit
 
 
@@ -51,15 +52,19 @@ def _bounds(criterion: Criterion) -> tuple[np.ndarray, np.ndarray]:
 
 def _descended(criterion: Criterion, point: Point, low: np.ndarray, high: np.ndarray) -> Point:
     """Newton's method, until no term has a gain to make that its fit would show."""
-    may_leap = np.ones(len(low), bool)
+    may_leap, step = np.ones(len(low), bool), np.zeros(len(low))
+    promised, least_gain = 0.0, _LEAST_GAIN * (1 + min(criterion.system.plan.flops / 3e10, 4))
     for _ in range(_MOST_STEPS):
         gradient, freedom, dofs = point.gradient, point.freedom, np.zeros(len(low))
         for positions in criterion.terms:
             dofs[positions] = freedom[positions].sum()
-        worth = np.maximum(FLAT, _LEAST_GAIN * dofs)
+        worth = np.maximum(FLAT, least_gain * dofs)
         has_room = np.where(gradient > 0, point.logs > low, point.logs < high)
         wanted = np.maximum(1.0, _MINOR * dofs)
+        # The Hessian is rough. If the last step fell short by some share, so would this one.
+        left = gradient @ step / promised if promised else 0.0
         step = _newton_step(point, has_room & (abs(gradient) > worth / 30), freedom < wanted)
+        step /= 1 - left if 0 < left < 0.3 else 1
         gains = -gradient * step / 2
         # In a tail the slope dies away with the dof, but their ratio tells what a leap would gain.
         is_soft = point.prior_shares < 2 * freedom + 0.01  # The term's other penalties outweigh it.
@@ -73,7 +78,8 @@ def _descended(criterion: Criterion, point: Point, low: np.ndarray, high: np.nda
         trials = (criterion((point.logs + step / 3**k).clip(low, high)) for k in range(4))
         if (better := next((own for own in trials if own.value < point.value), None)) is None:
             break
-        point = better
+        step = better.logs - point.logs
+        point, promised = better, gradient @ step
     return point
 
 

@@ -46,14 +46,20 @@ class System:
     Args:
         sums: In the variables. Their reference, if any, is a value of u.
         pinned: Variables to hold at 0, because others are known to repeat them.
+        usage: The diagonal of the Gram matrix.
     """
 
     def __init__(
-        self, sums: SparseSums, roots: Sequence[csr_array], layout: Layout, pinned: np.ndarray
+        self,
+        sums: SparseSums,
+        roots: Sequence[csr_array],
+        layout: Layout,
+        pinned: np.ndarray,
+        usage: np.ndarray,
     ) -> None:
         self.sums, self.roots, self.layout = sums, roots, layout
         halves = [half_of_square(root) for root in roots]
-        self.usage = 2 * sums.half.diagonal()
+        self.usage = usage
         self.stiffness = np.array([2 * half.diagonal() for half in halves]).reshape(-1, layout.size)
         self.plan = layout.plan([sums.half, *halves], self.usage)
         self.gram, *self.penalties = (Placed.on(self.plan, half) for half in (sums.half, *halves))
