@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -59,11 +58,15 @@ class Dataset:
     reporter: Reporter
 
     @classmethod
-    @contextmanager
-    def opened(cls, source: Source, missing: str, progress: Progress) -> Iterator[Dataset]:
-        """A dataset whose progress bar closes at the end of the block."""
-        with Reporter(progress, source.n_rows) as reporter:
-            yield cls(source, check_missing(missing), reporter)
+    def opened(cls, source: Source, missing: str, progress: Progress) -> Dataset:
+        """A dataset for a `with` block, at whose end its progress bar closes."""
+        return cls(source, check_missing(missing), Reporter(progress, source.n_rows))
+
+    def __enter__(self) -> Dataset:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.reporter.__exit__()
 
     @property
     def is_lazy(self) -> bool:

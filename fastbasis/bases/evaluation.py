@@ -70,11 +70,13 @@ class Reader:
 
     def chunks(self, source: Source) -> Iterator[Chunk]:
         """The source's chunks, cut small enough that their encoded columns take little memory."""
+        chunks = source.chunks(match_columns(self.schema, source.schema, self.request))
+        if not self._encoded:
+            return chunks
         step = rows_per_chunk(self.n_columns - len(self._index))
         levels = (own.size for own, _ in self._encoded if own.reads == "labels")
         step = lengthened(step, max(levels, default=0))
-        for chunk in source.chunks(match_columns(self.schema, source.schema, self.request)):
-            yield from chunk.pieces(step) if self._encoded else (chunk,)
+        return (piece for chunk in chunks for piece in chunk.pieces(step))
 
     def blocks(self, chunk: Chunk) -> list[np.ndarray]:
         """The program's columns for a chunk, as 2-D arrays side by side."""

@@ -12,12 +12,6 @@ _RESCALING_ERROR = np.minimum(2e-14 * 2.0 ** np.arange(9), 5e-12)  # By degree.
 _MOST_DIGITS = 300
 
 
-def safe_magnitude(form: WorkingForm) -> float:
-    """No product of values up to this size can overflow."""
-    degree = max(block.degree + 2 * len(block.carriers) for block in form.blocks)
-    return 10 ** (100 / max(degree, 1))
-
-
 def check_powers(form: WorkingForm, columns: ColumnSummary) -> None:
     """Refuse inputs whose polynomials, in the user's units, are beyond float64."""
     magnitudes = columns.magnitudes[: len(form.degrees)]

@@ -54,7 +54,8 @@ class Training(NamedTuple):
     def chunks_of(self, source: Source) -> Iterator[Chunk]:
         """A source's chunks, with the columns and the targets in the order of training."""
         order = self.targets.places_in(source.targets)
-        return (chunk.with_targets_in(order) for chunk in self.form.reader.chunks(source))
+        chunks = self.form.reader.chunks(source)
+        return chunks if order is None else (chunk.with_targets_in(order) for chunk in chunks)
 
     def rows_of(self, chunk: Chunk, advance: Callable[[int], None] | None = None) -> Rows:
         """A chunk as the kernels read it, with its labels as codes."""
@@ -68,7 +69,7 @@ class Training(NamedTuple):
             n_rows=self.n_rows + n_rows,
             n_dropped=self.n_dropped + n_dropped,
             log_weights=self.log_weights + log_weights,
-            routes=tuple(dict.fromkeys((*self.routes, *routes))),
+            routes=tuple(dict.fromkeys(self.routes + routes)) if routes else self.routes,
             memory=self.memory and self.memory.plus(n_rows, n_rows),
         )
 

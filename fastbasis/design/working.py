@@ -114,6 +114,12 @@ class WorkingForm:
                 yield block.indices().reshape(len(exponents), -1), change
 
     @functools.cached_property
+    def safe_magnitude(self) -> float:
+        """No product of values up to this size can overflow."""
+        degree = max(block.degree + 2 * len(block.carriers) for block in self.blocks)
+        return 10 ** (100 / max(degree, 1))
+
+    @functools.cached_property
     def redundancy(self) -> np.ndarray:
         """Combinations of the working functions that should be zero at any row, a column each."""
         return relations(self.blocks)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ import numpy as np
 from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.design.matrix import summarise_sample
-from fastbasis.design.rounding import check_powers, safe_magnitude
+from fastbasis.design.rounding import check_powers
 from fastbasis.design.rows import NotFiniteError, Rows
 from fastbasis.design.scaling import ColumnSummary, Scaling
 from fastbasis.design.training import Training
@@ -113,7 +114,7 @@ class State:
     def with_rows(self, rows: Rows, *, is_last: bool = False) -> State:
         """With these rows. It raises `NotFiniteError` if one of positive weight is not finite."""
         n_rows, logs = count_weights(rows.blocks[-1][:, -1]) if rows.weighted else (len(rows), 0.0)
-        if not np.isfinite(logs):
+        if not math.isfinite(logs):
             raise NotFiniteError
         if not n_rows:
             return self
@@ -129,7 +130,7 @@ class State:
 
     def _with_buffered(self, rows: Rows, add: Callable[[State, Rows], State]) -> State:
         """Rows wait until they make a batch. Those that might overflow must not wait."""
-        buffer, is_safe = self.buffer.extended(rows, safe_magnitude(self.training.form))
+        buffer, is_safe = self.buffer.extended(rows, self.training.form.safe_magnitude)
         if is_safe and buffer.n_rows < rows.capacity:
             return replace(self, buffer=buffer)
         return add(replace(self, buffer=RowBuffer()), buffer.rows())

@@ -24,14 +24,19 @@ from fastbasis.kernels.jit import helper
 from fastbasis.kernels.target import CYCLES_PER_WAKING, CYCLES_PER_WORKER
 
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+_UNCHANGED = contextlib.nullcontext()
+
+
+def limited_to(threads: int | None) -> contextlib.AbstractContextManager[None]:
+    """Use at most this many threads inside the block. None changes nothing."""
+    return _UNCHANGED if threads is None else _limited_to(threads)
 
 
 @contextlib.contextmanager
-def limited_to(threads: int | None) -> Iterator[None]:
-    """Use at most this many threads inside the block. None changes nothing."""
-    if threads is not None and (not isinstance(threads, Integral) or threads < 1):
+def _limited_to(threads: int) -> Iterator[None]:
+    if not isinstance(threads, Integral) or threads < 1:
         raise ValueError(f"threads must be a positive integer or None, not {threads!r}.")
-    token = _limit.set(threads or _limit.get())
+    token = _limit.set(threads)
     try:
         yield
     finally:

@@ -212,7 +212,7 @@ class Fitted:
         spare = self.effective_rows - self.dof
         return np.where(spare > 1e-9 * self.effective_rows, spare, np.nan)[()]
 
-    @property
+    @functools.cached_property
     def _sigmas(self) -> np.ndarray:
         return np.sqrt(self._estimates.rss / self._spare_rows)
 

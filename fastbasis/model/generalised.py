@@ -31,6 +31,10 @@ class GeneralisedModel(NoisyModel):
     def _link(self) -> Likelihood:
         return self._noise.family
 
+    def _mean_of(self, predictor: Any) -> Any:
+        with np.errstate(over="ignore"):
+            return self._link.mean(predictor)
+
     def _number(self, value: float) -> Any:
         """In the shape that y had."""
         return self._shaped(np.array([value]))

@@ -146,8 +146,8 @@ class Model(Fitted):
         return NewRows(open_source(X, None, sample_weight, offset=offset, targets=False, keep=keep))
 
     def _mean_of(self, predictor: Any) -> Any:
-        with np.errstate(over="ignore"):
-            return self._link.mean(predictor)
+        """The inverse of the link."""
+        return predictor
 
     @property
     def _link(self) -> Likelihood:
@@ -170,7 +170,7 @@ class Model(Fitted):
         with limited_to(threads):
             means, variances = self._uncertainty.at(source, weights)
         given = np.concatenate(weights)[:, None] if len(weights) > 1 else self._training.new_weight
-        if np.any(given < 0):
+        if len(weights) > 1 and np.any(given < 0):
             raise ValueError(
                 f"sample_weight is negative in row {np.argmax(given < 0)}. Weights are relative "
                 f"precisions: give 0 or more."
@@ -355,7 +355,7 @@ class Model(Fitted):
 
 def _times(deviations: np.ndarray, factors: Any) -> np.ndarray:
     """The product. It is infinite if the deviation is, or if no rows are left to give a factor."""
-    if np.all(factors > 0):
+    if np.greater(factors, 0).all():
         fits = np.shape(factors) in ((), (1,), deviations.shape[1:])
         return np.multiply(deviations, factors, deviations if fits else None)
     with np.errstate(invalid="ignore"):

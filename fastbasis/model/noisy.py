@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -25,7 +26,7 @@ class NoisyModel(Model):
         super().__init__(training, estimates)
         self._noise = noise
 
-    @property
+    @functools.cached_property
     def _sigmas(self) -> np.ndarray:
         if self._noise.family != Normal():
             return np.sqrt([self._noise.scale])

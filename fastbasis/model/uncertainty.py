@@ -147,7 +147,7 @@ class Uncertainty:
         self, outputs: np.ndarray, n_targets: int, has_null: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         end = n_targets + (1 if self._posterior.variances is None else n_targets)
-        means, variances, rest = np.split(outputs, [n_targets, end], axis=1)
+        means, variances, rest = outputs[:, :n_targets], outputs[:, n_targets:end], outputs[:, end:]
         if has_null:
             variances[self._is_open(variances, rest[:, 0])] = np.inf
         if rest.shape[1] > has_null:

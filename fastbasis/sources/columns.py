@@ -50,7 +50,7 @@ def match_columns(
 
     Columns go by name if both sides have names, and otherwise by position.
     """
-    if wanted == given and wanted.with_index == given.with_index:
+    if wanted is given or (wanted == given and wanted.with_index == given.with_index):
         return request
     positions = request.numbers + request.labels
     if wanted.names is not None and given.names is not None:

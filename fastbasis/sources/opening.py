@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastbasis.checks import require
+from fastbasis.sources.arrays import Arrays
 from fastbasis.sources.chunk import Request
 from fastbasis.sources.csv.options import CSV
 from fastbasis.sources.from_dask import Partitioned, is_dask
@@ -43,7 +44,13 @@ def open_source(
     data of their own, or name columns of `X`. With `targets=False` there is no `y`. A column of
     weights, offsets or groups is not among the inputs, unless `keep` names it.
     """
-    roles = {"y": y if targets else None, "sample_weight": sample_weight, "offset": offset}
+    if isinstance(X, Source):
+        return X
+    y = y if targets else None
+    is_plain = offset is None and groups is None and (y is not None or not targets)
+    if is_plain and Arrays.accepts(X, y, sample_weight):
+        return Arrays(X, y, sample_weight)
+    roles = {"y": y, "sample_weight": sample_weight, "offset": offset}
     return _open(X, roles | {groups_title: groups}, targets, keep)
 
 

@@ -192,7 +192,7 @@ class Matrix(Table):
         array = self._array
         if not len(array):
             return
-        runs = _runs_of(request.numbers)
+        runs = runs_of(request.numbers)
         if is_plain(array) and not request.labels:
             yield Batch(len(array), tuple([array[:, run] for run in runs]), ())
             return
@@ -204,7 +204,7 @@ class Matrix(Table):
             yield Batch(len(rows), numbers, tuple(as_labels(rows[:, p]) for p in request.labels))
 
 
-def _runs_of(positions: tuple[int, ...]) -> list[slice]:
+def runs_of(positions: tuple[int, ...]) -> list[slice]:
     """Column positions as slices, with neighbours joined."""
     if not positions:
         return []
