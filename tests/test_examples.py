@@ -60,6 +60,7 @@ def test_larger_than_memory(run):
     assert not found["path"].exists()
 
 
-def test_logistic_regression(run):
-    found = run("logistic_regression")
-    assert found["model"].coef == pytest.approx(found["peer"].params[1:], abs=1e-8)
+def test_quantile_regression(run):
+    found = run("quantile_regression")
+    assert found["share_below"] == pytest.approx(0.9, abs=0.005)
+    assert found["error"] < 0.03

@@ -73,6 +73,13 @@ def test_a_spline_gets_the_knots_that_counts_need(rng, draw):
     assert np.std(np.log(model.predict(x)) - np.sin(100 * x)) < 0.08
 
 
+def test_correlated_errors_do_not_pass_for_a_need_of_knots(rng):
+    x = np.linspace(0, 1, 800)
+    assert fb.fit(fb.Spline(), x, np.sin(5 * x) + serial(rng, 0.8), ar1=0.8).basis.n_functions == 22
+    wiggly = fb.fit(fb.Spline(), x, 3 * np.sin(90 * x) + serial(rng, 0.5), ar1="auto")
+    assert np.std(wiggly.predict(x) - 3 * np.sin(90 * x)) < 0.3
+
+
 def test_outliers_do_not_sway_the_widths(X, rng):
     y = truth(X) + rng.normal(0, 0.1, len(X)) + 1000 * (rng.random(len(X)) < 0.03)
     model = fb.fit(fb.Gaussian(40), X, y, family="student")

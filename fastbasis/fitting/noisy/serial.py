@@ -15,6 +15,7 @@ from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.bases.arguments import MAX_FITTED, check_size
 from fastbasis.dataset import Dataset, Partition
+from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
 from fastbasis.estimation import no_rows
 from fastbasis.fitting.noisy.problem import Fit, Settings
@@ -23,6 +24,7 @@ from fastbasis.gram.lagged import LaggedSums
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import thread_limit
 from fastbasis.noise.record import Noise
+from fastbasis.sources import Chunk
 
 _PROBES = (0.999999, 0.99, 0.9, 0.6, 0.0, -0.9, -0.999999)
 
@@ -49,7 +51,27 @@ def fit_serial(
     def slope_at(ar1: float) -> float:
         return _slope(fit_at(ar1), triangle, lagged(math.copysign(1, ar1)))
 
-    return fit_at(_highest_valley(slope_at) if math.isnan(noise.ar1) else noise.ar1)
+    fit = fit_at(_highest_valley(slope_at) if math.isnan(noise.ar1) else noise.ar1)
+    known = fit.training, fit.estimates.working, fit.noise.ar1
+    return fit._replace(rows_of=functools.partial(_with_independent_errors, *known))
+
+
+def _with_independent_errors(
+    training: Training, coef: np.ndarray, ar1: float, chunk: Chunk
+) -> Rows:
+    """Rows whose residuals keep any slow misfit, so that correlation does not pass for one."""
+
+    def whitened(
+        fitted: np.ndarray, targets: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        roots = np.sqrt(weights)[:, None]
+        errors = roots * (targets - fitted)
+        errors[1:] -= ar1 * errors[:-1]
+        errors[0] *= math.sqrt(1 - ar1**2)
+        return fitted + errors / (roots * (1 - ar1)), weights
+
+    shifted = coef - np.eye(len(coef), 1) * training.scaling.target_shift
+    return training.design().transformed(training.rows_of(chunk), shifted, whitened)
 
 
 def _slope(fit: Fit, plain: Triangle, lagged: LaggedSums) -> float:
