@@ -266,7 +266,7 @@ def test_one_ridge_strength_is_chosen_for_powers(origin, rng):
         ({"alpha": np.nan}, "finite"),
         ({"alpha": "reml"}, '"auto"'),
         ({"alpha": {"other": 1.0}}, "Spline"),
-        ({"penalty": "lasso"}, '"ridge"'),
+        ({"penalty": "elastic"}, '"ridge"'),
         ({"penalty": np.eye(3)}, r"\(10, 10\)"),
         ({"penalty": -np.eye(10)}, "semi-definite"),
         ({"penalty": np.tri(10)}, "symmetric"),

@@ -27,7 +27,7 @@ def used_up(model: Fitted) -> Iterator[str]:
         basis.terms, term_labels(basis.terms, basis.resolved_schema), strict=True
     ):
         families = [factor.functions for factor in term.factors]
-        if not all(family.is_local for family in families):
+        if not (term.places.size and all(family.is_local for family in families)):
             continue
         bias = np.zeros(coef.shape[1])
         for axis, family in enumerate(families):

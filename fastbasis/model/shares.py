@@ -41,7 +41,7 @@ class Shares:
     def sparse_part(
         self, index: int, to_working: csr_array, to_user: csr_array
     ) -> tuple[csr_array, np.ndarray | None]:
-        """The same for the columns of sparse matrices, and any row to subtract from Φ·part."""
+        """`part` for the columns of sparse matrices, and any row to subtract from Φ·part."""
         if self._owners is None:
             places = self._places[index]
             return csr_array(self._to_working)[:, places] @ to_user[places], None

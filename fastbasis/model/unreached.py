@@ -122,7 +122,9 @@ def unreached_terms(training: Training, estimates: Estimates) -> Iterator[Unreac
     basis, alpha = training.basis, estimates.alpha
     labels = term_labels(basis.terms, basis.resolved_schema)
     for term, label in zip(basis.terms, labels, strict=True) if estimates.is_smooth else ():
-        if any(isinstance(own.functions, RadialFamily) for own in term.factors):
+        if term.places.size and any(
+            isinstance(own.functions, RadialFamily) for own in term.factors
+        ):
             strengths = np.atleast_1d(_strength(alpha, term, label))
             if strengths.all():
                 scales = np.maximum(1 / strengths, _least_scales(term, training, estimates))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.solve.matrices import bands
+from fastbasis.solve.matrices import bands, dense
 from fastbasis.solve.ray import Ray, Score, eigenvectors, ray_through
 from fastbasis.solve.search import Evaluation
 from fastbasis.solve.system import Solved, System
@@ -133,6 +133,9 @@ class Point(Evaluation):
             solved = criterion.solved(self._strengths)
             ray, _ = ray_through(system, self._strengths, solved, criterion.floor)
             return ray.best_shift(criterion.score, least, most)
+        is_part = len(moving) == 1 < len(self.logs) and criterion.score.is_likelihood
+        if is_part and self._stiffness.is_graded and (ray := self._ray_of_root(moving.item())):
+            return self._best_shift(ray, least, most)
         block, is_apart = self._block(moving)
         if not is_apart or len(block) > max(_LARGEST_SCANNED, system.size / 2):
             return None
@@ -154,7 +157,7 @@ class Point(Evaluation):
         return self._best_shift(Ray(fixed, scaled, penalties, self._objective, others), least, most)
 
     def rivals(self) -> list[tuple[int, int]]:
-        is_held = self._stiffness.full_diagonals > 0
+        is_held = self._criterion.spectrum(self._strengths) > 0
         are_apart = is_held.T.astype(float) @ is_held == 0
         if not are_apart.any():
             return []
@@ -185,6 +188,18 @@ class Point(Evaluation):
         gram /= self._scales[:, None]
         gram *= inverse
         return gram.sum(axis=0) + gram.sum(axis=1) - gram.diagonal()
+
+    def _ray_of_root(self, index: int) -> Ray | None:
+        """The ray for a small penalty that is not diagonal, if it is its term's only one."""
+        shares, root = self._prior_shares[:, index], self._stiffness.roots.get(index)
+        if root is None or root.shape[0] > _LARGEST_SCANNED or (shares % 1).any():
+            return None
+        root = np.sqrt(self._strengths[index]) * dense(root) / self._scales
+        held, vectors = eigenvectors(linalg.product(linalg.product(root, self._inverse), root.T))
+        kept = slice(-round(shares.sum()), None)
+        bends = linalg.product(vectors[:, kept].T, root @ (self._scales[:, None] * self._solution))
+        held = held[kept].clip(1e-15, 1 - 1e-14)
+        return Ray(1 - held, held, bends**2, self._objective) if held.min() < 1 - 1e-8 else None
 
     def _ray_of_block(self, block: np.ndarray) -> Ray:
         """The ray for the penalty on some variables, with all the others integrated out."""

@@ -195,10 +195,10 @@ def _swap(
         if point.logs[held] > high[held] - 10:
             continue
         trial = evaluate(np.where(np.arange(len(low)) == held, high, point.logs))
-        trial = _jump(evaluate, trial, trial.guess, [np.array([rival])], low, high) or trial
-        if trial.value < point.value + _NEAR:
+        for moving in np.array([[rival], [held]]):
+            trial = _jump(evaluate, trial, trial.guess, [moving], low, high) or trial
+        if trial.value < point.value + _NEAR and abs(trial.logs - point.logs).max() > 1:
             trial = descend(evaluate, trial, low, high)
-            trial = _jump(evaluate, trial, trial.guess, [np.array([held])], low, high) or trial
         if trial.value < point.value - FLAT:
             return trial
     return None

@@ -29,7 +29,7 @@ class Solutions:
         self._latest: tuple[Penalty, bool, MixedModel] | None = None
 
     def _mixed(self, penalty: Penalty, *, is_reduced: bool | None) -> MixedModel:
-        """None asks for the reduced data only if the penalty is graded."""
+        """None asks for the reduced data only under ridge or a matrix on polynomials."""
         variables = None
         if self._latest and penalty.has_shape_of(self._latest[0]):
             if self._latest[1] == is_reduced:
@@ -37,7 +37,8 @@ class Solutions:
             variables = self._latest[2].variables
         self._latest = None
         variables = variables or Variables(self.problem, penalty)
-        is_reduced = variables.stiffness.is_graded if is_reduced is None else is_reduced
+        is_wild = variables.stiffness.is_graded and not penalty.is_smooth
+        is_reduced = is_wild if is_reduced is None else is_reduced
         mixed = mixed_model(self.problem, variables, is_reduced=is_reduced)
         self._latest = penalty, is_reduced, mixed
         return mixed
@@ -209,6 +210,9 @@ class Solution:
             shares[1:] -= linalg.column_norms(factors.expand(np.eye(mixed.null.shape[1])).T) ** 2
         else:
             shares[owners[mixed.fixed.order]] = 1.0
+            if 0 in owners and not shares[0]:  # The intercept takes its share back from a stand-in.
+                sizes = abs(mixed.null @ mixed.null[owners == 0][0]) * self.problem.norms
+                shares[[0, owners[(sizes * shares[owners]).argmax()]]] = 1.0, 0.0
         return shares
 
     def least_norm(self, variables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -216,9 +220,14 @@ class Solution:
         _, to_user, owners, converted = self.problem.coordinates
         user = linalg.product(to_user, variables)
         if self._norm_minimiser:
-            amounts, user[1:] = self._norm_minimiser.solve(user[1:])
+            amounts, residual = self._norm_minimiser.solve(user[1:])
+            # The residual has digits that the difference lacks, unless huge rows spill into it.
+            null = linalg.product(to_user, self.mixed.null)[1:]
+            rounding = 1e-12 * (abs(user[1:]) + linalg.product(abs(null), abs(amounts)))
+            user[1:] -= linalg.product(null, amounts)
+            user[1:] = np.where(abs(residual - user[1:]) <= rounding, residual, user[1:])
             variables -= linalg.product(self.mixed.null, amounts)
-            same = ~converted & (owners > 0)  # That residual has digits which the difference lacks.
+            same = ~converted & (owners > 0)
             variables[same] = user[owners[same]]
             user[0] = dense(to_user[[0]])[0] @ variables
         return variables, user
@@ -236,8 +245,7 @@ class Solution:
 
     def _penalty_factors(self, fit: Solved | Spectral) -> GradedQR | None:
         """The QR of the stacked system, where `coef` is best read from its penalty rows."""
-        holds_all = self.mixed.variables.user_root is not None
-        return fit.graded if holds_all and isinstance(fit, Solved) else None
+        return fit.graded if self.mixed.variables.holds_all and isinstance(fit, Solved) else None
 
     def _without_null(self) -> Solution | None:
         """The same ridge fit, with what the data leaves open projected out of the penalty first.
@@ -264,10 +272,7 @@ class Solution:
         self, factors: GradedQR, rotated: np.ndarray, targets: np.ndarray
     ) -> np.ndarray:
         """`coef` from R times the variables. For ridge on powers, S times them cancels away."""
-        root, strength = (
-            self.mixed.variables.user_root,
-            self.strengths[0, targets[0] % self.strengths.shape[1]],
-        )
-        assert root is not None
-        rows = factors.expand(rotated)[-root.shape[0] :] / np.sqrt(strength)
-        return rows if self.mixed.variables.is_ridge else np.linalg.solve(root, rows)
+        root, size = self.mixed.variables.user_root, self.problem.coordinates.to_user.shape[0] - 1
+        strength = self.strengths[0, targets[0] % self.strengths.shape[1]]
+        rows = factors.expand(rotated)[-size:] / np.sqrt(strength)
+        return rows if root is None else np.linalg.solve(root, rows)

@@ -147,7 +147,8 @@ def rss_floor(mixed: MixedModel) -> np.ndarray:
 def _ranges(mixed: MixedModel) -> np.ndarray:
     """For each penalty: a log strength at which it matches the data, and the bounds of the search.
 
-    Below the lower bound the penalty would not hold the rounding in the data.
+    Below the lower bound the penalty would not hold the rounding in the data. Ridge on powers spans
+    too many sizes for that, and relies on the data's rank instead.
     """
     stiffness, norms = mixed.system.stiffness, linalg.column_norms(mixed.system.equations.data)
     stiffnesses = np.sqrt(stiffness.diagonals)
@@ -162,7 +163,7 @@ def _ranges(mixed: MixedModel) -> np.ndarray:
         is_live = is_live if is_live.any() else (own > 0) & (sizes > 0)
         ratios = np.sort(2 * (np.log(sizes[is_live]) - np.log(own[is_live])))
         least, middle, most = ratios[[0, len(ratios) // 2, -1]] if len(ratios) else np.zeros(3)
-        if stiffness.is_graded or not len(ratios):
+        if (stiffness.is_graded and not mixed.variables.is_smooth) or not len(ratios):
             ranges.append([middle, least - 55, most + STIFFEST])
             continue
         low = 2 * np.log((10 * mixed.noise[own > 0] / own[own > 0]).max())

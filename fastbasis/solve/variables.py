@@ -22,67 +22,68 @@ class Variables:
 
     Attributes:
         stiffness: The penalty on the held variables, which is positive definite.
-        user_root: Where one root holds all of `coef` through polynomials: that root.
+        user_root: The root of a penalty matrix on polynomials, with a column for each of `coef`.
+        holds_all: Whether ridge or a matrix holds every direction of `coef`.
         blur: The share of each variable's column that is error in B.
     """
 
     def __init__(self, problem: Problem, penalty: Penalty) -> None:
-        _, self._to_user, owners, converted = problem.coordinates
-        active = np.array(penalty.labels, object)[penalty.is_active]
-        positions = {label: position for position, label in enumerate(active)}
+        _, self._to_user, owners, self._is_converted = problem.coordinates
         self._slot_of = np.zeros(penalty.size + 1, np.intp)
         self._slot_of[owners] = np.arange(len(owners))
-        self.blur = np.zeros(len(owners))
+        self.is_smooth = penalty.is_smooth
         self.is_ridge = penalty.is_ridge and not penalty.is_smooth
-        self.terms: list[TermModes] = []
-        self.user_root: Matrix | None = None
+        self.blur = np.zeros(len(owners))
         self._shear: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
-        roots: dict[int, list[Matrix]] = {}
-        for term in penalty.terms if penalty.is_smooth or positions else ():
-            if not penalty.is_smooth and term.axes[0].root is not None:
-                axis, root = self._settled_matrix(term, problem)
-                if converted[self._slots(term.places)].any():
-                    self.user_root, roots = root, {0: [linalg.product(root, self._to_user[1:])]}
-                    continue
-                term = term._replace(axes=(axis,))
-            modes = TermModes(term, positions)
-            self.terms += [modes] if positions or any(modes.axes) else []
+        self.terms, self.user_root = self._modes(problem, penalty)
         is_used = self._in_use(has_intercept=0 in owners)
-        diagonals = np.zeros((len(owners), len(positions)))
-        self._is_penalised = []  # For each term, which of its modes are.
+        self._is_penalised = [  # For each term, which of its modes are.
+            (sum(map(modes.diagonal, modes.parts)) > 0) & is_used[self._slots(modes.places).ravel()]
+            for modes in self.terms
+        ]
+        rank = sum(map(np.count_nonzero, self._is_penalised))
+        rank += 0 if self.user_root is None else self.user_root.shape[0]
+        diagonals, roots, is_graded = self._penalties(int(penalty.is_active.sum()))
+        is_rooted = sum((abs(root).sum(axis=0) for root in roots.values()), 0 * self.blur) > 0
+        is_held = (diagonals.any(axis=1) | is_rooted) & is_used
+        if is_graded and rank < np.count_nonzero(is_held):
+            self._shear_off(roots, is_held & ~diagonals.any(axis=1), is_held, rank)
+        self.held = np.flatnonzero(is_held)
+        self.free = problem.order[(is_used & ~is_held)[problem.order]]
+        roots = {strength: root[:, self.held] for strength, root in roots.items()}
+        self.stiffness = Stiffness(diagonals[self.held], roots, is_graded)
+        self.holds_all = not penalty.is_smooth and rank == penalty.size
+
+    def _modes(self, problem: Problem, penalty: Penalty) -> tuple[list[TermModes], Matrix | None]:
+        """The modes of the terms or, for a penalty matrix on polynomials, its root instead."""
+        terms, active = penalty.terms, np.array(penalty.labels, object)[penalty.is_active]
+        positions = {label: position for position, label in enumerate(active)}
+        if not (penalty.is_smooth or positions):
+            return [], None
+        if not (penalty.is_smooth or penalty.is_ridge):
+            axis, root = self._settled_matrix(terms[0], problem)
+            if self._is_converted[self._slots(terms[0].places)].any():
+                return [], root
+            terms = [terms[0]._replace(axes=(axis,))]
+        modes = (TermModes(term, positions) for term in terms)
+        return [own for own in modes if positions or any(own.axes)], None
+
+    def _penalties(self, n_strengths: int) -> tuple[np.ndarray, dict[int, Matrix], bool]:
+        """The penalties on all the slots. On polynomials they are in the user's units: graded."""
+        to_coef, diagonals = self._to_user[1:], np.zeros((len(self.blur), n_strengths))
+        roots = {} if self.user_root is None else {0: [linalg.product(self.user_root, to_coef)]}
         is_graded = bool(roots)
         for modes in self.terms:
             slots = self._slots(modes.places).ravel()
-            is_converted, total = converted[slots].any(), np.zeros(len(slots))
+            is_converted = bool(self._is_converted[slots].any())
             for part in modes.parts:
-                total += (diagonal := modes.diagonal(part))
                 if part.root is None and not is_converted:
-                    diagonals[slots, part.strength] += diagonal
+                    diagonals[slots, part.strength] += modes.diagonal(part)
                     continue
-                root = _root_of(modes, part, penalty.size)
-                roots.setdefault(part.strength, []).append(linalg.product(root, self._to_user[1:]))
+                root = linalg.product(_root_of(modes, part, to_coef.shape[0]), to_coef)
+                roots.setdefault(part.strength, []).append(root)
                 is_graded |= is_converted
-                if not penalty.is_smooth:
-                    self.user_root = root
-            self._is_penalised.append((total > 0) & is_used[slots])
-        stacked = {strength: _stacked(own) for strength, own in roots.items()}
-        is_held = diagonals.any(axis=1)
-        for root in stacked.values():
-            is_held |= abs(root).sum(axis=0) > 0
-        is_held &= is_used
-        rank = (
-            sum(map(np.count_nonzero, self._is_penalised))
-            if self.terms or not roots
-            else root.shape[0]
-        )
-        if is_graded and rank < np.count_nonzero(is_held):
-            self._shear_off(stacked, is_held & ~diagonals.any(axis=1), is_held, rank)
-        self.held = np.flatnonzero(is_held)
-        self.free = problem.order[(is_used & ~is_held)[problem.order]]
-        stacked = {strength: root[:, self.held] for strength, root in stacked.items()}
-        self.stiffness = Stiffness(diagonals[self.held], stacked, bool(is_graded))
-        if rank < penalty.size:
-            self.user_root = None
+        return diagonals, {strength: _stacked(own) for strength, own in roots.items()}, is_graded
 
     def _slots(self, places: np.ndarray) -> np.ndarray:
         return self._slot_of[places + 1]

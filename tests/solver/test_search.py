@@ -73,6 +73,10 @@ def problem(kind, rng):
             X,
             y,
         )
+    if kind == "slope":
+        y += 3 * (X[:, 1] - 0.5) * effect(X[:, 0], rng)
+        X[:, 1] += rng.choice([-0.5, 5])
+        spline = spline.on(0) + spline.on(0) * fb.Linear().on(1)
     return spline, [np.kron(np.diag(unit), bends) for unit in np.eye(n_inputs)], X, y
 
 
@@ -85,7 +89,8 @@ def shortfall(kind, seed):
 
 
 @pytest.mark.parametrize(
-    ("kind", "count"), [("one", 30), ("two", 12), ("correlated", 15), ("three", 6), ("tensor", 3)]
+    ("kind", "count"),
+    [("one", 30), ("two", 12), ("correlated", 15), ("three", 6), ("tensor", 3), ("slope", 6)],
 )
 def test_no_grid_of_strengths_beats_the_search(kind, count):
     assert max(shortfall(kind, seed) for seed in range(count)) < 0.1

@@ -162,3 +162,11 @@ def test_r2_is_centred_whenever_the_basis_spans_the_constant(basis, alpha, rng):
     model = fb.fit(basis, X, y, alpha=alpha, intercept=False)
     assert_allclose(model.r2, 1 - model.rss / (300 * y.var()), atol=1e-9)
     assert "uncentred" not in str(model.summary())
+
+
+def test_the_shares_of_overlapping_powers_of_tiny_inputs_add_up(rng):
+    X, y, _ = sample(rng)
+    X[:, :2] *= 1e-8
+    powers = fb.Polynomial(2).on(0)
+    model = fb.fit(G + powers + powers * G, X, y)
+    assert_allclose(model.intercept + sum(model.predict_terms(X).values()), model.predict(X))
