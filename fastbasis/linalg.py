@@ -242,4 +242,8 @@ def pivoted_cholesky(matrix: np.ndarray, least: float) -> tuple[np.ndarray, np.n
     matrix = matrix if matrix.flags.f_contiguous else matrix.T
     with blas_limited_to(1) if len(matrix) > _LARGEST_SYMMETRIC else contextlib.nullcontext():
         lower, order, rank, _ = lapack.dpstrf(matrix, tol=least, lower=True, overwrite_a=True)
-    return order[:rank].astype(np.intp) - 1, np.asfortranarray(np.tril(lower[:rank, :rank]).T)
+    upper = np.zeros((rank, rank), order="F")
+    for band in _bands(rank):
+        upper[: band.start, band] = lower[band, : band.start].T
+        upper[band, band] = np.triu(lower[band, band].T)
+    return order[:rank].astype(np.intp) - 1, upper

@@ -134,8 +134,8 @@ class Point(Evaluation):
             ray, _ = ray_through(system, self._strengths, solved, criterion.floor)
             return ray.best_shift(criterion.score, least, most)
         is_part = len(moving) == 1 < len(self.logs) and criterion.score.is_likelihood
-        if is_part and self._stiffness.is_graded and (ray := self._ray_of_root(moving.item())):
-            return self._best_shift(ray, least, most)
+        if is_part and self._stiffness.is_graded and (own := self._ray_of_root(moving.item())):
+            return self._best_shift(own, least, most)
         block, is_apart = self._block(moving)
         if not is_apart or len(block) > max(_LARGEST_SCANNED, system.size / 2):
             return None

@@ -255,14 +255,14 @@ def _probe(
     for _ in range(4 * _MOST_ROUNDS):
         shifts = np.array(sorted(probes))
         values = np.array([probes[shift].value for shift in shifts])
-        if (shift := _next_probe(shifts, values, FLAT / 10 if len(low) == 1 else 5 * FLAT)) is None:
+        if (shift := _next_probe(shifts, values)) is None:
             break
         add(shift)
     return min(probes.values(), key=lambda probe: probe.value)
 
 
-def _next_probe(shifts: np.ndarray, values: np.ndarray, worth: float) -> float | None:
-    """Where a parabola through a valley of the probes promises a gain of `worth` or more."""
+def _next_probe(shifts: np.ndarray, values: np.ndarray) -> float | None:
+    """Where a parabola through a valley of the probes promises a gain, if one does."""
     is_valley = (values[1:-1] <= values[:-2]) & (values[1:-1] <= values[2:])
     for index in np.flatnonzero(is_valley) + 1:
         around = slice(index - 1, index + 2)
@@ -274,7 +274,7 @@ def _next_probe(shifts: np.ndarray, values: np.ndarray, worth: float) -> float |
         step = -(before + curvature * gaps[0]) / (2 * curvature)
         # A parabola through distant probes can be far off, so it must not rule a valley out.
         doubt = curvature * gaps.prod() * min(gaps.max(), _SPACING) ** 2 / 200
-        if values[index] - curvature * step**2 - doubt > values.min() - worth:
+        if values[index] - curvature * step**2 - doubt > values.min() - 3 * FLAT:
             continue
         if abs(step) < gaps.max() / 20:
             step = gaps[1] / 5 if gaps[1] > gaps[0] else -gaps[0] / 5
