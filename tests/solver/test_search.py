@@ -183,7 +183,7 @@ def test_a_default_fit_holds_at_most_five_square_matrices(rng):
 
 
 def test_a_fit_that_memory_cannot_hold_is_refused_before_any_row_is_summed(rng, monkeypatch):
-    monkeypatch.setattr("fastbasis.estimation.available_bytes", lambda: 5e8)
+    monkeypatch.setattr("fastbasis.estimation.solver.available_bytes", lambda: 5e8)
     X, seen = rng.random((5000, 3)), []
     with pytest.raises(ValueError, match=r"4,000 functions needs 0.6 GB.*0.5 GB is free"):
         fb.fit(fb.Gaussian(X[:4000], 0.1), X, X[:, 0], progress=lambda done, _: seen.append(done))

@@ -1,12 +1,11 @@
-"""From a state to estimates: where the working form meets the solver."""
+"""`Solver`: where the working form of a state meets the dense, sparse and lasso solvers."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple, Protocol
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -22,176 +21,26 @@ from fastbasis.design.scaling import Placement, Scaling
 from fastbasis.design.shapes import shape_inequalities
 from fastbasis.design.training import Training
 from fastbasis.design.working import WorkingForm
+from fastbasis.estimation.estimates import (
+    Deferred,
+    Details,
+    Estimates,
+    LassoDetails,
+    Pending,
+    threads_for,
+)
 from fastbasis.gram.factor import Triangle
 from fastbasis.gram.sparse_sums import SparseSums, require_dense
 from fastbasis.gram.state import State
-from fastbasis.kernels.threads import thread_limit
 from fastbasis.memory import available_bytes
 from fastbasis.solve.coordinates import Coordinates, conversion_matrix, coordinates
 from fastbasis.solve.lasso import Lasso
 from fastbasis.solve.matrices import Matrix
 from fastbasis.solve.penalties import Alpha, Penalty, interpret, kind_of
-from fastbasis.solve.posterior import Posterior
 from fastbasis.solve.problem import Problem
 from fastbasis.solve.shapes import constrained
 from fastbasis.solve.solution import Solution, Solutions
-from fastbasis.solve.undetermined import open_directions
 from fastbasis.sparse import solution as sparse
-from fastbasis.sparse.posterior import SparsePosterior
-
-
-class Details(Protocol):
-    """The results that may cost as much as the fit, and so wait until they are needed."""
-
-    @property
-    def rank(self) -> int: ...
-    @property
-    def condition(self) -> float: ...
-    @property
-    def log_evidence(self) -> np.ndarray: ...
-    @property
-    def posterior(self) -> Posterior | SparsePosterior: ...
-
-
-class _Saved(NamedTuple):
-    rank: int
-    condition: float
-    log_evidence: np.ndarray
-    posterior: Posterior | SparsePosterior
-
-
-@dataclass
-class _Pending:
-    solution: Solution
-    training: Training
-    centred: Callable[[np.ndarray], np.ndarray]
-
-    @property
-    def rank(self) -> int:
-        return self.solution.problem.reduced.rank
-
-    @property
-    def condition(self) -> float:
-        return self.solution.problem.reduced.condition
-
-    @property
-    def log_evidence(self) -> np.ndarray:
-        log_weight = self.training.mean_log_weight - np.log(self.training.weight_scale)
-        return self.solution.log_evidence(log_weight)
-
-    @property
-    def posterior(self) -> Posterior:
-        working, user, dof_shares, variances = self.solution.roots()
-        problem, null = self.solution.problem, self.solution.mixed.null
-        nulls = working[:, :0], user[:, :0]
-        if null.size:
-            nulls = open_directions(problem, null, self.training.form.redundancy, self.centred)
-        return Posterior(working, self.centred(user), dof_shares, variances, *nulls)
-
-
-class _LassoDetails(NamedTuple):
-    problem: Problem
-    log_evidence: np.ndarray
-    posterior: Posterior
-
-    @property
-    def rank(self) -> int:
-        return self.problem.reduced.rank
-
-    @property
-    def condition(self) -> float:
-        return self.problem.reduced.condition
-
-
-class _Deferred:
-    """The details of a fit that is made only when one of them is needed."""
-
-    def __init__(self, fit: Callable[[], Estimates]) -> None:
-        self._fit = functools.cache(fit)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._fit(), name)
-
-
-@dataclass(frozen=True)
-class Estimates:
-    """All that a model knows beyond its basis and counters. Arrays have a last axis of targets."""
-
-    working: np.ndarray
-    user: np.ndarray  # The intercept, then `coef`.
-    rss: np.ndarray
-    total_squares: np.ndarray
-    alpha: Alpha
-    has_intercept: bool
-    spans_constant: bool  # Then `total_squares` is about the mean.
-    function_means: np.ndarray  # Of the working functions, over the training rows.
-    open_labels: list[int]  # The columns in which nothing is known of a label that is no level.
-    is_smooth: bool  # Whether the penalty was the basis's own, and not ridge or a matrix.
-    is_lasso: bool = field(default=False, kw_only=True)  # Then the posterior has only the dof.
-    details: Details
-
-    def __post_init__(self) -> None:
-        for array in (self.working, self.user, self.rss):
-            array.setflags(write=False)
-
-    def _detail(self, name: str) -> Any:
-        with _threads_for(len(self.working)):
-            return getattr(self.details, name)
-
-    @functools.cached_property
-    def rank(self) -> int:
-        return self._detail("rank")
-
-    @functools.cached_property
-    def condition(self) -> float:
-        return self._detail("condition")
-
-    @functools.cached_property
-    def log_evidence(self) -> np.ndarray:
-        return self._detail("log_evidence")
-
-    @functools.cached_property
-    def posterior(self) -> Posterior | SparsePosterior:
-        return self._detail("posterior")
-
-    @property
-    def solution(self) -> Solution | None:
-        """The dense solver's own result, if that is where these came from."""
-        return self.details.solution if isinstance(self.details, _Pending) else None
-
-    @functools.cached_property
-    def roots(self) -> Posterior:
-        """The posterior as dense roots, which a sparse one must be small enough to have."""
-        posterior = self.posterior
-        return posterior.densified() if isinstance(posterior, SparsePosterior) else posterior
-
-    def draws(self, count: int) -> np.ndarray:
-        """Working coefficients drawn from the posterior about 0, without its root if possible."""
-        rng = np.random.default_rng(0)
-        if isinstance(self.details, _Pending):
-            return self.details.solution.draws(rng.standard_normal((len(self.working), count)))
-        root = self.roots.working_root
-        return linalg.product(root, rng.standard_normal((root.shape[1], count)))
-
-    def with_posterior(
-        self, posterior: Posterior | SparsePosterior, log_evidence: np.ndarray | None = None
-    ) -> Estimates:
-        evidence = self.log_evidence if log_evidence is None else log_evidence
-        return replace(self, details=_Saved(self.rank, self.condition, evidence, posterior))
-
-    def to_document(self) -> dict[str, Any]:
-        names = [own.name for own in fields(self)[:-1]] + list(_Saved._fields[:-1])
-        document = {name: getattr(self, name) for name in names}
-        return document | {"uncertainty": self.posterior.to_document()}
-
-    @classmethod
-    def from_document(cls, document: dict[str, Any]) -> Estimates:
-        own = dict(document)
-        rank, condition = int(own.pop("rank")), float(own.pop("condition"))
-        given = own.pop("uncertainty")
-        posterior = SparsePosterior.from_document(given) if "parts" in given else Posterior(**given)
-        saved = _Saved(rank, condition, own.pop("log_evidence"), posterior)
-        return cls(**own, details=saved)
 
 
 class Solver:
@@ -271,11 +120,11 @@ class Solver:
             working, user, rss, strengths = found[:4]
             user, spans_constant = centred(user), self._spans_constant(None)
         else:
-            with _threads_for(training.form.size):
+            with threads_for(training.form.size):
                 solution = self._solutions_for(penalty).under(penalty, first, scale)
                 working, user = solution.coefficients()
                 rss, spans_constant = solution.residual_squares, self._spans_constant(solution)
-            details, strengths = _Pending(solution, training, centred), solution.strengths
+            details, strengths = Pending(solution, training, centred), solution.strengths
             user = centred(user) if np.isfinite(user).all() else user
             working[0] += self._shift
             user[0] += self._shift
@@ -301,7 +150,7 @@ class Solver:
 
     def _within(self, inequalities: Any, free: Estimates) -> Estimates:
         """The fit under inequalities. It keeps the strengths and the posterior of the free fit."""
-        with _threads_for(len(free.working)):
+        with threads_for(len(free.working)):
             working, user = constrained(
                 free.working,
                 free.user,
@@ -325,7 +174,7 @@ class Solver:
 
     def _by_lasso(self, penalty: Penalty, scale: float | None) -> Estimates:
         strengths, blocks = penalty.strengths, self._training.form.blocks
-        with _threads_for(self._training.form.size):
+        with threads_for(self._training.form.size):
             if isinstance(strengths, str):
                 fit = self.lasso.chosen(strengths, scale)
                 strengths = fit.alphas[None]
@@ -344,7 +193,7 @@ class Solver:
             self._means,
             [],
             False,
-            _LassoDetails(self._solutions_for(penalty).problem, no_evidence, posterior),
+            LassoDetails(self._solutions_for(penalty).problem, no_evidence, posterior),
             is_lasso=True,
         )
 
@@ -370,7 +219,7 @@ class Solver:
             alpha=penalty.as_alpha(np.array(penalty.strengths)),
             function_means=self._means,
             open_labels=open_labels(training.form.blocks, self._means),
-            details=_Deferred(functools.partial(self.solve, penalty)),
+            details=Deferred(functools.partial(self.solve, penalty)),
         )
 
     def _total_squares(self, *, about_mean: bool) -> np.ndarray:
@@ -414,10 +263,6 @@ def no_rows(n_dropped: int) -> ValueError:
     dropped = f"all {n_dropped:,} had missing values and were dropped"
     cause = dropped if n_dropped else "none were given, or all have weight 0"
     return ValueError(f"There are no rows to fit: {cause}.")
-
-
-def _threads_for(size: int) -> contextlib.AbstractContextManager[None]:
-    return linalg.blas_threads(size, thread_limit(), size * size)
 
 
 @functools.lru_cache(maxsize=4)
