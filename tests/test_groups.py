@@ -96,22 +96,6 @@ def test_small_groups_get_honest_intervals():
     assert ((low < y[new]) & (y[new] < high)).reshape(6, -1).mean(axis=1).min() > 0.9
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"family": "poisson"},
-        {"offset": "z"},
-        {"ar1": 0.5},
-        {"cov_type": "HC1"},
-        {"solver": "iterative"},
-    ],
-    ids=str,
-)
-def test_what_needs_more_passes_is_refused(options):
-    with pytest.raises(ValueError, match="by="):
-        fb.fit(SPLINE, DATA, "y", by="g", **options)
-
-
 def test_least_squares_equals_numpy():
     models = fb.fit(fb.Polynomial(2), DATA.x.to_numpy(), DATA.y.to_numpy(), by=DATA.g.to_numpy())
     for label, rows in DATA[DATA.g != 5].groupby("g"):

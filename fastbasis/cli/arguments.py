@@ -151,6 +151,12 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         type=_correlation,
         help="the correlation between the errors of neighbouring rows, or auto",
     )
+    add(
+        "--solver",
+        choices=["auto", "direct", "iterative"],
+        default="auto",
+        help="one exact pass, a sketch that more passes correct, or the quicker (the default)",
+    )
     add("--by", metavar="COLUMN", help="fit a model for each label in this column")
     add("--no-intercept", dest="intercept", action="store_false", help="add no constant")
     add(
@@ -219,7 +225,7 @@ def in_flags(message: str) -> str:
     message = message.replace("header=False", "--no-header")
     message = re.sub(r"\b(header|units)=True", r"--\1", message)
     noise = ["family", "offset", "cov_type", "clusters", "ar1"]
-    names = "|".join([*CSV_OPTIONS, "missing", "alpha", "penalty", "by", *noise])
+    names = "|".join([*CSV_OPTIONS, "missing", "alpha", "penalty", "solver", "by", *noise])
     message = re.sub(rf"(?<= )({names})=\.\.\.", r"\1=", message)
     return re.sub(
         rf"(?<= )({names})=(?=(\S?))",

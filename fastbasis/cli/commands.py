@@ -44,6 +44,7 @@ def fit(options: Namespace) -> None:
             cov_type=options.cov_type,
             clusters=options.clusters,
             ar1=options.ar1,
+            solver=options.solver,
             by=options.by,
             sample_weight=options.weights,
             missing=options.missing,
@@ -58,8 +59,6 @@ def predict(options: Namespace) -> None:
     model, files = _load_model(options.model), _files(options)
     _refuse_overwriting(options.output, [options.model, *_paths(options)])
     if isinstance(model, GroupedModel):
-        if options.offset:
-            raise ValueError(f"{options.model!r} holds a model for each group. Leave out --offset.")
         by, first = model._labels_from(options.by), next(iter(model.values()))
     elif options.by is None:
         by, first = None, model

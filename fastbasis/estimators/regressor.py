@@ -12,11 +12,13 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from fastbasis.bases import Basis
 from fastbasis.checks import flag
+from fastbasis.dataset import Dataset
 from fastbasis.estimators.base import BasisEstimator, check_weights
-from fastbasis.fitting import accumulate, fit
+from fastbasis.fitting import fit, statistics_for
 from fastbasis.model import Model
 from fastbasis.noise import FAMILIES, Normal
 from fastbasis.solve.penalties import check_alpha
+from fastbasis.sources import open_source
 from fastbasis.statistics import Statistics
 
 
@@ -25,13 +27,14 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BasisEstimator):
 
     Args:
         basis: None means `Linear()`. Its arguments are parameters too, such as `basis__degree`.
-        alpha: As in `fit`, like `penalty` and `family`.
+        alpha: As in `fit`, like `penalty`, `family`, `cov_type` and `ar1`.
+        solver: As in `fit`, but "direct" by default, which alone keeps `statistics_`.
         missing: "drop" skips incomplete rows in `fit` and `score`, and predicts NaN for them.
 
     Attributes:
         model_: The `Model`, with its intervals, summary and plot.
         coef_: (M,), or (K, M) for K targets.
-        statistics_: Under Gaussian noise, all the rows so far, to solve again or to save.
+        statistics_: After a fit in one pass, all the rows so far, to solve again or to save.
 
     >>> from fastbasis import Polynomial
     >>> BasisRegressor(Polynomial(2)).fit([[0], [1], [2]], [1, 2, 5]).predict([[3]]).round(9)
@@ -47,6 +50,9 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BasisEstimator):
         alpha: Any = "auto",
         penalty: Any = None,
         family: str = "gaussian",
+        cov_type: str | None = None,
+        ar1: float | str | None = None,
+        solver: str = "direct",
         fit_intercept: bool = True,
         missing: str = "raise",
     ) -> None:
@@ -54,30 +60,41 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BasisEstimator):
         self.alpha = alpha
         self.penalty = penalty
         self.family = family
+        self.cov_type = cov_type
+        self.ar1 = ar1
+        self.solver = solver
         self.fit_intercept = fit_intercept
         self.missing = missing
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, clusters: Any = None
+    ) -> Self:
         """Resolve the basis on X and fit it, forgetting any earlier rows."""
         for name in ("statistics_", "_model"):
             self.__dict__.pop(name, None)
         X, basis = self._training_inputs(X, y), self._given_basis()
         check_weights(sample_weight)
-        options: dict[str, Any]
-        options = {"sample_weight": sample_weight, "missing": self.missing, "progress": False}
-        if self._is_gaussian():
-            statistics = accumulate(basis, X, y, **options)
+        if self._takes_one_pass() and offset is None and clusters is None:
+            source = open_source(X, y, sample_weight, keep=basis.named_columns)
+            with Dataset.opened(source, self.missing, progress=False) as data:
+                statistics = statistics_for(basis, data, self.alpha, self.penalty)
             self._model: Model | None = self._solver(statistics)()
             return self._keep(statistics)
-        y = column_or_1d(y, warn=True) if getattr(y, "shape", ())[1:] == (1,) else y
-        options |= {"alpha": self.alpha, "penalty": self.penalty, "intercept": self.fit_intercept}
-        self._model = fit(basis, X, y, family=self.family, **options)
+        if not self._has_plain_noise() and getattr(y, "shape", ())[1:] == (1,):
+            y = column_or_1d(y, warn=True)
+        names = ("alpha", "penalty", "family", "cov_type", "ar1", "solver", "missing")
+        options = {name: getattr(self, name) for name in names}
+        options |= {"sample_weight": sample_weight, "offset": offset, "clusters": clusters}
+        self._model = fit(basis, X, y, intercept=self.fit_intercept, progress=False, **options)
         return self
 
-    def _is_gaussian(self) -> bool:
-        return self.family == Normal.name
+    def _has_plain_noise(self) -> bool:
+        return self.family == Normal.name and self.cov_type is None and self.ar1 is None
 
-    @available_if(_is_gaussian)
+    def _takes_one_pass(self) -> bool:
+        return self._has_plain_noise() and self.solver == "direct"
+
+    @available_if(_takes_one_pass)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows: the result is that of `fit` on all of them, and is solved for when needed.
 
@@ -85,7 +102,7 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BasisEstimator):
         """
         X, basis = self._training_inputs(X, y), self._given_basis()
         if self.__sklearn_is_fitted__() and not hasattr(self, "statistics_"):
-            raise ValueError("The earlier rows were fitted under another family. Call fit.")
+            raise ValueError("The earlier rows took several passes or had offsets. Call fit.")
         if self.__sklearn_is_fitted__() and basis != self._first_basis:
             raise ValueError(
                 f"The earlier rows were taken on {self._first_basis!r}, not {basis!r}. Call fit, "
@@ -96,16 +113,16 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BasisEstimator):
         self._model = None
         return self._keep(statistics)
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Any, return_std: bool = False, *, offset: Any = None) -> Any:
         """The mean and, if asked, the standard deviation of a new observation."""
-        result = self.model_.predict(self._checked(X, reset=False), return_std)
+        result = self.model_.predict(self._checked(X, reset=False), return_std, offset=offset)
         self._refuse_missing(result[0] if return_std else result)
         return result
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R², averaged over the targets. Under a family, the share of deviance explained."""
         model, X = self.model_, self._checked(X, reset=False)
-        return float(np.mean(model.score(X, y, sample_weight, missing=self.missing)))
+        return float(np.mean(model.score(X, y, sample_weight, offset=offset, missing=self.missing)))
 
     @property
     def model_(self) -> Model:
@@ -127,7 +144,7 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BasisEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = self._is_gaussian()
+        tags.target_tags.multi_output = self._has_plain_noise()
         tags.target_tags.positive_only = FAMILIES.get(str(self.family), Normal).limits[0] == 0
         return tags
 

@@ -14,6 +14,7 @@ from fastbasis.dataset import Dataset
 from fastbasis.estimation import penalty_for
 from fastbasis.fitting.grouping import fit_groups
 from fastbasis.fitting.noisy import Settings, asked_noise, fit_noisy, less_offsets, needs_passes
+from fastbasis.fitting.noisy.groups import fit_noisy_groups
 from fastbasis.fitting.preparing import is_default, prepare
 from fastbasis.fitting.solvers import SOLVERS, solved
 from fastbasis.fitting.square import square_fit
@@ -21,9 +22,9 @@ from fastbasis.fitting.widths import Purpose
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
-from fastbasis.model.generalised import model_class
+from fastbasis.model.generalised import model_from_document
 from fastbasis.model.grouped import GroupedModel
-from fastbasis.model.noisy import NoisyModel
+from fastbasis.model.noisy import with_offset
 from fastbasis.progress import Progress
 from fastbasis.solve.penalties import check_alpha
 from fastbasis.sources import open_source
@@ -53,8 +54,19 @@ def accumulate(
     """The statistics of some data, after resolving the basis on it. The arguments are `fit`'s."""
     source = open_source(X, y, sample_weight, keep=check_basis(basis).named_columns)
     with limited_to(threads), Dataset.opened(source, missing, progress) as data:
-        prepared = prepare(basis, data)
-        return Statistics._of(prepared.basis, prepared.state(data))
+        return statistics_for(basis, data)
+
+
+def statistics_for(
+    basis: Basis, data: Dataset, alpha: Any = "auto", penalty: Any = None
+) -> Statistics:
+    """On the basis that `fit` would use under this penalty."""
+    prepared = prepare(basis, data, penalty, Purpose(interpolates=_is_zero(alpha)))
+    return Statistics._of(prepared.basis, prepared.state(data))
+
+
+def _is_zero(alpha: Any) -> bool:
+    return np.isscalar(alpha) and alpha == 0
 
 
 def fit(
@@ -124,20 +136,23 @@ def fit(
     with limited_to(threads), Dataset.opened(source, missing, progress) as data:
         data = less_offsets(data, noise)
         if needs_passes(noise):
-            return fit_noisy(basis, data, Settings(alpha, penalty, intercept), noise)
-        purpose = Purpose(interpolates=np.isscalar(alpha) and alpha == 0, is_grouped=by is not None)
+            settings = Settings(alpha, penalty, intercept)
+            if by is None:
+                return fit_noisy(basis, data, settings, noise)
+            return fit_noisy_groups(basis, data, by, settings, noise)
+        purpose = Purpose(interpolates=_is_zero(alpha), is_grouped=by is not None)
         keeps_sums = solver == "direct" or not is_default(alpha, penalty, intercept)
         prepared = prepare(basis, data, penalty, purpose, keeps_sums=keeps_sums)
         if by is not None:
             terms = penalty_for(prepared.basis, alpha, penalty)
             empty = State.empty(prepared.basis, source.targets)
-            return fit_groups(empty, data, by, terms, intercept)
+            return fit_groups(empty, data, by, terms, intercept, noise)
         model = None
         if solver == "auto":
             model = square_fit(basis, prepared.basis, data, alpha, penalty, intercept)
         model = model or prepared.model(data, alpha, penalty, intercept, solver)
         model = model or solved(prepared.basis, data, alpha, penalty, intercept, solver)
-        return NoisyModel(model._training, model._estimates, noise) if noise.has_offset else model
+        return with_offset(model, noise)
 
 
 def load(path: str | os.PathLike[str]) -> Model | GroupedModel | Statistics:
@@ -145,10 +160,10 @@ def load(path: str | os.PathLike[str]) -> Model | GroupedModel | Statistics:
     document = archive.read(path)
     try:
         kind = _KINDS[document["kind"]]
-        if kind is Model and "noise" in document:
-            kind = model_class(document["noise"]["family"])
-        loaded = object.__new__(kind)
         check_fields(document)
+        if kind is Model:
+            return model_from_document(document)
+        loaded = object.__new__(kind)
         loaded.__setstate__(document)
     except _NONSENSE as error:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""`cross_validate`: every fold and every alpha from one pass over the data."""
+"""`cross_validate`. Under Gaussian noise, one pass over the data serves every fold and alpha."""
 
 from __future__ import annotations
 
@@ -16,15 +16,25 @@ from fastbasis.bases.families.radial import RadialFamily
 from fastbasis.checks import count, is_count
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import Solver, penalty_for
+from fastbasis.fitting.noisy import (
+    Settings,
+    asked_noise,
+    fit_noisy,
+    less_offsets,
+    needs_passes,
+    prepare_noisy,
+)
+from fastbasis.fitting.noisy.held_out import lasso_alphas, mean_deviances
 from fastbasis.fitting.preparing import prepare
-from fastbasis.fitting.widths import Purpose, has_open_widths
-from fastbasis.gram.groups import fold_of
+from fastbasis.fitting.widths import ONE_FIT, Purpose, has_open_widths
+from fastbasis.gram.groups import Groups, fold_of
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
-from fastbasis.noise import Normal, family_named
+from fastbasis.model.noisy import with_offset
+from fastbasis.noise.record import Noise
 from fastbasis.progress import Progress
-from fastbasis.solve.penalties import Penalty
+from fastbasis.solve.penalties import Penalty, check_alpha
 from fastbasis.sources import Chunk, Labels, open_source
 
 # Widths that saw the held-out rows flatter the error by about 2 / (rows for each width).
@@ -38,7 +48,10 @@ class CrossValidation:
 
     alphas: np.ndarray
     mse: np.ndarray
-    """Σ w·error² / Σ w over all held-out rows, averaged over the targets."""
+    """Σ w·error² / Σ w over all held-out rows, averaged over the targets.
+
+    Under a family, each row's deviance stands for its w·error².
+    """
     best_alpha: Any
     model: Model
 
@@ -59,6 +72,7 @@ def cross_validate(
     penalty: Any = None,
     intercept: bool = True,
     family: str = "gaussian",
+    offset: Any = None,
     sample_weight: Any = None,
     missing: str = "raise",
     threads: int | None = None,
@@ -74,7 +88,8 @@ def cross_validate(
             lasso, None takes 100 strengths along its path.
         folds: A count, to deal the rows evenly by a fixed hash of their numbers; or a label for
             each row, or the name of their column, for splits by time or group.
-        family: Only "gaussian" has held-out errors that follow from the sums of each fold.
+        family: Any but "gaussian" takes a fit for each fold and alpha, and so many passes. Its
+            lasso takes 25 strengths.
 
     The other arguments are `fit`'s.
     """
@@ -85,64 +100,106 @@ def cross_validate(
             "alphas must list one or more strengths, such as [0.01, 0.1, 1]. Only "
             'penalty="lasso" can find its own.'
         )
-    if family_named(family) != Normal():
-        raise ValueError(
-            f'cross_validate works from one pass\'s sums of squares, and family="{family}" needs '
-            f'passes for each fold and alpha. Use alpha="auto", or scikit-learn\'s GridSearchCV '
-            f"on BasisRegressor(family=...) or BasisClassifier."
-        )
+    for alpha in alphas:
+        check_alpha(alpha, penalty)
+    noise, keep = asked_noise(family, offset), check_basis(basis).named_columns
     is_dealt = is_count(folds) or isinstance(folds, float | None)
     n_folds = count("folds", folds, least=2) if is_dealt else None
     groups = None if is_dealt else folds
-    source = open_source(X, y, sample_weight, groups=groups, keep=check_basis(basis).named_columns)
+    source = open_source(X, y, sample_weight, offset=offset, groups=groups, keep=keep)
     with limited_to(threads), Dataset.opened(source, missing, progress) as data:
-        asked, basis = basis, prepare(basis, data, penalty).basis
-        penalties = [penalty_for(basis, alpha, penalty) for alpha in alphas]
-        dealt = data.grouped(State.empty(basis, source.targets), n_folds)
-        states = [dealt.state(label) for label in dealt.numbers]
-        if len(states) < 2:
-            raise ValueError(
-                f"Cross-validation needs usable rows in two or more folds, not {len(states)}."
-            )
-        whole = functools.reduce(State.merged, states)
-        splits = _each_against_the_rest(states)
-        if has_open_widths(asked) and whole.training.n_rows < _ROWS_PER_WIDTH * _n_widths(basis):
-            splits = _with_unseen_targets(asked, data, penalty, n_folds, list(dealt.numbers))
-        if is_open:
-            alphas = Solver(whole, intercept=intercept).lasso.alphas().tolist()
-            penalties = [penalty_for(basis, alpha, penalty) for alpha in alphas]
-        squares, weight = np.zeros(len(alphas)), 0.0
-        for held_out, rest in splits:
-            own = rest.training.basis
-            terms = penalties if own is basis else [penalty_for(own, a, penalty) for a in alphas]
-            own_squares, own_weight = _errors(held_out, rest, terms, intercept)
-            squares, weight = squares + own_squares, weight + own_weight
-        best = int(np.argmin(squares))
-        whole = whole.with_dropped(dealt.dropped.total() - whole.training.n_dropped)
-        model = Model(whole.training, Solver(whole, intercept=intercept).solve(penalties[best]))
+        settings = Settings(penalty=penalty, intercept=intercept)
+        folded = _Folded(basis, less_offsets(data, noise), settings, noise, n_folds)
+        compare = folded.by_refitting if needs_passes(noise) else folded.from_sums
+        alphas, errors, model = compare(alphas)
     listed = np.array(alphas, float if all(isinstance(a, Real) for a in alphas) else object)
-    return CrossValidation(listed, squares / weight, listed.item(best), model)
+    return CrossValidation(listed, errors, listed.item(np.argmin(errors)), model)
+
+
+class _Folded:
+    """Rows in folds. Each way to compare gives the alphas, their errors and the best model."""
+
+    def __init__(
+        self, asked: Basis, data: Dataset, settings: Settings, noise: Noise, n_folds: int | None
+    ) -> None:
+        self._asked, self._data, self._n_folds = asked, data, n_folds
+        self._settings, self._noise = settings, noise
+        self._basis = self._resolved(data, ONE_FIT)
+
+    def _resolved(self, data: Dataset, purpose: Purpose) -> Basis:
+        if needs_passes(self._noise):
+            return prepare_noisy(self._asked, data, self._settings, self._noise, purpose)[0]
+        return prepare(self._asked, data, self._settings.penalty, purpose).basis
+
+    def _sums(self, basis: Basis) -> Groups:
+        dealt = self._data.grouped(State.empty(basis, self._data.source.targets), self._n_folds)
+        if (n_folds := len(dealt.numbers)) < 2:
+            raise ValueError(
+                f"Cross-validation needs usable rows in two or more folds, not {n_folds}."
+            )
+        return dealt
+
+    @functools.cached_property
+    def _labelled(self) -> Dataset:
+        """The rows, with their folds as their groups."""
+        if not self._n_folds:
+            return self._data
+        data = self._data.numbered()
+        with_folds = functools.partial(_with_folds, self._n_folds)
+        return replace(data, source=data.source.mapped(with_folds))
+
+    def _bases(self, dealt: Groups) -> Iterator[tuple[list[Hashable], Basis]]:
+        """Some folds at a time, with a basis. Where it matters, its widths never saw them."""
+        labels = list(dealt.numbers)
+        if not has_open_widths(self._asked) or (
+            sum(dealt.state(label).training.n_rows for label in labels)
+            >= _ROWS_PER_WIDTH * _n_widths(self._basis)
+        ):
+            yield labels, self._basis
+            return
+        for first in range(min(len(labels), _MOST_LEARNINGS)):
+            held_out = labels[first::_MOST_LEARNINGS]
+            yield held_out, self._resolved(self._labelled, Purpose(held_out=set(held_out)))
+
+    def _penalties(self, basis: Basis, alphas: list[Any]) -> list[Penalty]:
+        return [penalty_for(basis, alpha, self._settings.penalty) for alpha in alphas]
+
+    def from_sums(self, alphas: list[Any]) -> tuple[list[Any], np.ndarray, Model]:
+        basis, intercept = self._basis, self._settings.intercept
+        penalties, dealt = self._penalties(basis, alphas), self._sums(basis)
+        states = {label: dealt.state(label) for label in dealt.numbers}
+        whole = functools.reduce(State.merged, states.values())
+        if not alphas:
+            alphas = Solver(whole, intercept=intercept).lasso.alphas().tolist()
+            penalties = self._penalties(basis, alphas)
+        squares, weight = np.zeros(len(alphas)), 0.0
+        for labels, own in self._bases(dealt):
+            terms, others = penalties, dict(states)
+            if own is not basis:
+                terms, sums = self._penalties(own, alphas), self._sums(own)
+                others = {label: sums.state(label) for label in states}
+            inside = [others.pop(label) for label in labels]
+            outside = [functools.reduce(State.merged, others.values())] if others else []
+            for held_out, rest in _each_against_the_rest(inside, outside):
+                own_squares, own_weight = _errors(held_out, rest, terms, intercept)
+                squares, weight = squares + own_squares, weight + own_weight
+        errors = squares / weight
+        whole = whole.with_dropped(dealt.dropped.total() - whole.training.n_dropped)
+        estimates = Solver(whole, intercept=intercept).solve(penalties[np.argmin(errors)])
+        return alphas, errors, with_offset(Model(whole.training, estimates), self._noise)
+
+    def by_refitting(self, alphas: list[Any]) -> tuple[list[Any], np.ndarray, Model]:
+        data, noise, basis, settings = self._data, self._noise, self._basis, self._settings
+        bases = self._bases(self._sums(basis))
+        folds = [(label, own) for labels, own in bases for label in labels]
+        alphas = alphas or lasso_alphas(data, noise, basis, settings.intercept)
+        candidates = [settings._replace(alpha=alpha) for alpha in alphas]
+        errors = mean_deviances(self._labelled, noise, basis, folds, candidates)
+        return alphas, errors, fit_noisy(basis, data, candidates[np.argmin(errors)], noise)
 
 
 def _n_widths(basis: Basis) -> int:
     return sum(own.n_inputs for own in basis.families() if isinstance(own, RadialFamily))
-
-
-def _with_unseen_targets(
-    basis: Basis, data: Dataset, penalty: Any, n_folds: int | None, labels: list[Hashable]
-) -> Iterator[tuple[State, State]]:
-    """Each fold and all the others, on a basis whose widths never saw that fold's targets."""
-    labelled = data
-    if n_folds:
-        labelled = data.numbered()
-        with_folds = functools.partial(_with_folds, n_folds)
-        labelled = replace(labelled, source=labelled.source.mapped(with_folds))
-    for first in range(min(len(labels), _MOST_LEARNINGS)):
-        held_out = dict.fromkeys(labels[first::_MOST_LEARNINGS])
-        resolved = prepare(basis, labelled, penalty, Purpose(held_out=held_out)).basis
-        dealt = data.grouped(State.empty(resolved, data.source.targets), n_folds)
-        rest = functools.reduce(State.merged, (dealt.state(n) for n in labels if n not in held_out))
-        yield from _each_against_the_rest([dealt.state(label) for label in held_out], [rest])
 
 
 def _with_folds(n_folds: int, chunk: Chunk) -> Chunk:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from fastbasis.gram.state import State
 from fastbasis.kernels.threads import in_parallel, workers_for
 from fastbasis.model import Model
 from fastbasis.model.grouped import GroupedModel, Grouping
+from fastbasis.model.noisy import with_offset
+from fastbasis.noise.record import Noise
 from fastbasis.solve.penalties import Penalty
 from fastbasis.solve.stacked import Stacked, StackedSolver
 from fastbasis.sources import natural_labels
@@ -28,17 +31,25 @@ _VALUES_PER_PART = 200_000
 
 
 def fit_groups(
-    empty: State, data: Dataset, by: Any, penalty: Penalty, intercept: bool
+    empty: State, data: Dataset, by: Any, penalty: Penalty, intercept: bool, noise: Noise
 ) -> GroupedModel:
     groups = data.grouped(empty)
+    grouping, keys = grouping_of(groups, by)
+    together = _solved_together(groups, penalty, intercept)
+    alone = {key: _solved(groups, key, penalty, intercept) for key in keys if key not in together}
+    return GroupedModel(
+        grouping,
+        lambda place: with_offset(alone.get(keys[place]) or together[keys[place]](), noise),
+    )
+
+
+def grouping_of(groups: Groups, by: Any) -> tuple[Grouping, list[Hashable]]:
+    """With the labels as they were read, in the same order."""
     if not groups.numbers:
         raise no_rows(groups.dropped.total())
     labels, keys = _sorted_labels(groups)
     is_column = isinstance(by, str) and not format_of(by)
-    grouping = Grouping(labels, groups.kind, by if is_column else None, groups.dropped.total())
-    together = _solved_together(groups, penalty, intercept)
-    alone = {key: _solved(groups, key, penalty, intercept) for key in keys if key not in together}
-    return GroupedModel(grouping, lambda place: alone.get(keys[place]) or together[keys[place]]())
+    return Grouping(labels, groups.kind, by if is_column else None, groups.dropped.total()), keys
 
 
 def _sorted_labels(groups: Groups) -> tuple[list[Any], list[Hashable]]:
@@ -104,8 +115,14 @@ def _in_parts(solver: StackedSolver, stack: Stack) -> Stacked:
 
 def _solved(groups: Groups, label: Hashable, penalty: Penalty, intercept: bool) -> Model:
     state = groups.state(label)
-    try:
+    with naming_group(label):
         return Model(state.training, Solver(state, intercept=intercept).solve(penalty))
+
+
+@contextmanager
+def naming_group(label: Hashable) -> Iterator[None]:
+    try:
+        yield
     except ValueError as error:
         error.add_note(f"This was in the group {label!r}.")
         raise

@@ -158,3 +158,11 @@ def model_class(family: str) -> type[NoisyModel]:
 
 def noisy_model(training: Training, estimates: Estimates, noise: Noise) -> NoisyModel:
     return model_class(noise.family.name)(training, estimates, noise)
+
+
+def model_from_document(document: dict[str, Any]) -> Model:
+    model = object.__new__(
+        model_class(document["noise"]["family"]) if "noise" in document else Model
+    )
+    model.__setstate__(document)
+    return model

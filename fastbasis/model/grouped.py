@@ -14,6 +14,7 @@ from fastbasis.bases import Basis
 from fastbasis.checks import count
 from fastbasis.design.training import Training
 from fastbasis.kernels.threads import limited_to
+from fastbasis.model.generalised import model_from_document
 from fastbasis.model.model import Model
 from fastbasis.model.summary import Summary, abridged
 from fastbasis.sources import Chunk, Kind, Source, find_labels, is_dask, open_source, to_seconds
@@ -61,6 +62,11 @@ class GroupedModel(Mapping[Any, Model]):
         if place is None:
             raise KeyError(self._unknown(label))
         return self._model_at(place)
+
+    def __getattr__(self, name: str) -> Any:
+        is_of_one = not name.startswith("_") and hasattr(Model, name)
+        hint = f" Each group's model has it: models[label].{name}." * is_of_one
+        raise AttributeError(f"A GroupedModel has no {name!r}.{hint}")
 
     def __contains__(self, label: Any) -> bool:
         return label in self._places or super().__contains__(label)
@@ -136,6 +142,7 @@ class GroupedModel(Mapping[Any, Model]):
         *,
         return_std: bool = False,
         sample_weight: Any = None,
+        offset: Any = None,
         threads: int | None = None,
     ) -> Any:
         """`Model.predict`, by the model of each row's label. A row without a label gives NaN.
@@ -146,8 +153,9 @@ class GroupedModel(Mapping[Any, Model]):
         if is_dask(X):
             from fastbasis.model.lazy import predict_lazily
 
-            return predict_lazily(self, X, return_std, sample_weight, by=self._labels_from(by))
-        source = self._open(X, by, sample_weight)
+            by, offset = self._labels_from(by), self._model_at(0)._offset(offset)
+            return predict_lazily(self, X, return_std, sample_weight, by=by, offset=offset)
+        source = self._open(X, by, sample_weight, offset)
         call = functools.partial(Model.predict, return_std=return_std)
         results = self._by_group(source, call, 1 + bool(return_std), threads)
         return results if return_std else results[0]
@@ -160,11 +168,12 @@ class GroupedModel(Mapping[Any, Model]):
         level: float = 0.95,
         kind: str = "observation",
         sample_weight: Any = None,
+        offset: Any = None,
         threads: int | None = None,
     ) -> tuple[np.ndarray, ...]:
         """`Model.interval`, by the model of each row's label."""
-        call = functools.partial(Model.interval, level=level, kind=kind)
-        return self._by_group(self._open(X, by, sample_weight), call, 2, threads)
+        call = functools.partial(type(self._model_at(0)).interval, level=level, kind=kind)
+        return self._by_group(self._open(X, by, sample_weight, offset), call, 2, threads)
 
     def _labels_from(self, by: Any) -> Any:
         """`by`, or else the column of training."""
@@ -173,12 +182,13 @@ class GroupedModel(Mapping[Any, Model]):
             raise ValueError("Give by=, a label for each row or the name of their column.")
         return by
 
-    def _open(self, X: Any, by: Any, sample_weight: Any) -> Source:
+    def _open(self, X: Any, by: Any, sample_weight: Any, offset: Any) -> Source:
         if isinstance(X, Source):
             return X
-        by, keep = self._labels_from(by), self.basis.named_columns
+        roles = {"groups": self._labels_from(by), "offset": self._model_at(0)._offset(offset)}
+        keep = self.basis.named_columns
         return open_source(
-            X, None, sample_weight, groups=by, groups_title="by", targets=False, keep=keep
+            X, None, sample_weight, groups_title="by", targets=False, keep=keep, **roles
         )
 
     def _by_group(
@@ -239,10 +249,11 @@ class GroupedModel(Mapping[Any, Model]):
         return self._document(for_file=False)
 
     def __setstate__(self, document: dict[str, Any]) -> None:
-        basis, models = basis_from_document(document["basis"]), []
-        for own in document["models"]:
-            models.append(object.__new__(Model))
-            models[-1].__setstate__(own | {"tally": own["tally"] | {"basis": basis}})
+        basis = basis_from_document(document["basis"])
+        models = [
+            model_from_document(own | {"tally": own["tally"] | {"basis": basis}})
+            for own in document["models"]
+        ]
         GroupedModel.__init__(self, Grouping(**document["grouping"]), models.__getitem__)
 
     def __repr__(self) -> str:

@@ -15,11 +15,11 @@ from fastbasis.sources.from_dask import is_dask_array
 
 
 def predict_lazily(model: Any, X: Any, return_std: bool, sample_weight: Any, **own: Any) -> Any:
-    """A model's `predict`, with its `offset` or its `by`.
+    """A model's `predict`, with its `offset` and, if it has groups, its `by`.
 
     Columns that do not match are an error now, not at `compute`.
     """
-    [(name, value)], keep = own.items(), model.basis.named_columns
+    keep = model.basis.named_columns
     roles: dict[str, Any] = {
         "offset": own.get("offset"),
         "groups": own.get("by"),
@@ -29,8 +29,10 @@ def predict_lazily(model: Any, X: Any, return_std: bool, sample_weight: Any, **o
     assert isinstance(source, Partitioned)
     reader = Reader(model.basis.terms, model.basis.schema)
     request = match_columns(reader.schema, source.schema, reader.request)
-    if not is_dask_array(X) and all(_follows_rows(v, source) for v in (sample_weight, value)):
-        return _mapped(model, X, return_std, sample_weight, name, value)
+    if not is_dask_array(X) and all(
+        _follows_rows(v, source) for v in (sample_weight, *own.values())
+    ):
+        return _mapped(model, X, return_std, sample_weight, own)
     blocks = source.map(partial(_predict, model.predict, return_std), request)
     if is_dask_array(X):
         unknown = [np.nan] * len(blocks)
@@ -53,7 +55,7 @@ def _follows_rows(value: Any, source: Partitioned) -> bool:
     return value is None or isinstance(value, str) or np.isscalar(value)
 
 
-def _mapped(model: Any, X: Any, return_std: bool, weights: Any, name: str, value: Any) -> Any:
+def _mapped(model: Any, X: Any, return_std: bool, weights: Any, own: dict[str, Any]) -> Any:
     """Dask keeps rows in step through merges and shuffles only for its own `map_partitions`.
 
     The frame is mapped whole, since Dask partitions and numbers a selection of columns otherwise.
@@ -61,13 +63,15 @@ def _mapped(model: Any, X: Any, return_std: bool, weights: Any, name: str, value
     frames = require("dask.dataframe", "dask")
     shared = require("dask", "dask").delayed(model, traverse=False)  # One task holds the model.
     run = partial(frames.map_partitions, _mean_or_std, X, shared, meta=_blank(model, X))
-    mean = run(False, None, name, value)
-    return (mean, run(True, weights, name, value)) if return_std else mean
+    roles = own.get("offset"), own.get("by")
+    mean = run(False, None, *roles)
+    return (mean, run(True, weights, *roles)) if return_std else mean
 
 
-def _mean_or_std(part: Any, model: Any, is_std: bool, weights: Any, name: str, value: Any) -> Any:
+def _mean_or_std(part: Any, model: Any, is_std: bool, weights: Any, offset: Any, by: Any) -> Any:
+    groups = {} if by is None else {"by": by}
     values = model.predict(
-        part, return_std=is_std, sample_weight=weights, threads=1, **{name: value}
+        part, return_std=is_std, sample_weight=weights, offset=offset, threads=1, **groups
     )
     return _labelled(values[1] if is_std else values, part, model.target_names)
 

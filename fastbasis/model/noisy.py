@@ -77,3 +77,8 @@ class NoisyModel(Model):
     def __setstate__(self, document: dict[str, Any]) -> None:
         super().__setstate__(document)
         self._noise = Noise.from_document(document["noise"])
+
+
+def with_offset(model: Model, noise: Noise) -> Model:
+    """A least-squares fit to the targets less their offsets, as a model of the targets."""
+    return NoisyModel(model._training, model._estimates, noise) if noise.has_offset else model

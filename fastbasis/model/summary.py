@@ -184,8 +184,8 @@ def _term_table(model: Fitted, targets: list[str], limit: int | None, *, flexibl
 
 
 def _tested_terms(model: Fitted) -> list[TermInfo]:
-    has_tests = not model._estimates.is_lasso
-    return [t for t in model.terms if t.is_flexible or (has_tests and len(t.places) > 1)]
+    terms = [] if model._estimates.is_lasso else model.terms
+    return [term for term in terms if term.is_flexible or len(term.places) > 1]
 
 
 def _untested(model: Fitted) -> Iterator[str]:

@@ -39,7 +39,8 @@ def plot_cross_validation(result: CrossValidation, ax: Any = None) -> Any:
         labels.append(f"{name} (best)" if i == best else name)
     if mse.max() > 10 * mse.min() > 0:
         ax.set_yscale("log")
+    measure = "squared error" if result.model.family == "gaussian" else "deviance"
     ax.set_xlabel("alpha", **PLAIN)
-    ax.set_ylabel("held-out mean squared error", **PLAIN)
+    ax.set_ylabel(f"held-out mean {measure}", **PLAIN)
     add_legend(ax, handles, labels)
     return ax

@@ -231,8 +231,8 @@ class OneChunk(Source):
 
     rereadable = True
 
-    def __init__(self, source: Source, chunk: Chunk) -> None:
-        self.schema, self.targets = Header.of(source)
+    def __init__(self, source: Source | Header, chunk: Chunk) -> None:
+        self.schema, self.targets = source.schema, source.targets
         self.n_rows, self._chunk = chunk.n_rows, chunk
 
     def chunks(self, request: Request, *, targets: bool = True) -> Iterator[Chunk]:

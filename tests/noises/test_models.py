@@ -153,9 +153,21 @@ def test_missing_inputs_unknown_means_and_a_column_of_targets(family, X, draw):
     assert_array_equal([*low[2], *high[2]], mean_of(family, [-np.inf, np.inf]))
 
 
-def test_cross_validation_says_why_it_takes_no_family(X):
-    with pytest.raises(ValueError, match="GridSearchCV"):
-        fb.cross_validate(fb.Linear(), X, X[:, 0] > 0, alphas=[1], family="binomial")
+def test_cross_validation_finds_a_lassos_strengths_under_a_family(rng, draw):
+    X = rng.normal(size=(300, 6))
+    y = draw("poisson", 0.5 + 0.6 * X[:, 0])
+    result = fb.cross_validate(fb.Linear(), X, y, penalty="lasso", family="poisson", folds=3)
+    assert result.alphas[0] == pytest.approx(2 * abs(X.T @ (y - y.mean())).max(), rel=1e-5)
+    assert result.mse.min() < 0.8 * result.mse[0]
+    assert result.model.coef[0] == pytest.approx(0.6, abs=0.15)
+
+
+def test_cross_validation_passes_over_a_strength_that_separates():
+    x = np.linspace(-1, 1, 40)
+    result = fb.cross_validate(fb.Linear(), x, x > 0, alphas=[0, 0.1], family="binomial")
+    assert (result.mse[0], result.best_alpha) == (np.inf, 0.1)
+    with pytest.raises(ValueError, match="perfectly separated"):
+        fb.cross_validate(fb.Linear(), x, x > 0, alphas=[0], family="binomial")
 
 
 def serial(rng, ar1):

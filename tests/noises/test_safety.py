@@ -124,7 +124,6 @@ def test_huge_counts_keep_their_digits(x, draw):
         ({"ar1": 1}, "below 1"),
         ({"ar1": np.nan}, "below 1"),
         ({"ar1": 0.5, "family": "poisson"}, "clusters="),
-        ({"family": "poisson", "by": np.arange(300) % 2}, "by= solves each group"),
         ({"offset": np.r_[np.zeros(299), np.nan]}, "row 299, offset"),
         ({"offset": np.r_[np.zeros(299), -np.inf], "family": "poisson"}, "row 299, offset"),
         ({"family": "poisson", "sample_weight": 0.0}, "no rows"),

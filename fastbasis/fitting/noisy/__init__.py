@@ -19,6 +19,7 @@ from fastbasis.fitting.noisy.problem import Fit, Method, Settings
 from fastbasis.fitting.noisy.sandwich import Robust
 from fastbasis.fitting.noisy.serial import fit_serial
 from fastbasis.fitting.resolving import resolved_for_fit
+from fastbasis.fitting.widths import ONE_FIT, Purpose
 from fastbasis.gram.state import State
 from fastbasis.model.generalised import noisy_model
 from fastbasis.model.noisy import NoisyModel
@@ -29,7 +30,14 @@ from fastbasis.sources import Chunk, Missing, screen
 from fastbasis.sources.paths import format_of
 
 
-def asked_noise(family: Any, offset: Any, cov_type: Any, clusters: Any, ar1: Any, by: Any) -> Noise:
+def asked_noise(
+    family: Any,
+    offset: Any,
+    cov_type: Any = None,
+    clusters: Any = None,
+    ar1: Any = None,
+    by: Any = None,
+) -> Noise:
     """What `fit`'s arguments ask for, with NaN for an `ar1` that is to be chosen."""
     default = "model" if clusters is None else "cluster"
     cov_type = choice("cov_type", cov_type or default, ["model", "HC1", "cluster"])
@@ -56,10 +64,10 @@ def asked_noise(family: Any, offset: Any, cov_type: Any, clusters: Any, ar1: Any
             "ar1= is for Gaussian noise with the model's own error bars. Otherwise leave it out, "
             "and give runs of consecutive rows as clusters=."
         )
-    if by is not None and noise != Noise():
+    if by is not None and clusters is not None:
         raise ValueError(
-            "by= solves each group from one pass, so it takes no family, offset, sandwich errors "
-            "or ar1. Fit each group apart, or multiply the basis by Categorical()."
+            "A fit takes the labels of by= or those of clusters=, but not both. Fit each group "
+            "apart, or multiply the basis by Categorical()."
         )
     return noise
 
@@ -77,21 +85,49 @@ def needs_passes(noise: Noise) -> bool:
 
 
 def fit_noisy(asked: Basis, data: Dataset, settings: Settings, noise: Noise) -> NoisyModel:
-    _check_source(data, noise)
-    if noise.cov_type != "model" and kind_of(settings.alpha, settings.penalty) == "lasso":
-        raise ValueError("A lasso has no error bars. Leave out cov_type= and clusters=.")
-    if noise.family != Normal():
-        method: Method = functools.partial(fit_family, data, noise)
-        basis = resolved_under(asked, data, noise)
-    else:
-        method = functools.partial(fit_serial if noise.ar1 else _fit_gaussian, data, noise)
-        basis = resolved_for_fit(asked, data)
-    if noise.cov_type != "model":
-        method = Robust(method, data)
-    fit = _with_counts(asked, basis, data, settings, method)
+    method = method_for(data, noise)
+    basis, fit = prepare_noisy(asked, data, settings, noise, method=method)
+    if fit is None or settings != Settings():
+        fit = method(basis, settings, fit)
     if fit.noise.problem:
         warnings.warn(fit.noise.problem, RuntimeWarning, stacklevel=3)
     return noisy_model(fit.training, fit.estimates, fit.noise)
+
+
+def method_for(data: Dataset, noise: Noise) -> Method:
+    gaussian = fit_serial if noise.ar1 else _fit_gaussian
+    method = functools.partial(gaussian if noise.family == Normal() else fit_family, data, noise)
+    return method if noise.cov_type == "model" else Robust(method, data)
+
+
+def prepare_noisy(
+    asked: Basis,
+    data: Dataset,
+    settings: Settings,
+    noise: Noise,
+    purpose: Purpose = ONE_FIT,
+    method: Method | None = None,
+) -> tuple[Basis, Fit | None]:
+    """The resolved basis and, if counts had to be found, the default fit that found them."""
+    _check_source(data, noise)
+    if noise.cov_type != "model" and kind_of(settings.alpha, settings.penalty) == "lasso":
+        raise ValueError("A lasso has no error bars. Leave out cov_type= and clusters=.")
+    if noise.family == Normal():
+        basis = resolved_for_fit(asked, data, purpose)
+    else:
+        basis = resolved_under(asked, data, noise, purpose)
+    if settings.has_matrix or not grows(asked, basis, data):
+        return basis, None
+    fit_basis, latest = method or method_for(data, noise), None
+
+    def trial(finer: Basis) -> Trial:
+        nonlocal latest
+        latest = fit_basis(finer, Settings(), latest)
+        model = noisy_model(latest.training, latest.estimates, latest.noise)
+        return Trial(model, latest, latest.rows_of)
+
+    best = grown(asked, basis, data, trial).state
+    return best.training.basis, best
 
 
 def _check_source(data: Dataset, noise: Noise) -> None:
@@ -104,24 +140,6 @@ def _check_source(data: Dataset, noise: Noise) -> None:
         )
     if (n_targets := data.source.targets.n_columns) > 1:
         raise ValueError(f"{what} is for one target, but y has {n_targets}. Fit each one apart.")
-
-
-def _with_counts(
-    asked: Basis, basis: Basis, data: Dataset, settings: Settings, fit_basis: Method
-) -> Fit:
-    """As under Gaussian noise, open counts are found under the default smoothing."""
-    if settings.has_matrix or not grows(asked, basis, data):
-        return fit_basis(basis, settings, None)
-    latest = None
-
-    def trial(finer: Basis) -> Trial:
-        nonlocal latest
-        latest = fit_basis(finer, Settings(), latest)
-        model = noisy_model(latest.training, latest.estimates, latest.noise)
-        return Trial(model, latest, latest.rows_of)
-
-    best = grown(asked, basis, data, trial).state
-    return best if settings == Settings() else fit_basis(best.training.basis, settings, best)
 
 
 def _fit_gaussian(

@@ -17,7 +17,7 @@ from fastbasis.fitting.noisy.newton import CLOSE, EXACT, MOST_PASSES, Newton, Ou
 from fastbasis.fitting.noisy.problem import Fit, Settings
 from fastbasis.fitting.noisy.sweep import Sweep
 from fastbasis.fitting.resolving import resolved_for_fit, sample_of
-from fastbasis.fitting.widths import has_open_widths
+from fastbasis.fitting.widths import Purpose, has_open_widths
 from fastbasis.gram.state import State
 from fastbasis.model.scoring import r_squared
 from fastbasis.noise import Likelihood
@@ -35,14 +35,14 @@ class SeparationError(ValueError):
     """The basis tells every row's outcome for certain, so the likelihood has no maximum."""
 
 
-def resolved_under(asked: Basis, data: Dataset, noise: Noise) -> Basis:
+def resolved_under(asked: Basis, data: Dataset, noise: Noise, purpose: Purpose) -> Basis:
     """Radial widths are learned from the targets on the link's scale.
 
     Outliers would sway them, so under Student's noise they are learned again from a fit's weights.
     """
 
     def resolved(change: Callable[[Chunk], Chunk]) -> Basis:
-        return resolved_for_fit(asked, replace(data, source=data.source.mapped(change)))
+        return resolved_for_fit(asked, replace(data, source=data.source.mapped(change)), purpose)
 
     basis = resolved(functools.partial(_on_link_scale, noise.family))
     if noise.family.name != "student" or not has_open_widths(asked):
