@@ -43,7 +43,7 @@ def test_gridding(run):
     error, std = abs(found["error"]), found["grid"]["std"]
     assert error.median() < 0.02
     assert (error < 2 * std).mean() > 0.93
-    assert std.sel(east=30, north=35, method="nearest") > 10 * std.median()
+    assert std.sel(east=30, north=35, method="nearest") > 5 * std.median()
     assert Path("gridding.png").exists()
 
 

@@ -136,19 +136,21 @@ def _needs(trial: Trial, is_open: list[bool], data: Dataset) -> list[_Need]:
         own_coef = coef[grid.block.indices().ravel()].T.reshape(-1, *grid.sizes)
         verdict = judge(grid, own[:, is_noisy], own_coef[is_noisy], spread[is_noisy])
         if not verdict.doublings.any() and _shows_its_grid(grid, trial.model):
-            verdict = Verdict(np.minimum(grid.depths, 1), Evidence.SURE)
+            is_cheap = 2 ** sum(map(bool, grid.lines)) * grid.block.size <= _CHEAP_SURFACE
+            verdict = Verdict(
+                np.minimum(grid.depths, 1), Evidence.SURE if is_cheap else Evidence.WEAK
+            )
         needs.append(_Need(origins, verdict))
     return needs
 
 
 def _shows_its_grid(grid: Grid, model: Model) -> bool:
-    """Whether a small surface is held more by its grid than by its penalties.
+    """Whether a surface is held more by its grid than by its penalties.
 
-    The knots then show as a pattern in the map of its error bars.
+    It then misses detail, and its knots show as a pattern in the map of its error bars.
     """
     block, estimates = grid.block, model._estimates
-    has_surface = any(isinstance(functions, Surface) for functions, _ in block.carriers)
-    if not has_surface or 2 ** sum(map(bool, grid.lines)) * block.size > _CHEAP_SURFACE:
+    if not any(isinstance(functions, Surface) for functions, _ in block.carriers):
         return False
     shares = estimates.posterior.dof_shares
     dof = sum(shares[member.places + 1].sum(axis=(0, 1)) for member in block.members)

@@ -66,9 +66,14 @@ class Point(Evaluation):
         self.logs = logs = np.log(fit.strengths) if logs is None else logs
         self._penalties, self._squares = fit.penalties[:, 0], fit.rss
         self.prior_shares, log_prior = np.zeros(len(logs)), 0.0
+        self.greatest_shares = np.ones(len(logs))
+        """For each strength, the most that it gives of any one mode's penalty."""
         for positions, values in criterion.spectra(fit.strengths):
             eigenvalues = values @ np.ones(len(positions))
-            self.prior_shares[positions] += (1 / eigenvalues) @ values
+            for position, own in zip(positions, values.T, strict=True):
+                shares = own / eigenvalues
+                self.prior_shares[position] = shares.sum()
+                self.greatest_shares[position] = shares.max() + 1e-300
             log_prior += np.log(eigenvalues).sum()
         if score.is_likelihood:
             self._squares = fit.rss + self._penalties.sum()

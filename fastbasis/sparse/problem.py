@@ -53,7 +53,9 @@ class Problem:
         self._is_held[: len(self.owners)] = self.prior.is_normed[self.owners]
         unused = np.flatnonzero(np.isin(self.owners, self.prior.unused))
         self._is_held[unused], self._unused = True, unused
-        pinned = np.append(pins_for(self._overlaps, usage), unused)
+        self._grids = [box for box in boxes if not box.has_levels_only]
+        self._overlapping = pins_for(self._overlaps, usage)
+        pinned = np.append(self._overlapping, unused)
         self.system = System(sums, self.prior.take_roots(), layout, pinned, usage)
         self._units = np.ones(size)
         for box in filter(lambda box: box.is_dense, boxes):
@@ -151,6 +153,15 @@ class Problem:
             columns / linalg.column_norms(columns), mode="economic", pivoting=True
         )
         return basis[:, abs(upper.diagonal()) > 1e-10]
+
+    @property
+    def has_doubtful_rank(self) -> bool:
+        """Whether a spline that has rows was taken to be dependent. It may be only nearly so."""
+        pinned = np.setdiff1d(self.null.pinned, self._overlapping)
+        pinned = pinned[self.system.usage[pinned] > 0]
+        return any(
+            ((box.first <= pinned) & (pinned < box.first + box.size)).any() for box in self._grids
+        )
 
     @property
     def n_solved(self) -> int:

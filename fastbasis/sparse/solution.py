@@ -38,7 +38,7 @@ class SparseSolution(NamedTuple):
     user: np.ndarray
     residual_squares: np.ndarray
     strengths: np.ndarray
-    least_pivot: float
+    least_pivot: float  # As in `Fit`, or 0 if the rank is in doubt.
     posterior: SparsePosterior
     known_rank: tuple[int, float] | None
     evidence: Callable[[], np.ndarray]
@@ -98,7 +98,7 @@ def solve(
     posterior = SparsePosterior(parts, problem.to_working, problem.to_user, problem.owners, null)
     rank = None if len(strengths[0]) else (problem.n_solved, least_pivot**-0.5)
     working, chosen = problem.to_working @ variables, np.column_stack(strengths)
-    found = least_pivot, posterior, rank, evidence
+    found = 0.0 if problem.has_doubtful_rank else least_pivot, posterior, rank, evidence
     return SparseSolution(working, user, rss, chosen, *found)
 
 

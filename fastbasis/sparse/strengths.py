@@ -13,6 +13,7 @@ _SOFTEST = 23.0
 _LEAST_GAIN = 3e-4  # For each dof, which is 2.5% of a standard error. The largest fits allow 5%.
 _MINOR = 0.05  # A strength that holds less than this share of its term's dof is in a flat tail.
 _LONGEST_STEP, _LONGEST_IN_TAIL = 1.5, 4.0
+_DEAR_FLOPS = 5e10  # Such a fit starts from coarser grids, which have settled its minor strengths.
 _MOST_STEPS = 60
 
 
@@ -52,28 +53,33 @@ def _bounds(criterion: Criterion) -> tuple[np.ndarray, np.ndarray]:
 
 def _descended(criterion: Criterion, point: Point, low: np.ndarray, high: np.ndarray) -> Point:
     """Newton's method, until no term has a gain to make that its fit would show."""
-    may_leap, step = np.ones(len(low), bool), np.zeros(len(low))
-    promised, least_gain = 0.0, _LEAST_GAIN * (1 + min(criterion.system.plan.flops / 3e10, 4))
+    may_leap, step, promised = np.ones(len(low), bool), np.zeros(len(low)), 0.0
+    is_dear = criterion.system.plan.flops > _DEAR_FLOPS
     for _ in range(_MOST_STEPS):
-        gradient, freedom, dofs = point.gradient, point.freedom, np.zeros(len(low))
-        for positions in criterion.terms:
-            dofs[positions] = freedom[positions].sum()
-        worth = np.maximum(FLAT, least_gain * dofs)
+        gradient, freedom = point.gradient, point.freedom
+        dofs, slopes = (_by_term(criterion, own) for own in (freedom, gradient))
+        # A minor strength may decide the fit in wide gaps, so it is held to its own dof.
+        worth = _LEAST_GAIN * (5 * dofs if is_dear else freedom) + np.minimum(
+            _LEAST_GAIN * dofs, 0.1
+        )
+        worth, wanted = np.maximum(worth, FLAT), np.maximum(1.0, _MINOR * dofs)
         has_room = np.where(gradient > 0, point.logs > low, point.logs < high)
-        wanted = np.maximum(1.0, _MINOR * dofs)
         # The Hessian is rough. If the last step fell short by some share, so would this one.
         left = gradient @ step / promised if promised else 0.0
         step = _newton_step(point, has_room & (abs(gradient) > worth / 30), freedom < wanted)
         step /= 1 - left if 0 < left < 0.3 else 1
-        gains = -gradient * step / 2
+        is_done = _by_term(criterion, -gradient * step / 2 / worth).max() < 1
         # In a tail the slope dies away with the dof, but their ratio tells what a leap would gain.
-        is_soft = point.prior_shares < 2 * freedom + 0.01  # The term's other penalties outweigh it.
-        ratios = np.where(is_soft, -gradient, gradient) / np.maximum(freedom, 1e-300)
-        is_known = freedom > np.where(is_soft, 0.0, 1e-3)
-        leaps = may_leap & is_known & (freedom < wanted / 10) & (ratios * wanted > 3 * worth)
-        step[leaps] = np.where(is_soft, 1, -1)[leaps] * np.log(wanted[leaps] / freedom[leaps])
+        is_soft = point.greatest_shares < 0.03  # The term's other penalties outweigh it everywhere.
+        freedom = np.maximum(freedom, 1e-300)
+        factors = np.where(is_soft, 0.3 / point.greatest_shares, np.maximum(1 / freedom, 1))
+        gains = (
+            np.where(is_soft, slopes * freedom / np.maximum(dofs, 1) - gradient, gradient) * factors
+        )
+        leaps = may_leap & (factors > 10) & (is_soft | (freedom > 1e-3)) & (gains > 2 * worth)
+        step[leaps] = (np.where(is_soft, 1, -1) * np.log(factors))[leaps]
         may_leap &= ~leaps
-        if not leaps.any() and all(gains[own].sum() < worth[own[0]] for own in criterion.terms):
+        if is_done and not leaps.any():
             break
         trials = (criterion((point.logs + step / 3**k).clip(low, high)) for k in range(4))
         if (better := next((own for own in trials if own.value < point.value), None)) is None:
@@ -81,6 +87,14 @@ def _descended(criterion: Criterion, point: Point, low: np.ndarray, high: np.nda
         step = better.logs - point.logs
         point, promised = better, gradient @ step
     return point
+
+
+def _by_term(criterion: Criterion, values: np.ndarray) -> np.ndarray:
+    """For each strength, the sum of the values of its term."""
+    sums = np.zeros(len(values))
+    for positions in criterion.terms:
+        sums[positions] = values[positions].sum()
+    return sums
 
 
 def _newton_step(point: Point, is_moving: np.ndarray, is_minor: np.ndarray) -> np.ndarray:

@@ -54,7 +54,7 @@ def test_size_is_about_the_count(spans):
         (lambda: fb.Surface(spacing=-1), "positive"),
         (lambda: fb.Surface().on("a"), "two or three inputs, not 1"),
         (lambda: fb.fit(fb.Surface(), np.eye(4), np.ones(4)), "two or three inputs, not 4"),
-        (lambda: fb.fit(fb.Surface(spacing=1e-4), np.eye(2), [1, 2]), "100,040,004.*wider spacing"),
+        (lambda: fb.fit(fb.Surface(spacing=1e-4), np.eye(2), [1, 2]), "134,6.*wider spacing"),
         (lambda: fb.Statistics(fb.Surface(bounds=(0, 1))), "resolve"),
         (lambda: fb.fit(fb.Gaussian("data"), *readings(25_000)), "Surface"),
     ],
@@ -96,10 +96,16 @@ def test_it_bridges_a_gap_without_overshoot_and_its_bands_widen():
     assert abs(model.predict(X[is_gap])).max() < 1.15
     low, high = model.interval(X, kind="mean")
     assert np.mean((low < hills(X)) & (hills(X) < high)) > 0.93
-    low, high = model.interval([[0.1, 0.5], [0.5, 0.5], [-0.05, 0.5], [-0.5, 0.5]], kind="mean")
+    low, high = model.interval([[0.1, 0.5], [0.5, 0.5], [-0.06, 0.5], [-0.6, 0.5]], kind="mean")
     among_rows, in_gap, just_outside, far_outside = high - low
     assert 4 * among_rows < in_gap
     assert 2 * among_rows < just_outside < far_outside / 3
+
+
+def test_its_edges_do_not_flatten_the_data_beside_them():
+    X, y = readings(3000, noise=0)
+    new = np.random.default_rng(1).random((2000, 2))
+    assert np.std(fb.fit(fb.Surface(), X, y).predict(new) - hills(new)) < 6e-4
 
 
 def test_a_second_pass_recovers_noise_that_the_sums_round_away():

@@ -24,6 +24,7 @@ from fastbasis.sources import Schema
 DEGREE = 2
 _MOST_CHOSEN = {2: 1_000_000, 3: 50_000}  # By the number of axes. A volume's factor is far larger.
 _MOST_AT_FIRST = 2400
+_MARGIN_GAPS, _MARGIN_SHARE = 4, 0.08  # The margin is so many gaps between rows, up to this share.
 
 
 def most_chosen(n_rows: int, n_axes: int) -> int:
@@ -78,7 +79,8 @@ class Surface(Family):
     Args:
         size: About how many functions. With neither this nor `spacing`, the data decides.
         spacing: The side of a cell of the grid, in the inputs' unit.
-        bounds: (low, high), each a number or one per input. None takes the range of the data.
+        bounds: (low, high), each a number or one per input. None takes the range of the data, with
+            a margin.
 
     >>> Surface(spacing=0.5, bounds=([0, 0], [2, 1])).n_functions
     24
@@ -139,8 +141,15 @@ class Surface(Family):
         return super()._size(self._fixed_inputs or 2 if n_inputs is None else n_inputs)
 
     def _ends(self, n_inputs: int, facts: Facts | None = None) -> np.ndarray:
-        ends = self.bounds or (facts.bounds() if facts else ())
-        return np.array([np.broadcast_to(end, n_inputs) for end in ends])
+        """Learned bounds have a margin, since the penalties level the surface at its edges."""
+        if self.bounds or facts is None:
+            return np.array([np.broadcast_to(end, n_inputs) for end in self.bounds or ()])
+        low, high = facts.bounds()
+        spans = high - low
+        between_rows = _spacing_for(spans, max(facts.n_rows, 100))
+        margin = min(_MARGIN_GAPS * between_rows, _MARGIN_SHARE * spans.max()) / (n_inputs - 1)
+        margins = np.minimum(margin, spans / 4)
+        return np.array([low - margins, high + margins])
 
     def _spacing(self, n_inputs: int, facts: Facts | None = None) -> float:
         [spans] = np.diff(self._ends(n_inputs, facts), axis=0)
