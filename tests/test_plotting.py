@@ -112,8 +112,10 @@ def test_a_short_period_is_drawn_with_enough_points(table):
     [
         (fb.Spline(4).on("a") + fb.Linear().on("a") * fb.Linear().on("b"), None, ["a"]),
         (fb.Categorical().on("g") * fb.Spline(4).on("b"), None, ["b"]),
+        (fb.Spline(4).on("t") * fb.Linear().on("a", "b") + fb.Linear().on("a"), None, ["t", "t"]),
+        (fb.Spline(4).on("t") * fb.Linear().on("a") * fb.Categorical().on("g"), None, ["t"]),
         (fb.Categorical().on("g") * fb.Categorical().on("high"), None, ["g"]),
-        (fb.Categorical().on("day") + fb.Linear().on("wait"), None, ["day", "wait (seconds)"]),
+        (fb.Categorical().on("day") + fb.Linear().on("wait"), None, ["day", "wait (days)"]),
         (fb.Polynomial(2).on("a", "b", "t"), None, ["a", "b", "t"]),
         (fb.Polynomial(2).on("a", "b", "t"), ["b", ("t", "a")], ["b", "t"]),
         (fb.Custom(np.sin).on("a") + fb.Constant(), 0, ["a"]),
@@ -134,6 +136,100 @@ def test_each_level_has_its_own_curve(table):
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["p", "q", "r"]
     for slope, line in enumerate(ax.lines, 1):
         assert_allclose(line.get_ydata(), slope * line.get_xdata(), atol=1e-10)
+
+
+@pytest.mark.parametrize("origin", [0, 2000])
+def test_a_varying_coefficient_is_a_curve_with_the_band_of_statsmodels(table, origin):
+    table = table.assign(b=table.b + origin)
+    curve = fb.Polynomial(2).on("a")
+    model = fb.fit(curve + fb.Linear().on("b") + curve * fb.Linear().on("b"), table, "y")
+    effect, slope = model.plot(table, "y", level=0.9)
+    [(a, *band)] = bands(slope)
+    design = sm.add_constant(model.basis(table.assign(b=table.b - origin)))
+    rows = np.c_[np.zeros((len(a), 3)), a[:, None] ** [0, 1, 2]]
+    peer = sm.OLS(table.y, design).fit().t_test(rows)
+    assert (effect.get_ylabel(), slope.get_ylabel()) == ("effect on y", "slope of y by b")
+    assert_allclose(slope.lines[0].get_ydata(), peer.effect, rtol=1e-6)
+    assert_allclose(np.transpose(band), peer.conf_int(0.1), rtol=1e-6)
+
+
+def test_a_slope_that_varies_over_a_map_is_per_day_and_on_the_scale_of_the_link(table):
+    days = (table.t - table.t.min()) / pd.Timedelta(days=1)
+    varying = (fb.Constant() + fb.Polynomial(1).on("a", "b")) * fb.Linear().on("t")
+    y = np.exp(days * (table.a - table.b) / 10 + table.y / 100)
+    model = fb.fit(fb.Linear().on("a", "b") + varying, table, y.to_numpy(), family="gamma")
+    image = model.plot()[-1].collections[0]
+    assert image.colorbar.ax.get_ylabel() == "slope of log(y) by t (days)"
+    assert image.get_array()[0, -1] == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize("layout", [None, "constrained"])
+def test_legends_lie_beside_their_panels_and_inside_the_figure(table, layout):
+    table = table.assign(g=table.g + " has a very long name" * 5)
+    curves = fb.Spline(4).on("a") * fb.Categorical().on("g")
+    for plot in (
+        fb.fit(fb.Spline(4).on("a"), table, "y").plot,
+        fb.fit(curves, table, "y").plot,
+        fb.Fourier(2, 1).plot,
+        fb.cross_validate(fb.Linear(), table.a, table.y, alphas=[0, 1, 2]).plot,
+    ):
+        figure, ax = plt.subplots(layout=layout)
+        plot(ax=ax)
+        figure.draw_without_rendering()
+        box = ax.get_legend().get_window_extent()
+        assert figure.bbox.x1 / 2 < ax.bbox.x1 <= box.x0 < box.x1 <= figure.bbox.x1
+
+
+def test_many_levels_are_all_drawn_in_the_order_of_their_effects(rng):
+    labels, y = np.arange(900) % 300, rng.normal(size=900)
+    ax = fb.fit(fb.Categorical(), labels, y).plot(labels, y)
+    assert_allclose(ax.lines[0].get_ydata(), np.sort(y.reshape(3, 300).mean(axis=0)))
+    assert ax.get_xlabel() == "x0 (300 levels, by rank)"
+
+
+def test_many_curves_of_levels_have_no_legend(rng):
+    data = {"x": rng.random(300), "g": np.arange(300) % 12}
+    ax = fb.fit(fb.Polynomial(1).on("x") * fb.Categorical().on("g"), data, data["g"]).plot()
+    assert (len(ax.lines), ax.get_legend(), ax.get_title("right")) == (12, None, "12 levels of g")
+
+
+def test_an_undetermined_gap_is_left_out_and_the_rest_keeps_its_bands(table):
+    table = table[abs(table.a - 0.5) > 0.2]
+    curve = fb.Spline(11, degree=1, bounds=(0, 1)).on("a")
+    ax = fb.fit(curve, table, "y", alpha=0).plot(table, "y")
+    a, mean = ax.lines[0].get_data()
+    assert np.array_equal(np.isnan(mean), abs(a - 0.5) < 0.2)
+    assert next(bands(ax))[0].max() == a[a < 0.3].max()
+    surface = fb.fit(curve * fb.Spline(2, degree=1).on("b"), table, "y", alpha=0).plot()
+    assert surface.collections[0].get_array().mask.mean() == pytest.approx(0.4, abs=0.02)
+
+
+def test_outliers_do_not_flatten_the_curve(table):
+    y = np.where(np.arange(300) < 3, 1e4, table.y)
+    ax = fb.fit(fb.Linear(), table.a, y, family="student").plot(table.a, y)
+    assert ax.get_ylim()[1] < 10
+    assert ax.get_title("right") == "3 of the points off the scale"
+
+
+def test_a_probability_has_no_band_for_new_data(table):
+    model = fb.fit(fb.Linear(), table.a, table.y > 0, family="binomial")
+    assert len(list(bands(model.plot()))) == 1
+
+
+def test_each_group_has_a_panel_with_its_own_rows(table):
+    models = fb.fit(fb.Linear().on("a"), table, "y", by="g")
+    for ax, (label, rows) in zip(models.plot(table, "y"), table.groupby("g"), strict=True):
+        assert ax.get_title("left") == label
+        assert sorted(points(ax).tolist()) == sorted(rows[["a", "y"]].to_numpy().tolist())
+        assert_allclose(np.polyfit(*ax.lines[0].get_data(), 1), np.polyfit(rows.a, rows.y, 1))
+
+
+def test_the_sample_goes_to_the_groups_that_are_drawn(table):
+    labels = np.arange(300) % 60
+    models = fb.fit(fb.Linear(), table.a, table.y, by=labels)
+    axes = models.plot(table.a, table.y, by=labels, max_points=120, level=None)
+    assert [len(points(ax)) for ax in axes] == [5] * 24
+    assert axes[0].figure.get_supxlabel() == "The first 24 of 60 panels"
 
 
 def test_hashes_beside_small_integers_are_drawn_as_distinct_levels():
@@ -186,6 +282,11 @@ def test_names_are_never_read_as_formulas(table):
         for axes in (fb.fit(basis, data, bad + "y").plot(), basis.plot(data)):
             np.ravel(axes)[0].figure.savefig(io.BytesIO(), dpi=20)
             assert np.ravel(axes)[0].get_xlabel() == bad
+    data[bad + "n"] = np.arange(300) % 150
+    many, curve = fb.Categorical().on(bad + "n"), fb.Polynomial(1).on(bad + "b")
+    for basis, by in ((curve * number, bad + "g"), (many, None), (curve * many, None)):
+        axes = fb.fit(basis, data, bad + "y", by=by).plot(level=None)
+        np.ravel(axes)[0].figure.savefig(io.BytesIO(), dpi=20)
 
 
 def test_an_exact_fit_is_drawn_without_a_band():
@@ -201,6 +302,7 @@ def test_an_exact_fit_is_drawn_without_a_band():
         ({"target": "z"}, "target must"),
         ({"level": 95}, "level must"),
         ({"max_points": 0}, "max_points"),
+        ({"by": "g"}, "no groups"),
         ({"y": [1.0]}, "without X"),
         ({"X": {"a": [np.nan], "b": [1.0]}}, "no complete rows"),
     ],
@@ -235,6 +337,11 @@ def test_gaussians_in_the_plane_are_circles_at_half_their_height():
     for center, outline in zip(centers, outlines, strict=True):
         radii = np.linalg.norm(outline.get_paths()[0].vertices - center, axis=1)
         assert_allclose(radii, np.sqrt(2 * np.log(2)), rtol=0.01)
+
+
+def test_the_outlines_of_a_pair_leave_out_the_curves_of_its_inputs(table):
+    curves, outlines = (fb.Spline(4).on("a") + fb.Gaussian(5).on("a", "b")).plot(table)
+    assert (len(curves.lines), len(outlines.collections)) == (6, 5)
 
 
 def test_an_incomplete_basis_asks_for_data():

@@ -146,10 +146,6 @@ def show(options: Namespace) -> None:
         print(saved.summary() if isinstance(saved, Model | GroupedModel) else saved)
         return
     model = _load_model(options.model)
-    if isinstance(model, GroupedModel):
-        raise ValueError(
-            "A plot shows one model. In Python, fb.load(path)[label].plot() draws one."
-        )
     _refuse_overwriting(options.plot, [options.model])
     require("matplotlib", "plot").use("agg")
     with replacing(options.plot) as output:

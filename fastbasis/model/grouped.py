@@ -133,6 +133,12 @@ class GroupedModel(Mapping[Any, Model]):
             abridged(header, range(len(labels)), row, limit),
         ))  # fmt: skip
 
+    def plot(self, X: Any = None, y: Any = None, **options: Any) -> Any:
+        """Draw the panels of `Model.plot` for each group, with its own rows if they are given."""
+        from fastbasis.plotting import plot_model
+
+        return plot_model(self, X, y, **options)
+
     # New rows
 
     def predict(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastbasis.bases.terms import split_linear
 from fastbasis.plotting.canvas import add_legend, add_note, axes_for, label_axis, one_or_many
 from fastbasis.plotting.inputs import Input, Inputs, Ranges, Values, factors_of, mesh
 from fastbasis.plotting.sampling import sample
@@ -42,9 +43,9 @@ def plot_basis(basis: Basis, X: Any = None, *, ax: Any = None, inputs: Any = Non
         source = open_source(X, targets=False)
         basis = basis.resolve(source) if source.rereadable else basis.completed_for(source)
         columns = Inputs(basis, {**_own_ranges(basis), **sample(basis, source, _SAMPLE).ranges()})
-    panels = columns.panels(inputs)
+    panels = columns.panels_of_functions() if inputs is None else columns.panels(inputs)
     axes = axes_for(len(panels), ax)
-    for own, panel in zip(axes, panels, strict=False):
+    for own, (panel, _) in zip(axes, panels, strict=False):
         is_map = len(panel) == 2 and panel[1].levels is None
         (_outlines if is_map else _curves)(own, basis, columns, panel)
     return one_or_many(axes)
@@ -78,14 +79,18 @@ def _landmarks(functions: Family, n_inputs: int) -> np.ndarray:
 
 
 def _functions(ax: Any, basis: Basis, panel: Sequence[Input]) -> np.ndarray:
-    """The places of those that depend on the panel's inputs: an even selection, if very many."""
+    """The places of those that depend on the panel's inputs: a selection, if very many."""
     positions = {shown.position for shown in panel}
-    terms = [term for term in basis.terms if positions.intersection(term.columns)]
+    terms = [term for term in split_linear(basis.terms) if positions.intersection(term.columns)]
+    # Terms with a panel of their own are left to it.
+    terms = [t for t in terms if positions == set(t.columns) or len(t.columns) > 2] or terms
     places = np.sort(np.concatenate([term.places.ravel() for term in terms]))
+    if panel[0].levels is not None:  # Like the axis, they stop at the first levels.
+        return places[:_MOST_FUNCTIONS]
     if len(places) <= _MOST_FUNCTIONS:
         return places
     add_note(ax, f"{_MOST_FUNCTIONS} of {len(places):,} functions")
-    return places[np.linspace(0, len(places) - 1, _MOST_FUNCTIONS).round().astype(int)]
+    return np.sort(np.random.default_rng(0).choice(places, _MOST_FUNCTIONS, replace=False))
 
 
 def _design(basis: Basis, columns: Inputs, values: Values, places: np.ndarray) -> np.ndarray:
@@ -106,7 +111,11 @@ def _curves(ax: Any, basis: Basis, columns: Inputs, panel: Sequence[Input]) -> N
     design = _design(basis, columns, {along.position: grid}, places)
     alive = design.any(axis=0)  # The rest are of other levels, or vanish where others are held.
     if alive.any():
-        lines = ax.plot(along.drawn(grid), design[:, alive], "-" if along.levels is None else "o:")
+        if along.levels is None:
+            lines = ax.plot(along.drawn(grid), design[:, alive])
+        else:
+            lines = ax.plot(grid, np.where(design, design, np.nan)[:, alive], "o")
+            ax.set_ylim(bottom=min(0, 1.05 * design.min()), top=1.05 * design.max(initial=1))
         if len(lines) <= _MOST_NAMES:
             add_legend(ax, lines, np.array(basis.names, object)[places[alive]].tolist())
     label_axis(ax.xaxis, along, grid)

@@ -14,8 +14,19 @@ from fastbasis.plotting.inputs import Input
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """For all text that comes from the user, in which "$" is a dollar."""
 
-_MOST_PANELS = 24
-_MOST_TICKS = 20
+MOST_PANELS = 24
+_MOST_TICKS = 24
+_LONGEST_LABEL = 25
+_BESIDE: dict[str, Any] = {
+    "loc": "upper left",
+    "bbox_to_anchor": (1, 1),
+    "borderaxespad": 0.3,
+    "frameon": False,
+    "alignment": "left",
+    "fontsize": "small",
+    "title_fontsize": "small",
+    "handlelength": 1.4,
+}
 
 
 def axes_for(n_panels: int, ax: Any, per_row: int = 1) -> list[Any]:
@@ -26,11 +37,11 @@ def axes_for(n_panels: int, ax: Any, per_row: int = 1) -> list[Any]:
     given = [] if ax is None else list(np.ravel(ax))
     if len(given) >= n_panels:
         return given[:n_panels]
-    count = min(n_panels, _MOST_PANELS)
+    count = min(n_panels, MOST_PANELS)
     n_columns = per_row if 1 < per_row <= 4 and per_row < count else _columns_for(count)
     n_rows = math.ceil(count / n_columns)
     if ax is None:
-        size = None if count == 1 else (3.8 * n_columns, 3.1 * n_rows)
+        size = (7.2, 4.6) if count == 1 else (4.1 * n_columns, 3.1 * n_rows)
         figure = require("matplotlib.pyplot", "plot").figure(figsize=size, layout="constrained")
         places = figure.add_gridspec(n_rows, n_columns)
     elif len(given) == 1 and given[0].get_subplotspec():
@@ -61,7 +72,7 @@ def label_axis(axis: Any, shown: Input, grid: np.ndarray) -> None:
     name = shown.name
     if shown.levels is not None:
         ticks = grid[:: math.ceil(len(grid) / _MOST_TICKS)]
-        names = shown.level_names(ticks)
+        names = shortened(shown.level_names(ticks))
         axis.set_ticks(ticks, names, **PLAIN)
         if axis.axis_name == "x" and len(names) * max(map(len, names)) > 30:
             axis.set_tick_params(labelrotation=90)
@@ -73,7 +84,7 @@ def label_axis(axis: Any, shown: Input, grid: np.ndarray) -> None:
         axis.set_major_formatter(dates.ConciseDateFormatter(locator))
     else:
         if shown.kind == "duration":
-            name += " (seconds)"
+            name += f" ({shown.unit})"
         if axis.axis_name == "x" and axis.get_scale() == "linear":  # Long numbers would touch.
             axis.axes.locator_params("x", nbins=5)
     axis.set_label_text(name, **PLAIN)
@@ -86,13 +97,24 @@ def levels_left_out(shown: Input, grid: np.ndarray) -> str:
 
 def add_note(ax: Any, note: str) -> None:
     """Say above a panel what it leaves out."""
-    ax.set_title(note, loc="right", fontsize="small", color="0.4")
+    notes = [*ax.get_title("right").splitlines(), note]
+    ax.set_title("\n".join(notes), loc="right", fontsize="small", color="0.4", **PLAIN)
 
 
 def add_legend(ax: Any, handles: Sequence[Any], labels: Sequence[str], title: str = "") -> None:
+    """Put a legend to the right of a panel, where it covers nothing."""
     # The labels go in afterwards, as Matplotlib hides those that start with an underscore.
-    legend = ax.legend(handles, ["label"] * len(handles), fontsize="small", title_fontsize="small")
-    legend.set_title(title)
+    legend = ax.legend(handles, ["label"] * len(handles), title="title" * bool(title), **_BESIDE)
     texts = [legend.get_title(), *legend.get_texts()]
-    for text, label in zip(texts, [title, *labels], strict=True):
+    for text, label in zip(texts, [title, *shortened(labels)], strict=True):
         text.set(text=label, **PLAIN)
+    if not ax.figure.figure.get_layout_engine():  # The panel makes room, as for a colour bar.
+        box, share = ax.get_position(), legend.get_window_extent().width / ax.bbox.width
+        ax.set_position([box.x0, box.y0, box.width * max(0.5, 1 - share), box.height])
+        ax.set_in_layout(True)
+
+
+def shortened(labels: Sequence[str]) -> list[str]:
+    """Labels without their middles, if they are so long that they would squeeze out the panel."""
+    half = _LONGEST_LABEL // 2
+    return [own if len(own) <= _LONGEST_LABEL else f"{own[:half]}…{own[-half:]}" for own in labels]

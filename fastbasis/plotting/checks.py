@@ -9,8 +9,9 @@ from scipy.special import ndtri
 
 from fastbasis.model.check import input_names
 from fastbasis.model.residuals import cell_means, cells_of, rank_shares
-from fastbasis.plotting.canvas import PLAIN, add_legend, axes_for, label_axis, one_or_many
+from fastbasis.plotting.canvas import PLAIN, add_note, axes_for, label_axis, one_or_many
 from fastbasis.plotting.inputs import Input
+from fastbasis.plotting.models import find_target
 
 if TYPE_CHECKING:
     from fastbasis.model.check import Check
@@ -22,9 +23,7 @@ def plot_check(check: Check, ax: Any = None, target: int | str = 0) -> Any:
     """Draw one target's standardised residuals in four panels, and give the Axes."""
     model, sample = check.model, check.residuals
     labels = model.target_labels
-    if target not in labels and target not in range(len(labels)):
-        raise ValueError(f"target must be one of {labels}, or its position, not {target!r}.")
-    place = labels.index(target) if isinstance(target, str) else target
+    place = find_target(target, labels)
     errors, schema = sample.standardised[:, place], model.basis.resolved_schema
     along = [(Input(-1, f"fitted {labels[place]}", "number", 0, 0, 0), sample.means[:, place])]
     inputs = [
@@ -43,7 +42,7 @@ def plot_check(check: Check, ax: Any = None, target: int | str = 0) -> Any:
 
 
 def _cells(values: np.ndarray) -> np.ndarray:
-    return cells_of([rank_shares(values)], int(np.clip(len(values) // 30, 2, 100)))
+    return cells_of([rank_shares(values)], int(np.clip(len(values) ** 0.5 * 0.7, 2, 100)))
 
 
 def _unevenness(values: np.ndarray, errors: np.ndarray) -> float:
@@ -61,7 +60,8 @@ def _draw_against(ax: Any, shown: Input, values: np.ndarray, errors: np.ndarray)
     cells = _cells(values)
     _, firsts = np.unique(cells, return_index=True)
     places, means = (cell_means(cells, own)[firsts] for own in (values, errors))
-    add_legend(ax, ax.plot(shown.drawn(places), means, color="C3"), ["local mean"])
+    ax.plot(shown.drawn(places), means, color="C3")
+    add_note(ax, "red: local mean")
     label_axis(ax.xaxis, shown, values)
     ax.set_ylabel("standardised residual", **PLAIN)
 
@@ -79,10 +79,10 @@ def _draw_quantiles(ax: Any, errors: np.ndarray) -> None:
 
 def _draw_correlations(ax: Any, correlations: np.ndarray, n_rows: int) -> None:
     ax.bar(np.arange(len(correlations)) + 1, correlations, width=0.5)
-    band = ax.axhspan(-2 / n_rows**0.5, 2 / n_rows**0.5, color="0.85", zorder=0)
+    ax.axhspan(-2 / n_rows**0.5, 2 / n_rows**0.5, color="0.85", zorder=0)
     ax.axhline(0, color="black", linewidth=0.8)
     ax.set_ylim(min(-0.2, 1.1 * correlations.min()), max(0.2, 1.1 * correlations.max()))
     ax.locator_params("x", integer=True, nbins=5)
     ax.set_xlabel("rows apart", **PLAIN)
     ax.set_ylabel("correlation", **PLAIN)
-    add_legend(ax, [band], ["chance, 95%"])
+    add_note(ax, "grey: 95% range of chance")
