@@ -134,3 +134,13 @@ def too_large(what: object, size: str, limit: int, remedy: str | None = None) ->
     )
     remedy = remedy or getattr(what, "size_remedy", usual)
     return ValueError(f"{what} has {size} functions, and the limit is {limit:,}. {remedy}")
+
+
+def refuse_column_name(family: object, meaning: str, value: Any) -> None:
+    """Refuse text as a family's first argument, where formulas elsewhere name the column."""
+    if isinstance(value, str):
+        name = type(family).__name__
+        raise TypeError(
+            f"The first argument of {name} is {meaning}, not {value!r}. To choose a column, write "
+            f"{name}().on({value!r})."
+        )

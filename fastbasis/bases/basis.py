@@ -378,6 +378,8 @@ class On(Basis):
     columns: tuple[int | str, ...]
 
     def __init__(self, basis: Basis, columns: Any) -> None:
+        if not isinstance(basis, Basis):
+            raise TypeError(f"Call the family before .on, as in Spline().on({basis!r}).")
         if len(columns) == 1 and np.iterable(columns[0]) and not isinstance(columns[0], str):
             columns = tuple(columns[0])
         if not all(isinstance(column, str) or is_count(column) for column in columns):

@@ -142,7 +142,7 @@ def _suffixes(model: Model) -> list[str]:
 
 def show(options: Namespace) -> None:
     if options.plot is None:
-        saved = fitting.load(options.model)
+        saved = _load(options.model)
         print(saved.summary() if isinstance(saved, Model | GroupedModel) else saved)
         return
     model = _load_model(options.model)
@@ -154,8 +154,19 @@ def show(options: Namespace) -> None:
     print(model.summary())
 
 
+def _load(path: str) -> object:
+    try:
+        return fitting.load(path)
+    except ValueError:
+        if Path(path).suffix.lower() in (".csv", ".tsv", ".parquet", ".npy"):
+            raise ValueError(
+                f"{path!r} is data, not a model. Name first the file that fit --output saved."
+            ) from None
+        raise
+
+
 def _load_model(path: str) -> Model | GroupedModel:
-    model = fitting.load(path)
+    model = _load(path)
     if not isinstance(model, Model | GroupedModel):
         raise ValueError(f"{path!r} holds statistics, not a model. Save their .solve() in Python.")
     return model

@@ -111,6 +111,11 @@ class Model(Fitted):
         does not determine the mean. A row with a missing input gives NaN. Dask input gives lazy
         Dask results. Left out, `offset` is the column that the fit used, if X has it, or else 0.
         """
+        if not isinstance(return_std, int | np.bool_ | None):
+            raise TypeError(
+                f"The second argument of predict is return_std, not a {type(return_std).__name__}. "
+                f"Pass all the inputs as one table or 2-D array, or call grid() for a map."
+            )
         if is_dask(X):
             from fastbasis.model.lazy import predict_lazily
 

@@ -1,4 +1,4 @@
-"""Which splines of a model have too few knots for the curve that they follow."""
+"""Which terms of a model have too few knots or centres for the curve that they follow."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastbasis.bases.families.radial import RadialFamily
 from fastbasis.bases.terms import term_labels
 from fastbasis.model.fitted import Fitted
 
 _MOST_USED = 0.6  # Below this share of a term's functions, its penalty is what limits it.
+_MOST_CENTRES_USED = 0.85
 
 
 def used_up(model: Fitted) -> Iterator[str]:
@@ -36,4 +38,17 @@ def used_up(model: Fitted) -> Iterator[str]:
                 bias += np.median(errors.swapaxes(axis, -1).reshape(-1, len(bias)), axis=0)
         is_limited = bias > np.maximum(noise * term.places.size / weight, least) / 2
         if (is_limited & (term_dof[label] > _MOST_USED * term.places.size)).any():
+            yield label
+
+
+def short_of_centres(model: Fitted) -> Iterator[str]:
+    """The labels of radial terms whose penalty holds back hardly any of their functions."""
+    if not model._estimates.is_smooth:
+        return
+    labels = term_labels(model.basis.terms, model.basis.resolved_schema)
+    for term, label in zip(model.basis.terms, labels, strict=True):
+        size = term.places.size
+        is_radial = any(isinstance(factor.functions, RadialFamily) for factor in term.factors)
+        is_full = is_radial and np.max(model.term_dof[label]) > _MOST_CENTRES_USED * size
+        if is_full and 2 * size < model.n_rows:
             yield label

@@ -15,7 +15,7 @@ from fastbasis.bases.families.radial import RadialFamily
 from fastbasis.bases.terms import numbered_repeats
 from fastbasis.checks import count
 from fastbasis.model.fitted import Fitted, TermInfo
-from fastbasis.model.resolution import used_up
+from fastbasis.model.resolution import short_of_centres, used_up
 
 Row = tuple[str, ...]
 
@@ -139,7 +139,8 @@ def _coefficient_tables(
 
     def row(target: int, place: int) -> Row:
         at = place, target
-        return names[place], f"{coef[at]:.6g}", f"{stderr[at]:.3g}", f"{t[at]:.4g}", _p_value(p[at])
+        ratio = format(t[at], ".0f" if 1e3 <= abs(t[at]) < 1e9 else ".4g")
+        return names[place], f"{coef[at]:.6g}", f"{stderr[at]:.3g}", ratio, _p_value(p[at])
 
     places = np.flatnonzero(listed).tolist()
     for target, name in enumerate(targets):
@@ -263,6 +264,11 @@ def _notes(model: Fitted, n_hidden_targets: int) -> Iterator[str]:
             f"The knots of {_listed(coarse, ', ')} are used up, so the fit misses detail and its "
             f"intervals are too narrow. Give more knots, or no count."
         )
+    if crowded := list(short_of_centres(model)):
+        yield (
+            f"The fit uses nearly all the centres of {_listed(crowded, ', ')}, so more of them "
+            f"may fit better."
+        )
     if n_hidden_targets:
         yield f"summary(max_rows=None) shows the coefficients of {n_hidden_targets} more targets."
 
@@ -278,6 +284,8 @@ def whole_number_note(model: Fitted, target: int) -> tuple[str, str] | None:
         return None
     if high == 1:
         return f"{label} is 0 or 1, but was fitted as Gaussian.", 'Pass family="binomial".'
+    if training.columns.deviation[place] ** 2 < training.columns.mean[place] / 2:
+        return None  # Counts vary more than this. Ratings do not.
     return (
         f"{label} holds whole numbers from {low:,.0f} up, but was fitted as Gaussian.",
         'If they are counts, pass family="poisson" or "negative_binomial".',

@@ -89,7 +89,10 @@ def _wrong_count(wanted: Schema, given: Schema, title: str) -> str:
     if wanted.names:
         remedy += " A table or a dict needs only those in use."
     if len(given) == 1:
-        remedy += " A 1-D array is many values of one input: write a single row as [[a, b, ...]]."
+        remedy += (
+            " A 1-D array or a series is many values of one input: write a single row as "
+            "[[a, b, ...]] or frame.iloc[[i]]."
+        )
     return (
         f"The number of columns in {title} is {len(given)}, but {len(wanted)}{listed} "
         f"{'was' if len(wanted) == 1 else 'were'} expected. {remedy}"

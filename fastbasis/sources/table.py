@@ -112,7 +112,8 @@ def check_request(schema: Schema, request: Request, title: str) -> None:
         if kinds[position] == "other":
             raise TypeError(
                 f"In {title}, {schema.describe(position)} holds complex, nested or other values "
-                f"that are not real numbers, dates, durations or text. Convert it or leave it out."
+                f"that are not real numbers, dates, durations or text. Convert it, flatten it "
+                f"with .ravel() if it is a mesh, or leave it out."
             )
     for position in request.numbers:
         if kinds[position] == "label":

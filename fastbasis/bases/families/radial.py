@@ -223,6 +223,8 @@ class Radial(RadialFamily):
     """
 
     def __init__(self, kernel: str, centers: Any, width: Any = None) -> None:
+        if isinstance(kernel, str) and kernel.lower() in ("gaussian", "rbf"):
+            raise ValueError(f"The kernel {kernel!r} has its own family: write Gaussian(centers).")
         kernels = [name for name in PROFILES if name != "gaussian"]
         self._place(centers, width, kernel=checks.choice("kernel", kernel, kernels))
 

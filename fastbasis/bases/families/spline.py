@@ -35,11 +35,6 @@ Knots = np.ndarray | tuple[np.ndarray, ...]
 
 def _checked_knots(knots: Any) -> Knots | int:
     """A count, a 1-D array, a column for each input, or (if they differ in length) a tuple."""
-    if isinstance(knots, str):
-        raise TypeError(
-            f"The first argument of Spline is the knots: a count or their positions, not "
-            f"{knots!r}. To choose a column, write Spline().on({knots!r})."
-        )
     if checks.is_count(knots):
         return checks.count("knots", knots, least=2)
     if isinstance(knots, tuple) and knots and all(isinstance(item, np.ndarray) for item in knots):
@@ -99,6 +94,7 @@ class Spline(Family):
         extrapolate: str = "linear",
         shape: str | None = None,
     ) -> None:
+        arguments.refuse_column_name(self, "the knots: a count or their positions", knots)
         inputs = self.name_inputs(column_names(knots) or entry_names(bounds))
         self._define(
             knots=None if knots is None else _checked_knots(knots),

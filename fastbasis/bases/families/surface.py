@@ -93,6 +93,7 @@ class Surface(Family):
     bounds: tuple[arguments.Scale, arguments.Scale] | None
 
     def __init__(self, size: int | None = None, *, spacing: Any = None, bounds: Any = None) -> None:
+        arguments.refuse_column_name(self, "its size", size)
         if size is not None and spacing is not None:
             raise ValueError("Each of size and spacing sets the resolution. Give only one of them.")
         inputs = self.name_inputs(entry_names(bounds))
