@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastbasis as fb
-from fastbasis.fitting import iterative, planning
+from fastbasis.fitting.solvers import iterative, planning
 from fastbasis.gram.routes import dense
 
 

@@ -9,9 +9,9 @@ from fastbasis.bases import Basis
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import penalty_for
 from fastbasis.fitting.growth import Trial, grown, grows
-from fastbasis.fitting.refining import refined_if_sparse
 from fastbasis.fitting.resolving import AnyBasis, resolved_for_fit, resolved_on
 from fastbasis.fitting.solvers import direct, solved
+from fastbasis.fitting.solvers.refining import refined_if_sparse
 from fastbasis.fitting.widths import ONE_FIT, Purpose
 from fastbasis.gram.state import State
 from fastbasis.model import Model

@@ -19,10 +19,10 @@ from fastbasis.design.rounding import check_powers
 from fastbasis.design.rows import Rows
 from fastbasis.design.scaling import Scaling
 from fastbasis.gram.buffer import RowBuffer
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes.batch import CALL
 from fastbasis.gram.stack import MOST_COLUMNS, Stack
 from fastbasis.gram.state import State
+from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.sums.grouped import qr_cycles, sorted_rows
 from fastbasis.sources import Chunk, Kind, Missing, Source, screen
 from fastbasis.sources.chunk import Labels, rows_per_chunk

@@ -18,8 +18,8 @@ import numpy as np
 from fastbasis.bases.matrix import FunctionMatrix
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import Rows
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes import whitened
+from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.steps.arithmetic import multiply, weigh
 from fastbasis.kernels.steps.matrix import allocate_outputs

@@ -17,7 +17,7 @@ from fastbasis.design.matrix import Design
 from fastbasis.design.rows import NotFiniteError, Rows, require_finite
 from fastbasis.design.scaling import Scaling
 from fastbasis.design.working import WorkingForm
-from fastbasis.gram.factor import Triangle
+from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.runner import reporting_to
 from fastbasis.kernels.sparse.products import SparseGram
 from fastbasis.kernels.steps.stencils import Stencil

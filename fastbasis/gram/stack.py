@@ -11,8 +11,8 @@ from fastbasis.design.rows import Rows
 from fastbasis.design.scaling import ColumnSummary, Scaling
 from fastbasis.design.training import Training
 from fastbasis.design.working import WorkingForm
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.state import State
+from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.sums.grouped import summarise_groups, triangles_of_groups
 
 MOST_COLUMNS = 256

@@ -20,9 +20,9 @@ from fastbasis.design.training import Training
 from fastbasis.gram import routes
 from fastbasis.gram.alignment import aligned
 from fastbasis.gram.buffer import RowBuffer
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes.batch import Batch, Leeway, Pending, Taken
 from fastbasis.gram.sparse_sums import ROUTE, SparseSums
+from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.scans import count_weights
 from fastbasis.kernels.threads import thread_limit
 from fastbasis.progress import Metered

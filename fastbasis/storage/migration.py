@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbasis.gram.factor import Triangle
+from fastbasis.gram.triangle import Triangle
 from fastbasis.linalg import is_upper
 
 

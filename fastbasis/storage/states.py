@@ -8,9 +8,9 @@ import numpy as np
 
 from fastbasis.design.scaling import ColumnSummary, Scaling
 from fastbasis.design.training import Memory, Training
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.sparse_sums import SparseSums
 from fastbasis.gram.state import State
+from fastbasis.gram.triangle import Triangle
 from fastbasis.sources import Targets
 from fastbasis.sparse.documents import sparse_from_document, sparse_to_document
 from fastbasis.storage.documents import basis_from_document, basis_to_document

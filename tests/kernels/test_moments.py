@@ -6,8 +6,8 @@ from numpy.polynomial.chebyshev import chebvander
 from numpy.polynomial.polynomial import polyvander
 
 from fastbasis.design.scaling import Scaling
-from fastbasis.gram.routes.factor_moments import FactorMoments
-from fastbasis.gram.routes.moments import all_exponents, moments_for
+from fastbasis.gram.routes.moments.by_factors import FactorMoments
+from fastbasis.gram.routes.moments.by_inputs import all_exponents, moments_for
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.runner import total
 from fastbasis.kernels.steps.arithmetic import multiply

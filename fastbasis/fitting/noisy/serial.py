@@ -19,9 +19,9 @@ from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
 from fastbasis.estimation import no_rows
 from fastbasis.fitting.noisy.problem import Fit, Settings
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.lagged import LaggedSums
 from fastbasis.gram.state import State
+from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.threads import thread_limit
 from fastbasis.noise.record import Noise
 from fastbasis.sources import Chunk

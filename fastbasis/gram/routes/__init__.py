@@ -17,19 +17,19 @@ from fastbasis.checks import choice
 from fastbasis.design.rows import Rows
 from fastbasis.design.working import WorkingForm
 from fastbasis.gram import sparse_sums
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes import (
     cells,
     dense,
     midpoints,
+    moments,
     patches,
-    polynomials,
     projected,
     sketched,
     sparse,
     whitened,
 )
 from fastbasis.gram.routes.batch import Batch, Offer, Taken
+from fastbasis.gram.triangle import Triangle
 
 Route = Callable[[Batch, float], Offer | None]
 """Its offer for a batch, if it applies. It need not plan one that cannot beat the given cost."""
@@ -38,7 +38,7 @@ Route = Callable[[Batch, float], Offer | None]
 PLAIN: Mapping[str, Route] = {
     "dense": dense.offer,
     "sparse": sparse.offer,
-    "moments": polynomials.offer,
+    "moments": moments.offer,
     "midpoints": midpoints.offer,
     "patches": patches.offer,
 }

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import Rows
 from fastbasis.design.scaling import ColumnSummary
-from fastbasis.gram.factor import Triangle
+from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.sums.dense import PRODUCTS_PER_CYCLE, gram_cycles
 
 CALL = 1.5e6

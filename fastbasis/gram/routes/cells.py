@@ -24,16 +24,16 @@ from fastbasis.design.grids import NEGLIGIBLE, Interpolation, Patches, cell_grid
 from fastbasis.design.matrix import Design, summarise_sample
 from fastbasis.design.rows import NotFiniteError, Rows, require_finite
 from fastbasis.design.scaling import ColumnSummary
-from fastbasis.gram.factor import Triangle, factor_of_patches
 from fastbasis.gram.routes.batch import CALL, Batch, Offer, Taken, gram_cost, merging_cost
 from fastbasis.gram.routes.dense import CONDITION_LIMIT, cholesky, residual_margins
-from fastbasis.gram.routes.moments import (
+from fastbasis.gram.routes.moments.by_inputs import (
     Moments,
     all_exponents,
     moment_cycles,
     moments_for,
     n_polynomials,
 )
+from fastbasis.gram.triangle import Triangle, factor_of_patches
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.runner import Runner, aligned_zeros
 from fastbasis.kernels.steps.arithmetic import multiply

@@ -13,8 +13,8 @@ import scipy.linalg
 from fastbasis import linalg
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import Rows, require_finite
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes.batch import CALL, Batch, Leeway, Offer, gram_cost, qr_cost
+from fastbasis.gram.triangle import Triangle
 
 CONDITION_LIMIT = 4e6
 """Of an equilibrated Gram matrix. Fitted values then err by about eps/2 times that: 5e-10."""

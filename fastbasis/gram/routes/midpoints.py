@@ -18,10 +18,10 @@ from fastbasis.bases import Gaussian
 from fastbasis.bases.families.recurrences import recurrence
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import Rows
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes import dense, patches
 from fastbasis.gram.routes.batch import CALL, DOUBT, Batch, Offer, Taken
 from fastbasis.gram.routes.cells import sum_by_cell
+from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.program import ONE, Program
 from fastbasis.kernels.runner import Output, evaluate
 from fastbasis.kernels.steps.arithmetic import climb, multiply, weigh

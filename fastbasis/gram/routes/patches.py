@@ -11,9 +11,9 @@ import numpy as np
 from fastbasis.design.grids import NEGLIGIBLE, Patches, local_axes
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import Rows, require_finite
-from fastbasis.gram.factor import Triangle, factor_of_patches
 from fastbasis.gram.routes import dense, whitened
 from fastbasis.gram.routes.batch import CALL, DOUBT, Batch, Offer, gram_cost, merging_cost
+from fastbasis.gram.triangle import Triangle, factor_of_patches
 
 _WORTH_PLANNING = 200 * CALL
 _LEAST_PER_ROW = 300  # Cycles, to sort a row and multiply the functions of even a small patch.

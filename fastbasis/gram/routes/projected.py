@@ -9,8 +9,8 @@ import numpy as np
 
 from fastbasis import linalg
 from fastbasis.design.rows import BATCH_BYTES, Rows
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes.batch import Batch, Offer
+from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.sums.projection import project
 from fastbasis.kernels.target import LANES
 

@@ -6,9 +6,9 @@ import functools
 
 from fastbasis.design.matrix import Design
 from fastbasis.design.sketch import Sketch
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes import whitened
 from fastbasis.gram.routes.batch import Batch, Leeway, Offer
+from fastbasis.gram.triangle import Triangle
 
 ROUTE = "sketch"
 

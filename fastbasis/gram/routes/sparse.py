@@ -15,9 +15,9 @@ import numpy as np
 from fastbasis.bases.matrix import fill_product, is_sparse, product_stencil
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import BATCH_BYTES, Rows
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes import dense, spline_moments, whitened
 from fastbasis.gram.routes.batch import CALL, DOUBT, Batch, Offer
+from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.runner import Blocks
 from fastbasis.kernels.steps.arithmetic import weigh
 from fastbasis.kernels.steps.stencils import Stencil

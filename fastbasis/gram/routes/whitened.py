@@ -14,9 +14,9 @@ from scipy.linalg import blas
 from fastbasis import linalg
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import BATCH_BYTES, Rows, require_finite
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.routes.batch import CALL, Batch, Offer, gram_cost, qr_cost
 from fastbasis.gram.routes.dense import CONDITION_LIMIT
+from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.runner import Output, reporting_to
 from fastbasis.kernels.steps.matrix import substitute, sum_squares
 from fastbasis.kernels.sums.dense import prepare_gram

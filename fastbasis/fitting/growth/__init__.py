@@ -16,8 +16,8 @@ from fastbasis.dataset import Advance, Dataset
 from fastbasis.design.misfit import Grid, Probe
 from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
-from fastbasis.fitting.finer_knots import MOST_INTERVALS, Origin, Refiner, origins_of
-from fastbasis.fitting.lack_of_fit import Evidence, Verdict, judge
+from fastbasis.fitting.growth.finer_knots import MOST_INTERVALS, Origin, Refiner, origins_of
+from fastbasis.fitting.growth.lack_of_fit import Evidence, Verdict, judge
 from fastbasis.fitting.resolving import facts_of
 from fastbasis.model import Model
 from fastbasis.sources import Chunk

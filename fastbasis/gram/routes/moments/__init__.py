@@ -10,8 +10,8 @@ import numpy as np
 from fastbasis.design.matrix import Design
 from fastbasis.gram.routes import dense
 from fastbasis.gram.routes.batch import CALL, DOUBT, Batch, Offer
-from fastbasis.gram.routes.factor_moments import FactorMoments, factor_moment_cycles
-from fastbasis.gram.routes.moments import moment_cycles, moments_for
+from fastbasis.gram.routes.moments.by_factors import FactorMoments, factor_moment_cycles
+from fastbasis.gram.routes.moments.by_inputs import moment_cycles, moments_for
 from fastbasis.kernels.runner import Blocks, total
 
 _factor_moments_for = functools.lru_cache(maxsize=2)(FactorMoments)

@@ -11,7 +11,7 @@ import numpy as np
 from fastbasis import linalg
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import Estimates, Solver
-from fastbasis.fitting.iterative import EXACT, Correction, residual_products
+from fastbasis.fitting.solvers.iterative import EXACT, Correction, residual_products
 from fastbasis.gram import routes
 from fastbasis.gram.routes import dense
 from fastbasis.gram.routes.batch import gram_cost

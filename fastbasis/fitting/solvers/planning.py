@@ -13,7 +13,7 @@ from fastbasis.design.matrix import Design, summarise_sample
 from fastbasis.design.rows import Rows
 from fastbasis.design.scaling import Scaling
 from fastbasis.design.training import Training
-from fastbasis.fitting.iterative import EXACT, WITHIN_NOISE
+from fastbasis.fitting.solvers.iterative import EXACT, WITHIN_NOISE
 from fastbasis.gram import routes
 from fastbasis.gram.routes import sketched, sparse, whitened
 from fastbasis.gram.routes.batch import DOUBT, Batch, Leeway, gram_cost

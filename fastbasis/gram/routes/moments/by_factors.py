@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from fastbasis.gram.routes.moments import FillTargets, all_exponents, n_polynomials
+from fastbasis.gram.routes.moments.by_inputs import FillTargets, all_exponents, n_polynomials
 from fastbasis.kernels.program import ONE, Program
 from fastbasis.kernels.steps.arithmetic import Recurrence, multiply, weigh
 from fastbasis.kernels.steps.polynomials import Monomials

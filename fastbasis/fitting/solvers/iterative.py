@@ -18,8 +18,8 @@ from fastbasis.dataset import Advance, Dataset
 from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates, Solver
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.state import State
+from fastbasis.gram.triangle import Triangle
 from fastbasis.solve.penalties import Penalty
 from fastbasis.sources import Chunk
 
