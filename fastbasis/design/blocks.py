@@ -1,4 +1,4 @@
-"""Terms regrouped into blocks: polynomials times the same other factors, the *carriers*.
+"""Terms regrouped into blocks: polynomials times the same other factors.
 
 Shifting an input mixes each polynomial with all those of lower degree, so a block holds them all,
 once. It spans its terms, and may span more.
@@ -25,61 +25,62 @@ INTERCEPT = -1
 """The place of the intercept, among those of the user's functions."""
 
 
-class Member(NamedTuple):
+class BlockTerm(NamedTuple):
     """A term's polynomials, over the inputs of its block."""
 
     exponents: np.ndarray
     rule: Recurrence
-    places: np.ndarray  # For each polynomial and each carried function.
+    places: np.ndarray  # In `coef`, for each polynomial and each product of the other factors.
 
 
 @dataclass(frozen=True)
 class Block:
-    """Every product of one of `monomials` and one function from each carrier, the last fastest."""
+    """Every product of one of `monomials` and one function from each factor, the last fastest."""
 
     offset: int
     columns: tuple[int, ...]  # The polynomials' inputs.
     monomials: Monomials  # By rising degree, from the constant on.
     numbers: dict[Monomial, int]  # The same by column, with the index of each.
-    carriers: tuple[Factor, ...]
-    members: list[Member]
+    factors: tuple[Factor, ...]  # Those that are not among the polynomials.
+    terms: list[BlockTerm]
 
     @property
-    def n_carried(self) -> int:
-        return math.prod(carrier.functions.size for carrier in self.carriers)
+    def n_products(self) -> int:
+        """How many functions each polynomial is multiplied by."""
+        return math.prod(factor.functions.size for factor in self.factors)
 
     @functools.cached_property
     def size(self) -> int:
-        return len(self.monomials) * self.n_carried
+        return len(self.monomials) * self.n_products
 
     @property
     def support(self) -> int:
         """How many of its functions may be non-zero at a row."""
-        supports = (carrier.functions.support for carrier in self.carriers)
+        supports = (factor.functions.support for factor in self.factors)
         return len(self.monomials) * math.prod(supports)
 
     @property
     def is_local(self) -> bool:
-        return any(carrier.functions.is_local for carrier in self.carriers)
+        return any(factor.functions.is_local for factor in self.factors)
 
     @functools.cached_property
     def degree(self) -> int:
         return int(self.monomials.exponents[-1].sum())
 
     def indices(self) -> np.ndarray:
-        """Its working columns, with an axis for the polynomials and one for each carrier."""
-        shape = [len(self.monomials), *(carrier.functions.size for carrier in self.carriers)]
+        """Its working columns, with an axis for the polynomials and one for each factor."""
+        shape = [len(self.monomials), *(factor.functions.size for factor in self.factors)]
         return np.arange(self.offset, self.offset + self.size).reshape(shape)
 
 
 class _Split(NamedTuple):
-    """A term as polynomials times carriers."""
+    """A term as polynomials times its other factors."""
 
     columns: list[int]
     exponents: np.ndarray
     rules: dict[int, Recurrence]  # For the columns that are not in plain powers.
     closure: set[Monomial]
-    carriers: tuple[Factor, ...]
+    factors: tuple[Factor, ...]
     places: np.ndarray
 
 
@@ -99,13 +100,13 @@ def _closure(monomials: Iterable[Monomial], limit: int) -> set[Monomial] | None:
 
 
 def _split(term: Term, *, shift: bool = True) -> _Split:
-    """Without `shift`, all its factors are carriers: that is for a closure that is too large."""
+    """Without `shift`, polynomials stay as they are. That is for a closure that is too large."""
     polynomials: dict[int, np.ndarray] = {}
     rules: dict[int, Recurrence] = {}
     used: set[int] = set()
     for axis, factor in enumerate(term.factors):
         form = factor.functions.as_polynomial() if shift else None
-        # Only powers multiply within their family, so other overlapping factors are carriers.
+        # Only powers multiply within their family, so other polynomials must share no input.
         if form and set(factor.columns).isdisjoint(rules if form.rule is None else used):
             polynomials[axis] = form.exponents
             used.update(factor.columns)
@@ -124,8 +125,8 @@ def _split(term: Term, *, shift: bool = True) -> _Split:
     others = [axis for axis in range(len(term.factors)) if axis not in polynomials]
     others.sort(key=lambda axis: term.factors[axis].columns)
     places = term.places.transpose([*polynomials, *others]).reshape(len(exponents), -1)
-    carriers = tuple(term.factors[axis] for axis in others)
-    return _Split(columns, exponents, rules, closure, carriers, places)
+    factors = tuple(term.factors[axis] for axis in others)
+    return _Split(columns, exponents, rules, closure, factors, places)
 
 
 def _rank(monomial: Monomial) -> tuple[int, list[tuple[int, int]]]:
@@ -141,7 +142,7 @@ def _block(offset: int, splits: Sequence[_Split]) -> Block:
     for row, monomial in enumerate(ordered):
         for column, power in monomial:
             exponents[row, index[column]] = power
-    members = []
+    terms = []
     for split in splits:
         own = np.zeros((len(split.exponents), len(columns)), np.int16)
         own[:, [index[column] for column in split.columns]] = split.exponents
@@ -149,19 +150,19 @@ def _block(offset: int, splits: Sequence[_Split]) -> Block:
         for column, (shift, lead, back) in split.rules.items():
             at, top = index[column], len(lead)
             rule.shift[at], rule.lead[at, :top], rule.back[at, :top] = shift, lead, back
-        members.append(Member(own, rule, split.places))
+        terms.append(BlockTerm(own, rule, split.places))
     numbers = {monomial: number for number, monomial in enumerate(ordered)}
-    return Block(offset, tuple(columns), Monomials(exponents), numbers, splits[0].carriers, members)
+    return Block(offset, tuple(columns), Monomials(exponents), numbers, splits[0].factors, terms)
 
 
 def blocks_of(terms: Sequence[Term]) -> list[Block]:
-    """The blocks that span the terms and an intercept. The first has no carriers."""
+    """The blocks that span the terms and an intercept. The first holds polynomials alone."""
     intercept = _split(Term((), np.array(INTERCEPT)))
     groups: dict[tuple[Factor, ...], list[_Split]] = {(): [intercept]}
     for term in terms:
         if term.places.size:
             split = _split(term)
-            groups.setdefault(split.carriers, []).append(split)
+            groups.setdefault(split.factors, []).append(split)
     blocks: list[Block] = []
     for splits in groups.values():
         offset = blocks[-1].offset + blocks[-1].size if blocks else 0
@@ -176,7 +177,7 @@ def relations(blocks: Sequence[Block], most: float = math.inf) -> np.ndarray:
     """
     size = blocks[-1].offset + blocks[-1].size
     parts = [np.empty((size, 0))]
-    if not any(carrier.functions.sums_to_one for block in blocks for carrier in block.carriers):
+    if not any(factor.functions.sums_to_one for block in blocks for factor in block.factors):
         return parts[0]
     first: dict[object, np.ndarray] = {}
     for block in blocks:
@@ -193,29 +194,29 @@ def relations(blocks: Sequence[Block], most: float = math.inf) -> np.ndarray:
 
 
 def _margins(block: Block) -> Iterator[tuple[tuple[Factor, ...], np.ndarray]]:
-    """For each set of carriers that sum to one: the others, and the columns to add up."""
-    axes = range(len(block.carriers))
-    summable = [axis for axis in axes if block.carriers[axis].functions.sums_to_one]
+    """For each set of factors that sum to one: the others, and the columns to add up."""
+    axes = range(len(block.factors))
+    summable = [axis for axis in axes if block.factors[axis].functions.sums_to_one]
     for count in range(len(summable) + 1):
         for summed in itertools.combinations(summable, count):
             rest = [axis for axis in axes if axis not in summed]
             indices = block.indices().transpose([0, *(axis + 1 for axis in (*rest, *summed))])
             n_rest = math.prod(indices.shape[1 : 1 + len(rest)])
-            others = tuple(block.carriers[axis] for axis in rest)
+            others = tuple(block.factors[axis] for axis in rest)
             yield others, indices.reshape(len(indices), n_rest, -1)
 
 
 def partitions(blocks: Sequence[Block]) -> Iterator[np.ndarray]:
     """The places in `coef` of each term whose functions sum to one, on new rows too."""
     for block in blocks[1:]:
-        if all(map(always_sums_to_one, block.carriers)):
-            for member in block.members:
-                if len(member.exponents) == 1 and not member.exponents.any():
-                    yield member.places.ravel()
+        if all(map(always_sums_to_one, block.factors)):
+            for term in block.terms:
+                if len(term.exponents) == 1 and not term.exponents.any():
+                    yield term.places.ravel()
 
 
-def always_sums_to_one(carrier: Factor) -> bool:
-    functions = carrier.functions
+def always_sums_to_one(factor: Factor) -> bool:
+    functions = factor.functions
     ignores = isinstance(functions, Categorical) and functions.unseen == "ignore"
     return functions.sums_to_one and not ignores
 
@@ -229,13 +230,13 @@ def open_labels(blocks: Sequence[Block], means: np.ndarray) -> list[int]:
     lenient, trained = set(), set()
     for block in blocks:
         ignoring = {
-            carrier.columns[0]
-            for carrier in block.carriers
-            if isinstance(functions := carrier.functions, Categorical)
+            factor.columns[0]
+            for factor in block.factors
+            if isinstance(functions := factor.functions, Categorical)
             and functions.unseen == "ignore"
             and not functions.is_flexible
         }
         lenient |= ignoring
-        if ignoring and all(carrier.functions.sums_to_one for carrier in block.carriers):
+        if ignoring and all(factor.functions.sums_to_one for factor in block.factors):
             trained |= ignoring if means[block.indices()[0]].sum() < 1 - 1e-11 else set()
     return sorted(lenient - trained)

@@ -90,8 +90,8 @@ class Centring:
         size = 1 + sum(term.places.size for term in terms)
         self._totals = np.zeros(size)  # Of each function, without its polynomial factors.
         for block in blocks:
-            for member in block.members:
-                self._totals[member.places + 1] = totals[block.offset :][: block.n_carried]
+            for own in block.terms:
+                self._totals[own.places + 1] = totals[block.offset :][: block.n_products]
         flexible = [term for term in terms if term.places.size and is_flexible(term)]
         constant = np.array([INTERCEPT]) if intercept else _constant(blocks, flexible)
         self.transfers: list[_Transfer] = []
@@ -138,7 +138,7 @@ class Centring:
 
 def _constant(blocks: Sequence[Block], flexible: list[Term]) -> np.ndarray | None:
     """Without an intercept: the places of the first term that spans the constant, flexible last."""
-    members = blocks[0].members[1:]
-    constants = [m.places[row] for m in members for row in np.flatnonzero(~m.exponents.any(axis=1))]
+    polynomials = blocks[0].terms[1:]
+    constants = [places for own in polynomials for places in own.places[~own.exponents.any(axis=1)]]
     spanning = [*constants, *partitions(blocks)]
     return min(spanning, key=lambda own: any(own[0] in t.places for t in flexible), default=None)

@@ -23,9 +23,9 @@ _MOST_AXES = 3
 def local_axes(form: WorkingForm) -> np.ndarray:
     """The columns along which the largest block is local: none if it has too many."""
     axes: set[int] = set()
-    for carrier in max(form.blocks, key=lambda block: block.size).carriers:
-        if type(carrier.functions).near is not Family.near:
-            axes.update(form.reader.columns_of(carrier))
+    for factor in max(form.blocks, key=lambda block: block.size).factors:
+        if type(factor.functions).near is not Family.near:
+            axes.update(form.reader.columns_of(factor))
     return np.array(sorted(axes) if len(axes) <= _MOST_AXES else [], np.intp)
 
 
@@ -73,13 +73,13 @@ class Patches(NamedTuple):
         for block in self.form.blocks:
             mask = np.ones((len(boxes), len(block.monomials)), bool)
             # In a product, one factor may be at its largest where another is tiny.
-            tiny = self.negligible if len(block.carriers) == 1 else 1e-300
-            for carrier in block.carriers:
-                own = self.form.reader.columns_of(carrier)
-                near = carrier.functions.near(
+            tiny = self.negligible if len(block.factors) == 1 else 1e-300
+            for factor in block.factors:
+                own = self.form.reader.columns_of(factor)
+                near = factor.functions.near(
                     Boxes(low[:, own], high[:, own], self.sample[:, own], tiny)
                 )
-                near = np.ones((1, carrier.functions.size), bool) if near is None else near
+                near = np.ones((1, factor.functions.size), bool) if near is None else near
                 mask = (mask[:, :, None] & near[:, None, :]).reshape(
                     len(boxes), mask.shape[1] * near.shape[1]
                 )
@@ -106,12 +106,12 @@ def _spans(form: WorkingForm, sample: np.ndarray) -> np.ndarray:
     """The longest side of a cell along each input. Zero if the basis is not smooth."""
     rates = np.zeros(len(form.degrees))
     for block in form.blocks:
-        if block.degree > (1 if block.carriers else CELL_DEGREE):
+        if block.degree > (1 if block.factors else CELL_DEGREE):
             return np.zeros_like(rates)
         own = np.zeros_like(rates)
-        for carrier in block.carriers:  # A product varies as fast as its factors together.
-            inputs = form.reader.columns_of(carrier)
-            span = np.asarray(carrier.functions.smooth_span(sample[:, inputs]))
+        for factor in block.factors:  # A product varies as fast as its factors together.
+            inputs = form.reader.columns_of(factor)
+            span = np.asarray(factor.functions.smooth_span(sample[:, inputs]))
             if not span.all():
                 return np.zeros_like(rates)
             own[inputs] += (1 + block.degree / 4) / span

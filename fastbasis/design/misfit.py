@@ -54,7 +54,7 @@ class Grid(NamedTuple):
     def of(cls, block: Block) -> Grid:
         """With a cell for each interval."""
         axes: list[tuple[KnotVector | None, int]] = [(None, len(block.monomials))]
-        for functions, _ in block.carriers:
+        for functions, _ in block.factors:
             own = [(line, line.size) for line in functions.knot_lines()]
             axes.extend(own or [(None, functions.size)])
         return cls(block, [line for line, _ in axes], [size for _, size in axes], [0] * len(axes))

@@ -30,7 +30,7 @@ def flexible_terms(basis: Basis) -> dict[str, Flexible]:
     # Indicators become the constant and contrasts where a simpler term has a curve of its own.
     # Terms that differ only in polynomials are solved for together, so they must agree on that.
     contrasted = {
-        (_carriers(term), term.factors[axis])
+        (_other_factors(term), term.factors[axis])
         for label, term in flexible.items()
         for axes in repeats[label]
         for axis in axes
@@ -42,9 +42,10 @@ def flexible_terms(basis: Basis) -> dict[str, Flexible]:
     }
 
 
-def _carriers(term: Term) -> frozenset[tuple[Factor, int]]:
-    carriers = (factor for factor in term.factors if not factor.functions.as_polynomial())
-    return frozenset(Counter(carriers).items())
+def _other_factors(term: Term) -> frozenset[tuple[Factor, int]]:
+    """The factors that are not polynomials, each with its count."""
+    others = (factor for factor in term.factors if not factor.functions.as_polynomial())
+    return frozenset(Counter(others).items())
 
 
 def _flexible(
@@ -59,7 +60,7 @@ def _flexible(
     for factor, rough in zip(term.factors, roughness, strict=True):
         if rough is not None:
             axes.append(AxisPenalty(rough.root, rough.kept, rough.constraints, rough.free))
-        elif contrasted and (_carriers(term), factor) in contrasted:
+        elif contrasted and (_other_factors(term), factor) in contrasted:
             axes.append(AxisPenalty(free=np.ones((factor.functions.size, 1))))
         else:
             axes.append(AxisPenalty())

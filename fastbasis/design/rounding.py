@@ -19,9 +19,9 @@ def check_powers(form: WorkingForm, columns: ColumnSummary) -> None:
     for block in form.blocks:
         if abs(exponents).max(initial=0) * block.degree <= _MOST_DIGITS:
             continue
-        for member in block.members:
-            is_unscaled = (member.rule.lead == 1).all(axis=1)
-            digits = member.exponents @ (exponents[form.inputs_of(block)] * is_unscaled)
+        for term in block.terms:
+            is_unscaled = (term.rule.lead == 1).all(axis=1)
+            digits = term.exponents @ (exponents[form.inputs_of(block)] * is_unscaled)
             worst = digits[abs(digits).argmax()]
             if abs(worst) > _MOST_DIGITS:
                 raise ValueError(
@@ -55,9 +55,9 @@ def rounding_noise(
             floor = _RESCALING_ERROR.take(exponents.sum(axis=1), mode="clip")
             floor = floor * (exponents @ has_no_scale[own] == 0)
             noise[places] = lengths * (exponents @ blur[own]) + lengths[..., :1] * floor
-        for axis, carrier in enumerate(block.carriers, 1):
-            if carrier.functions.reads == "numbers":
+        for axis, factor in enumerate(block.factors, 1):
+            if factor.functions.reads == "numbers":
                 along = places.swapaxes(-1 - axis, -1)
-                reach = magnitudes[form.reader.columns_of(carrier)]
-                noise[along] += carrier.functions.noise(reach, norms[along], norms[0])
+                reach = magnitudes[form.reader.columns_of(factor)]
+                noise[along] += factor.functions.noise(reach, norms[along], norms[0])
     return noise

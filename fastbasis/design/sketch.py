@@ -26,8 +26,8 @@ class Sketch(Design):
     def grouped(self, rows: Rows, seed: tuple[int, int]) -> Rows:
         """The rows of a group lie far apart, since neighbours in sorted data may all be rare."""
         n_groups, advance = len(rows) // self.group_size, rows.advance
-        members = (rows[at * n_groups : (at + 1) * n_groups] for at in range(self.group_size))
-        blocks = [block for member in members for block in member.blocks]
+        parts = (rows[at * n_groups : (at + 1) * n_groups] for at in range(self.group_size))
+        blocks = [block for part in parts for block in part.blocks]
         coins = np.random.default_rng(seed).integers(
             2, size=(self.group_size, n_groups), dtype=bool
         )
@@ -40,13 +40,13 @@ class Sketch(Design):
         return program
 
     def program(self) -> tuple[Program, np.ndarray]:
-        """Each member in turn is moved to the first columns, and goes through the same steps."""
-        member, values = super().program()
-        columns, program = member.columns, member.without_steps()
+        """Each row of a group is moved to the first columns, and goes through the same steps."""
+        one_row, values = super().program()
+        columns, program = one_row.columns, one_row.without_steps()
         signs = columns[0] + len(columns) * self.group_size + np.arange(self.group_size)
         sums = allocate_zeros(program, self.size)
         for index, sign in enumerate(signs):
             multiply(program, columns, columns + index * len(columns))
-            program.add_steps_of(member)
+            program.add_steps_of(one_row)
             multiply(program, sums, values, sign, addend=sums, share=1.0)
         return program, sums

@@ -70,11 +70,11 @@ class WorkingForm:
 
     def factors(self, block: Block, scaling: Scaling) -> list[BoundFactor]:
         """The block as a product."""
-        carriers = [self.reader.bind(carrier) for carrier in block.carriers]
-        if carriers and len(block.monomials) == 1:
-            return carriers
+        others = [self.reader.bind(factor) for factor in block.factors]
+        if others and len(block.monomials) == 1:
+            return others
         polynomials = _WorkingPolynomials(block.monomials, self._rule(block, scaling))
-        return [BoundFactor(polynomials, FIRST_COLUMN + self.inputs_of(block)), *carriers]
+        return [BoundFactor(polynomials, FIRST_COLUMN + self.inputs_of(block)), *others]
 
     def matrix(self, scaling: Scaling) -> FunctionMatrix:
         """The working functions in a scaling."""
@@ -87,10 +87,8 @@ class WorkingForm:
         """T, a block at a time."""
         for block, leads in zip(self.blocks, self._leads, strict=True):
             rule, working = self._rule(block, scaling), block.monomials.exponents
-            parts = [
-                _converted(member.rule, member.exponents, rule, working) for member in block.members
-            ]
-            places = np.vstack([member.places for member in block.members])
+            parts = [_converted(term.rule, term.exponents, rule, working) for term in block.terms]
+            places = np.vstack([term.places for term in block.terms])
             rows = block.indices().reshape(len(working), -1)
             yield Conversion(np.hstack(parts), leads, rows, places + 1)
 
@@ -99,8 +97,8 @@ class WorkingForm:
         return [
             np.array([
                 block.numbers[monomial]
-                for member in block.members
-                for monomial in as_monomials(member.exponents, block.columns)
+                for term in block.terms
+                for monomial in as_monomials(term.exponents, block.columns)
             ])
             for block in self.blocks
         ]  # fmt: skip
@@ -116,7 +114,7 @@ class WorkingForm:
     @functools.cached_property
     def safe_magnitude(self) -> float:
         """No product of values up to this size can overflow."""
-        degree = max(block.degree + 2 * len(block.carriers) for block in self.blocks)
+        degree = max(block.degree + 2 * len(block.factors) for block in self.blocks)
         return 10 ** (100 / max(degree, 1))
 
     @functools.cached_property

@@ -29,9 +29,9 @@ from fastbasis.estimation.estimates import (
     Pending,
     threads_for,
 )
-from fastbasis.gram.factor import Triangle
 from fastbasis.gram.sparse_sums import SparseSums, require_dense
 from fastbasis.gram.state import State
+from fastbasis.gram.triangle import Triangle
 from fastbasis.memory import available_bytes
 from fastbasis.solve.coordinates import Coordinates, conversion_matrix, coordinates
 from fastbasis.solve.lasso import Lasso
@@ -232,7 +232,7 @@ class Solver:
         if self._intercept or next(partitions(blocks), None) is not None:
             return True
         if solution is None:  # The fit is sparse, so only the constant itself is looked for.
-            return any(not own.exponents.any(axis=1).all() for own in blocks[0].members[1:])
+            return any(not own.exponents.any(axis=1).all() for own in blocks[0].terms[1:])
         factor = self._factor
         constant = factor.upper[:, factor.order == 0]
         return solution.mixed.spans(solution.problem, constant / linalg.column_norms(constant))

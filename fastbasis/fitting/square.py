@@ -61,7 +61,7 @@ def square_fit(
     read = functools.partial(_read, training)
     parts = data.reduce(data.request_of(training), read, list.__add__)
     table = np.vstack([own for own, _ in parts])
-    factor = training.form.blocks[1].carriers[0]
+    factor = training.form.blocks[1].factors[0]
     centers = table[:, training.form.reader.columns_of(factor)]
     if not np.array_equal(centers, family.centers) or len(distinct_rows(centers)) < len(centers):
         return None
@@ -76,7 +76,7 @@ def _suits(training: Training, family: RadialFamily, is_kernel: bool, intercept:
     trend, *others = training.form.blocks
     if len(others) != 1 or others[0].size != family.size or others[0].degree:
         return False
-    [factor, *more] = others[0].carriers
+    [factor, *more] = others[0].factors
     is_whole = trend.size == 1 + training.basis.n_functions - family.size
     if (
         more

@@ -55,10 +55,10 @@ def _functions_by_name(form: WorkingForm, names: Sequence[str]) -> dict[Hashable
     """The places of the working functions that share a polynomial, by their inputs' names."""
     places: dict[Hashable, np.ndarray] = {}
     for block in form.blocks:
-        inputs = [tuple(names[column] for column in carrier.columns) for carrier in block.carriers]
+        inputs = [tuple(names[column] for column in factor.columns) for factor in block.factors]
         axes = sorted(range(len(inputs)), key=inputs.__getitem__)
-        carriers = tuple((block.carriers[axis].functions, inputs[axis]) for axis in axes)
+        factors = tuple((block.factors[axis].functions, inputs[axis]) for axis in axes)
         for monomial, own in zip(block.numbers, block.indices(), strict=True):
             polynomial = frozenset((names[column], power) for column, power in monomial)
-            places[polynomial, carriers] = own.transpose(axes).ravel()
+            places[polynomial, factors] = own.transpose(axes).ravel()
     return places

@@ -42,7 +42,7 @@ def is_cheaper(form: WorkingForm, n_targets: int) -> bool:
         return bool(local)
     if 10 * sum(block.support for block in form.blocks) > form.size:
         return False
-    families = [carrier.functions for block in form.blocks for carrier in block.carriers]
+    families = [factor.functions for block in form.blocks for factor in block.factors]
     has_surface = any(isinstance(family, Surface) for family in families)
     return form.size > _DENSE_IS_SLOW or (
         form.size >= (_FEWEST_WITH_SURFACE if has_surface else _FEWEST_FUNCTIONS)

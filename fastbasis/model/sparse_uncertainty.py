@@ -15,7 +15,7 @@ from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
 from fastbasis.kernels.runner import Blocks
 from fastbasis.model.shares import Shares
-from fastbasis.model.uncertainty import open_carriers, priors_beyond
+from fastbasis.model.uncertainty import open_indicators, priors_beyond
 from fastbasis.model.unreached import Spread
 from fastbasis.noise import Likelihood
 from fastbasis.sources import Source, open_source
@@ -32,7 +32,7 @@ class SparseUncertainty:
     ) -> None:
         self._form, self._estimates, self._posterior = training.form, estimates, posterior
         self._rows = SparseRows(training.design().functions, training.form.reader.n_columns)
-        self._open = open_carriers(training, estimates)
+        self._open = open_indicators(training, estimates)
         self._unreached = priors_beyond(training, estimates)
 
     def at(self, source: Source, weights: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -124,10 +124,10 @@ class SparseUncertainty:
     def _strangers(self, blocks: Blocks, columns: tuple[int, ...] | None = None) -> np.ndarray:
         """Which rows have a label that nothing is known of."""
         codes, found = [own for block in blocks for own in block.T], np.zeros(len(blocks[0]), bool)
-        for carrier in self._open:
-            if columns is None or carrier.columns[0] in columns:
-                [place] = self._form.reader.columns_of(carrier)
-                found |= codes[place] == len(carrier.functions.level_array)  # type: ignore[attr-defined]
+        for factor in self._open:
+            if columns is None or factor.columns[0] in columns:
+                [place] = self._form.reader.columns_of(factor)
+                found |= codes[place] == len(factor.functions.level_array)  # type: ignore[attr-defined]
         return found
 
     def _judged(

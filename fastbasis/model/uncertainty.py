@@ -30,15 +30,15 @@ from fastbasis.sources.chunk import rows_per_chunk
 _MOST_CANCELLATION = 1e12  # Of the terms of φᵀΣφ beside its least value: the sum keeps 4 digits.
 
 
-def open_carriers(training: Training, estimates: Estimates) -> list[Factor]:
+def open_indicators(training: Training, estimates: Estimates) -> list[Factor]:
     """The indicators that give zeros at a new label, of which nothing is known."""
-    carriers = {carrier for block in training.form.blocks for carrier in block.carriers}
+    factors = {factor for block in training.form.blocks for factor in block.factors}
     return [
-        carrier
-        for carrier in carriers
-        if carrier.functions.reads == "labels"
-        and not carrier.functions.is_flexible
-        and carrier.columns[0] in estimates.open_labels
+        factor
+        for factor in factors
+        if factor.functions.reads == "labels"
+        and not factor.functions.is_flexible
+        and factor.columns[0] in estimates.open_labels
     ]
 
 
@@ -55,7 +55,7 @@ class Uncertainty:
         self._form, self._functions = training.form, training.design().functions
         self._weight, self._user = training.columns.weight, estimates.user
         self._coef, self._posterior = estimates.working, estimates.roots
-        self._open = open_carriers(training, estimates)
+        self._open = open_indicators(training, estimates)
         self._unreached = priors_beyond(training, estimates)
 
     def at(self, source: Source, weights: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +79,7 @@ class Uncertainty:
         """The same for one term, on these columns, from its part of [coef, root, null]."""
         n_targets, width = self._coef.shape[1], self._posterior.working_root.shape[1]
         coef, root, null = np.split(working, [n_targets, n_targets + width], axis=1)
-        labels = [carrier for carrier in self._open if carrier.columns[0] in columns]
+        labels = [factor for factor in self._open if factor.columns[0] in columns]
         program = self._built(coef, root, null, labels, is_whole=False)
         run = functools.partial(self._evaluate, [t for t in self._unreached if t.label == label])
         outputs = map_rows(*program, self._form.reader, source, run=run, order="F")
@@ -217,8 +217,8 @@ class Uncertainty:
 
     def _add_strangers(self, program: Program, labels: list[Factor], outputs: np.ndarray) -> None:
         """Add steps that give 1 where a label is none of the levels, and 0 elsewhere."""
-        for index, carrier in enumerate(labels):
-            stencil = self._form.reader.bind(carrier).stencil(program)
+        for index, factor in enumerate(labels):
+            stencil = self._form.reader.bind(factor).stencil(program)
             is_stranger = np.eye(len(stencil.columns), 1)[::-1]  # Their code is the last.
             by_code = stencil._replace(columns=np.arange(len(is_stranger)))
             add_dots(program, by_code, is_stranger, outputs[index : index + 1])

@@ -28,7 +28,7 @@ def coarsened(training: Training, sums: SparseSums) -> tuple[Training, SparseSum
         return None
     for fine, coarse in zip(training.form.blocks, form.blocks, strict=True):
         factors = [sparse.eye_array(len(fine.monomials))]
-        for (own, _), (wider, _) in zip(fine.carriers, coarse.carriers, strict=True):
+        for (own, _), (wider, _) in zip(fine.factors, coarse.factors, strict=True):
             if isinstance(own, Surface) and isinstance(wider, Surface) and own != wider:
                 factors += map(_subdivision, own.shape, wider.shape)
             else:

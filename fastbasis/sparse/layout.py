@@ -66,9 +66,9 @@ def boxes_of(form: WorkingForm, *, intercept: bool) -> list[Box]:
     """The variables of each block, as `coordinates` numbers them."""
     boxes, first = [], 0
     for block in form.blocks:
-        count = sum(len(member.exponents) for member in block.members)
-        count -= not (intercept or block.carriers)
-        axes = [axis for carrier in block.carriers for axis in carrier.functions.axes()]
+        count = sum(len(term.exponents) for term in block.terms)
+        count -= not (intercept or block.factors)
+        axes = [axis for factor in block.factors for axis in factor.functions.axes()]
         boxes.append(Box(first, (Axis(count, count - 1), *axes)))
         first += boxes[-1].size
     return boxes

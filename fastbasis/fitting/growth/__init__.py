@@ -150,17 +150,17 @@ def _shows_its_grid(grid: Grid, model: Model) -> bool:
     It then misses detail, and its knots show as a pattern in the map of its error bars.
     """
     block, estimates = grid.block, model._estimates
-    if not any(isinstance(functions, Surface) for functions, _ in block.carriers):
+    if not any(isinstance(functions, Surface) for functions, _ in block.factors):
         return False
     shares = estimates.posterior.dof_shares
-    dof = sum(shares[member.places + 1].sum(axis=(0, 1)) for member in block.members)
+    dof = sum(shares[term.places + 1].sum(axis=(0, 1)) for term in block.terms)
     return np.max(dof) > _MOST_USED * np.count_nonzero(estimates.function_means[block.indices()])
 
 
 def _may_be_refined(grid: Grid, n_rows: int) -> bool:
-    if not any(isinstance(functions, Surface) for functions, _ in grid.block.carriers):
+    if not any(isinstance(functions, Surface) for functions, _ in grid.block.factors):
         return math.prod(grid.sizes) < n_rows
-    return 1.5 * grid.block.n_carried < most_chosen(n_rows, sum(map(bool, grid.lines)))
+    return 1.5 * grid.block.n_products < most_chosen(n_rows, sum(map(bool, grid.lines)))
 
 
 def _sums(
@@ -175,16 +175,16 @@ def _grids(training: Training, is_open: list[bool]) -> Iterator[tuple[Grid, list
     terms = zip(basis.terms, origins_of(basis), strict=True)
     by_place = {term.places.min(): (term, own) for term, own in terms if term.places.size}
     for block in training.form.blocks[1:]:
-        members = [by_place[member.places.min()] for member in block.members]
+        own_terms = [by_place[term.places.min()] for term in block.terms]
         axes: list[set[Origin]] = [set()]
-        for carrier in block.carriers:
+        for factor in block.factors:
             behind = [
                 own
-                for term, origins in members
-                for factor, own in zip(term.factors, origins, strict=True)
-                if factor == carrier and is_open[own[0][0]]
+                for term, origins in own_terms
+                for candidate, own in zip(term.factors, origins, strict=True)
+                if candidate == factor and is_open[own[0][0]]
             ]
-            n_axes = len(carrier.functions.knot_lines()) or 1
+            n_axes = len(factor.functions.knot_lines()) or 1
             axes += [{own[index] for own in behind} for index in range(n_axes)]
         yield Grid.of(block), axes
 

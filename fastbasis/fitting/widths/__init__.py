@@ -22,7 +22,7 @@ from fastbasis.sources.sample import Sample
 
 AnyBasis = TypeVar("AnyBasis", bound=Basis)
 
-_STAND_IN_CENTERS = 30  # For a radial term whose own turn is still to come.
+_DRAFT_CENTERS = 30  # For a radial term whose own turn is still to come.
 _MOST_WILD = 0.05  # Of the rows. Any more, and they are the data's own tail.
 _LEAST_ROWS = 4
 
@@ -57,7 +57,7 @@ def with_learned_widths(
         sample = Sample(sample.schema, sample.request, sample.rows._replace(groups=None))
     sample = sample.take(without_repeats(sample))
     families, leaves = list(basis.families()), list(basis.leaves(scope))
-    waiting = {n: own.at_most(_STAND_IN_CENTERS) for n, own in enumerate(families) if _is_open(own)}
+    waiting = {n: own.at_most(_DRAFT_CENTERS) for n, own in enumerate(families) if _is_open(own)}
     for index in list(waiting):
         family, columns = families[index], leaves[index].columns
         facts = learn(columns, family.needs())

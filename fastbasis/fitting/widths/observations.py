@@ -72,9 +72,9 @@ def observations(points: np.ndarray, sample: Sample, draft: Basis, family: Basis
     gains = _rounded(gains / (abs(gains).max() or 1.0)) * roots
     if sample.rows.groups is not None:
         codes = _ranks(sample.rows.groups)
-        members = codes[:, None] == _heaviest(np.bincount(codes), _MOST_COPIES // gains.shape[1])
+        in_group = codes[:, None] == _heaviest(np.bincount(codes), _MOST_COPIES // gains.shape[1])
         free, gains = (
-            (members[:, :, None] * own[:, None]).reshape(n_rows, -1) for own in (free, gains)
+            (in_group[:, :, None] * own[:, None]).reshape(n_rows, -1) for own in (free, gains)
         )
     return Observations(points, _rounded(targets), free, gains, roots).take(gains.any(axis=1))
 

@@ -69,10 +69,10 @@ def offer(batch: Batch, to_beat: float) -> Offer | None:
     if (
         constant.size > 1
         or len(blocks) != 1
-        or blocks[0].size != blocks[0].carriers[0].functions.size
+        or blocks[0].size != blocks[0].factors[0].functions.size
     ):
         return None
-    [factor, *others] = blocks[0].carriers
+    [factor, *others] = blocks[0].factors
     if others or not isinstance(factor.functions, Gaussian) or len(factor.columns) != 2:
         return None
     centers, width = np.asarray(factor.functions.centers), np.full(2, factor.functions.width)

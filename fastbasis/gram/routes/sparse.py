@@ -32,8 +32,8 @@ def cost(design: Design, n_rows: int) -> float:
     """Infinite if no block is sparse."""
     n_values, n_runs, n_dense = 0, 0, design.n_targets
     for block in design.form.blocks:
-        if is_sparse(block.carriers):
-            supports = [len(block.monomials), *(c.functions.support for c in block.carriers)]
+        if is_sparse(block.factors):
+            supports = [len(block.monomials), *(c.functions.support for c in block.factors)]
             n_values += block.support
             n_runs += block.support // max(supports) * -(-max(supports) // 4)
         else:
@@ -106,7 +106,7 @@ def _rarely_used(design: Design, gram: np.ndarray, n_rows: float) -> np.ndarray:
     """A mask of the sparse functions that only a few of so many rows reach."""
     is_rare, totals = np.zeros(design.form.size, bool), abs(gram[0]) * (n_rows / gram[0, 0])
     for block in design.form.blocks:
-        if is_sparse(block.carriers):
+        if is_sparse(block.factors):
             own = block.indices()[0].ravel()  # The rest are these times polynomials.
             is_rare[own] = (totals[own] > 0) & (totals[own] < _FEW_ROWS)
     return is_rare

@@ -27,7 +27,7 @@ def splines_of(design: Design, n_rows: int) -> list[Spline]:
     constant, *blocks = design.form.blocks
     if n_rows < _FEWEST_ROWS or constant.size > 1 or len(blocks) != 1 or blocks[0].columns:
         return []
-    families = [factor.functions for factor in blocks[0].carriers]
+    families = [factor.functions for factor in blocks[0].factors]
     splines = [family for family in families if isinstance(family, Spline) and family.degree <= 3]
     return splines if len(splines) == len(families) <= 2 else []
 
