@@ -10,8 +10,11 @@ READY := $(VENV)/.installed
 demo: $(READY)  ## Fit millions of points, beside naive NumPy
 	$(BIN)/python -m benchmarks.demo
 
-test: $(READY)  ## Run the tests; ARGS go to pytest
-	$(BIN)/python -m pytest $(ARGS)
+# OpenBLAS's idle threads would spin on the cores that the other test processes need.
+test test-cpus: export OPENBLAS_THREAD_TIMEOUT = 4
+
+test: $(READY)  ## Run the tests on all cores; ARGS go to pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 test-cpus: $(READY)  ## Run the kernels' tests as compiled for AVX2 and for a generic CPU
 	ci/test_cpus.sh $(BIN)/python

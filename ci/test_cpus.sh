@@ -5,20 +5,21 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 python=${1:-python}
 
-host_has_avx2() {
+host_has_avx512() {
     "$python" -c '
 from llvmlite.binding import get_host_cpu_features
-features = get_host_cpu_features()
-raise SystemExit(not (features.get("avx2") and features.get("fma")))'
+raise SystemExit(not get_host_cpu_features().get("avx512f"))'
 }
 
-if host_has_avx2; then
-    echo "Kernels for AVX2"
+# The two targets run side by side. A host with only AVX2 has tested that one already.
+NUMBA_CPU_NAME=generic "$python" -m pytest -q tests/kernels &
+generic=$!
+
+if host_has_avx512; then
     # With a name alone Numba keeps the host's features, AVX-512 among them.
     NUMBA_CPU_NAME=haswell \
         NUMBA_CPU_FEATURES=+64bit,+sse,+sse2,+sse3,+ssse3,+sse4.1,+sse4.2,+avx,+avx2,+fma \
-        "$python" -m pytest tests/kernels
+        "$python" -m pytest -q tests/kernels
 fi
 
-echo "Kernels for a generic CPU"
-NUMBA_CPU_NAME=generic "$python" -m pytest tests/kernels
+wait "$generic"
