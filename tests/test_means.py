@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastbasis as fb
-from fastbasis.model import shortcuts as means
+from fastbasis.model.predicting import shortcuts as means
 
 
 def grid(side, n_inputs):

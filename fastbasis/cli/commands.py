@@ -17,8 +17,8 @@ from fastbasis.cli.arguments import CSV_OPTIONS
 from fastbasis.cli.basis_text import parse_basis
 from fastbasis.cli.writing import write_columns, write_table
 from fastbasis.model import Model
-from fastbasis.model.grid import Grid
 from fastbasis.model.grouped import GroupedModel
+from fastbasis.model.predicting.grid import Grid
 from fastbasis.progress import Reporter
 from fastbasis.sources import CSV, Source, open_source
 from fastbasis.sources.paths import expand

@@ -16,7 +16,7 @@ from fastbasis.bases import Basis
 from fastbasis.checks import flag
 from fastbasis.estimators.base import BasisEstimator, check_weights
 from fastbasis.fitting import fit
-from fastbasis.fitting.noisy.generalised import SeparationError
+from fastbasis.fitting.noisy.family import SeparationError
 from fastbasis.model import Model
 
 

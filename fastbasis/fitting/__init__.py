@@ -22,9 +22,8 @@ from fastbasis.fitting.widths import Purpose
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
-from fastbasis.model.generalised import model_from_document
 from fastbasis.model.grouped import GroupedModel
-from fastbasis.model.noisy import with_offset
+from fastbasis.model.other_noise import model_from_document, with_offset
 from fastbasis.progress import Progress
 from fastbasis.solve.penalties import check_alpha
 from fastbasis.sources import open_source

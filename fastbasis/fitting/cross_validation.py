@@ -31,7 +31,7 @@ from fastbasis.gram.groups import Groups, fold_of
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
-from fastbasis.model.noisy import with_offset
+from fastbasis.model.other_noise import with_offset
 from fastbasis.noise.record import Noise
 from fastbasis.progress import Progress
 from fastbasis.solve.penalties import Penalty, check_alpha

@@ -18,7 +18,7 @@ from fastbasis.gram.state import State
 from fastbasis.kernels.threads import in_parallel, workers_for
 from fastbasis.model import Model
 from fastbasis.model.grouped import GroupedModel, Grouping
-from fastbasis.model.noisy import with_offset
+from fastbasis.model.other_noise import with_offset
 from fastbasis.noise.record import Noise
 from fastbasis.solve.penalties import Penalty
 from fastbasis.solve.stacked import Stacked, StackedSolver

@@ -16,8 +16,8 @@ from fastbasis.bases.terms import split_linear, term_labels
 from fastbasis.design.centring import is_flexible
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
-from fastbasis.model.pvalues import TermTests
-from fastbasis.model.scoring import r_squared
+from fastbasis.model.predicting.scoring import r_squared
+from fastbasis.model.reports.pvalues import TermTests
 from fastbasis.noise.record import Noise
 
 

@@ -14,9 +14,9 @@ from fastbasis.bases import Basis
 from fastbasis.checks import count
 from fastbasis.design.training import Training
 from fastbasis.kernels.threads import limited_to
-from fastbasis.model.generalised import model_from_document
 from fastbasis.model.model import Model
-from fastbasis.model.summary import Summary, abridged
+from fastbasis.model.other_noise import model_from_document
+from fastbasis.model.reports.summary import Summary, abridged
 from fastbasis.sources import Chunk, Kind, Source, find_labels, is_dask, open_source, to_seconds
 from fastbasis.sources.chunk import rows_per_chunk
 from fastbasis.sources.labels import as_labels
@@ -157,7 +157,7 @@ class GroupedModel(Mapping[Any, Model]):
         input gives lazy Dask results.
         """
         if is_dask(X):
-            from fastbasis.model.lazy import predict_lazily
+            from fastbasis.model.predicting.lazy import predict_lazily
 
             by, offset = self._labels_from(by), self._model_at(0)._offset(offset)
             return predict_lazily(self, X, return_std, sample_weight, by=by, offset=offset)

@@ -13,17 +13,17 @@ from fastbasis.checks import choice, count
 from fastbasis.estimation import Estimates
 from fastbasis.kernels.runner import evaluate
 from fastbasis.kernels.threads import limited_to
-from fastbasis.model.draws import draw_predictors
+from fastbasis.model.error_bars.dense import Uncertainty
+from fastbasis.model.error_bars.draws import draw_predictors
+from fastbasis.model.error_bars.sparse import SparseUncertainty
 from fastbasis.model.fitted import Fitted
-from fastbasis.model.grid import Grid
-from fastbasis.model.new_rows import NewRows
-from fastbasis.model.prediction import Outputs, Predictor
-from fastbasis.model.scoring import score
-from fastbasis.model.shares import Shares
-from fastbasis.model.sobol import sobol_indices
-from fastbasis.model.sparse_uncertainty import SparseUncertainty
-from fastbasis.model.summary import Summary, summarise
-from fastbasis.model.uncertainty import Uncertainty
+from fastbasis.model.predicting.grid import Grid
+from fastbasis.model.predicting.new_rows import NewRows
+from fastbasis.model.predicting.programs import Outputs, Predictor
+from fastbasis.model.predicting.scoring import score
+from fastbasis.model.predicting.shares import Shares
+from fastbasis.model.reports.sobol import sobol_indices
+from fastbasis.model.reports.summary import Summary, summarise
 from fastbasis.noise import Likelihood, Normal
 from fastbasis.sources import Chunk, Source, check_missing, is_dask, open_source
 from fastbasis.sources.opening import IfPresent
@@ -33,7 +33,7 @@ from fastbasis.storage import archive
 from fastbasis.storage.states import training_from_document, training_to_document
 
 if TYPE_CHECKING:
-    from fastbasis.model.check import Check
+    from fastbasis.model.reports.check import Check
 
 
 class Model(Fitted):
@@ -117,7 +117,7 @@ class Model(Fitted):
                 f"Pass all the inputs as one table or 2-D array, or call grid() for a map."
             )
         if is_dask(X):
-            from fastbasis.model.lazy import predict_lazily
+            from fastbasis.model.predicting.lazy import predict_lazily
 
             return predict_lazily(self, X, return_std, sample_weight, offset=self._offset(offset))
         rows = self._new_rows(X, sample_weight if return_std else None, offset)
@@ -315,7 +315,7 @@ class Model(Fitted):
         threads: int | None = None,
     ) -> Check:
         """What the residuals of these rows say against the model, with remedies. It streams."""
-        from fastbasis.model.check import check
+        from fastbasis.model.reports.check import check
 
         offset, keep = self._offset(offset), self.basis.named_columns
         source = open_source(X, y, sample_weight, offset=offset, keep=keep)

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import ndtri
 
-from fastbasis.model.check import input_names
-from fastbasis.model.residuals import cell_means, cells_of, rank_shares
+from fastbasis.model.reports.check import input_names
+from fastbasis.model.reports.residuals import cell_means, cells_of, rank_shares
 from fastbasis.plotting.canvas import PLAIN, add_note, axes_for, label_axis, one_or_many
 from fastbasis.plotting.inputs import Input
 from fastbasis.plotting.models import find_target
 
 if TYPE_CHECKING:
-    from fastbasis.model.check import Check
+    from fastbasis.model.reports.check import Check
 
 _MOST_POINTS = 4000
 

@@ -77,7 +77,7 @@ def test_many_rows_take_few_passes_to_the_same_fit(family, most_passes, rng, dra
     y, basis = draw(family, np.sin(3 * X).sum(axis=1)), fb.Spline(10)
     model = fb.fit(basis, X, y, family=family, progress=lambda *report: reports.append(report))
     assert 2 <= reports.count((len(y), len(y))) <= most_passes
-    monkeypatch.setattr("fastbasis.fitting.noisy.generalised._SAMPLE_ROWS", len(y))
+    monkeypatch.setattr("fastbasis.fitting.noisy.family._SAMPLE_ROWS", len(y))
     exact = fb.fit(basis, X, y, family=family)
     ours, theirs = (np.array(own.interval(X[:500], kind="mean")) for own in (model, exact))
     assert (abs(ours - theirs) < 0.01 * (theirs[1] - theirs[0])).all()

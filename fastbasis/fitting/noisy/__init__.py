@@ -14,15 +14,14 @@ from fastbasis.bases import Basis
 from fastbasis.checks import choice
 from fastbasis.dataset import Dataset
 from fastbasis.fitting.growth import Trial, grown, grows
-from fastbasis.fitting.noisy.generalised import fit_family, resolved_under
-from fastbasis.fitting.noisy.problem import Fit, Method, Settings
+from fastbasis.fitting.noisy.ar1 import fit_serial
+from fastbasis.fitting.noisy.family import fit_family, resolved_under
+from fastbasis.fitting.noisy.method import Fit, Method, Settings
 from fastbasis.fitting.noisy.sandwich import Robust
-from fastbasis.fitting.noisy.serial import fit_serial
 from fastbasis.fitting.resolving import resolved_for_fit
 from fastbasis.fitting.widths import ONE_FIT, Purpose
 from fastbasis.gram.state import State
-from fastbasis.model.generalised import noisy_model
-from fastbasis.model.noisy import NoisyModel
+from fastbasis.model.other_noise import NoisyModel, noisy_model
 from fastbasis.noise import Normal, family_named
 from fastbasis.noise.record import Noise
 from fastbasis.solve.penalties import kind_of

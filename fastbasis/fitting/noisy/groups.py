@@ -14,12 +14,12 @@ from fastbasis.dataset import Dataset, Partition
 from fastbasis.design.training import Training
 from fastbasis.fitting.grouping import grouping_of, naming_group
 from fastbasis.fitting.noisy import method_for, prepare_noisy
-from fastbasis.fitting.noisy.problem import Settings
+from fastbasis.fitting.noisy.method import Settings
 from fastbasis.fitting.widths import Purpose
 from fastbasis.gram.state import State
 from fastbasis.memory import available_bytes
-from fastbasis.model.generalised import noisy_model
 from fastbasis.model.grouped import GroupedModel
+from fastbasis.model.other_noise import noisy_model
 from fastbasis.noise.record import Noise
 from fastbasis.sources import Chunk
 from fastbasis.sources.sample import Sample, copied_rows, stacked

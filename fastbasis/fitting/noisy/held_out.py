@@ -12,9 +12,9 @@ import numpy as np
 from fastbasis.bases import Basis
 from fastbasis.dataset import Advance, Dataset
 from fastbasis.estimation import Solver
-from fastbasis.fitting.noisy.generalised import SeparationError, fit_family
-from fastbasis.fitting.noisy.problem import Settings
-from fastbasis.model.noisy import NoisyModel
+from fastbasis.fitting.noisy.family import SeparationError, fit_family
+from fastbasis.fitting.noisy.method import Settings
+from fastbasis.model.other_noise import NoisyModel
 from fastbasis.noise import Likelihood
 from fastbasis.noise.record import Noise
 from fastbasis.sources import Chunk

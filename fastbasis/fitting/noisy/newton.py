@@ -17,10 +17,10 @@ from fastbasis import linalg
 from fastbasis.dataset import Dataset
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates, Solver, no_rows, penalty_for
-from fastbasis.fitting.noisy.problem import Settings
+from fastbasis.fitting.noisy.method import Settings
 from fastbasis.fitting.noisy.sweep import Assessment, Position, Sweep, Totals
 from fastbasis.gram.state import State
-from fastbasis.noise import Likelihood, shapes
+from fastbasis.noise import Likelihood, shape_steps
 
 MOST_PASSES = 300
 _MOST_CHOICES = 30  # Strengths that still cycle after so many steps are fixed where they are.
@@ -106,7 +106,7 @@ class Newton:
             self._take(state, self.counts, is_near=True)
         else:
             estimates = Solver(state, intercept=settings.intercept).solve(self._penalty)
-            guess = shapes.within(family.started(estimates.rss[0] / n_rows), self._bounds)
+            guess = shape_steps.within(family.started(estimates.rss[0] / n_rows), self._bounds)
             self.step = Step(guess, state, estimates, 1.0)
             self._position = self.step.position
 
@@ -128,7 +128,9 @@ class Newton:
         estimates = self._solved(state, scale, is_near)
         after, self._shape_size = family, 0.0
         if astuple(family):
-            after, self._shape_size = shapes.improved(family, totals.shape_slopes, self._bounds)
+            after, self._shape_size = shape_steps.improved(
+                family, totals.shape_slopes, self._bounds
+            )
         self.step = Step(after, state, estimates, scale)
         self._position, self._fraction = self.step.position, 1.0
         self._earlier_size, self.size, self._drift = self.size, np.inf, None

@@ -17,9 +17,9 @@ from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.dataset import Dataset
 from fastbasis.fitting.noisy.directions import Directions, check_size, directions_of
-from fastbasis.fitting.noisy.problem import Fit, Method, Settings
+from fastbasis.fitting.noisy.method import Fit, Method, Settings
 from fastbasis.fitting.noisy.scores import Scores, by_clusters, by_rows, cluster_labels
-from fastbasis.model.generalised import noisy_model
+from fastbasis.model.other_noise import noisy_model
 from fastbasis.noise import Normal
 
 _MOST_ROUNDS = 8

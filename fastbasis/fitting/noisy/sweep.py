@@ -15,7 +15,7 @@ from fastbasis.design.training import Training
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import in_parallel, workers_for
 from fastbasis.noise import Likelihood
-from fastbasis.noise.shapes import slopes_nearby
+from fastbasis.noise.shape_steps import slopes_nearby
 from fastbasis.progress import Metered
 from fastbasis.sources import Chunk, screen
 

@@ -23,7 +23,7 @@ from fastbasis.estimation import Estimates
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.runner import Blocks, Output, evaluate
 from fastbasis.kernels.steps.matrix import allocate_zeros, sum_squares
-from fastbasis.model.beyond import Beyond
+from fastbasis.model.error_bars.beyond import Beyond
 
 _MOST_REFERENCE = 500  # Of more reference rows than this, an even sample stands for all.
 _MOST_USUAL = 0.9  # Of the variance. Functions that are too narrow leave nearly all of it anywhere.

@@ -13,13 +13,13 @@ from fastbasis.bases import Basis
 from fastbasis.dataset import Dataset
 from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
+from fastbasis.fitting.noisy.method import Fit, Settings
 from fastbasis.fitting.noisy.newton import CLOSE, EXACT, MOST_PASSES, Newton, Outcome, Step
-from fastbasis.fitting.noisy.problem import Fit, Settings
 from fastbasis.fitting.noisy.sweep import Sweep
 from fastbasis.fitting.resolving import resolved_for_fit, sample_of
 from fastbasis.fitting.widths import Purpose, has_open_widths
 from fastbasis.gram.state import State
-from fastbasis.model.scoring import r_squared
+from fastbasis.model.predicting.scoring import r_squared
 from fastbasis.noise import Likelihood
 from fastbasis.noise.record import Noise
 from fastbasis.sources import Chunk, screen

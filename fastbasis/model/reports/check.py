@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbasis.bases.terms import Term
-from fastbasis.model import residuals as tests
 from fastbasis.model.fitted import Fitted
-from fastbasis.model.summary import Summary, whole_number_note
+from fastbasis.model.reports import residuals as tests
+from fastbasis.model.reports.summary import Summary, whole_number_note
 from fastbasis.sources import Chunk, Missing, Source, screen
 
 _LEVEL = 1e-3  # The most often that each test may speak against a sound model.

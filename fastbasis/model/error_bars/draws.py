@@ -8,9 +8,9 @@ import numpy as np
 
 from fastbasis import linalg
 from fastbasis.kernels.runner import Output, evaluate
-from fastbasis.model.beyond import Beyond
-from fastbasis.model.uncertainty import priors_beyond
-from fastbasis.model.unreached import Unreached
+from fastbasis.model.error_bars.beyond import Beyond
+from fastbasis.model.error_bars.dense import priors_beyond
+from fastbasis.model.error_bars.unreached import Unreached
 from fastbasis.sources import Chunk, Source
 
 if TYPE_CHECKING:

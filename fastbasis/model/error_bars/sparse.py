@@ -14,9 +14,9 @@ from fastbasis.bases.evaluation import SparseRows
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
 from fastbasis.kernels.runner import Blocks
-from fastbasis.model.shares import Shares
-from fastbasis.model.uncertainty import open_indicators, priors_beyond
-from fastbasis.model.unreached import Spread
+from fastbasis.model.error_bars.dense import open_indicators, priors_beyond
+from fastbasis.model.error_bars.unreached import Spread
+from fastbasis.model.predicting.shares import Shares
 from fastbasis.noise import Likelihood
 from fastbasis.sources import Source, open_source
 from fastbasis.sparse.posterior import SparsePosterior

@@ -10,7 +10,7 @@ from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.steps.matrix import allocate_zeros
-from fastbasis.model.shortcuts import Means
+from fastbasis.model.predicting.shortcuts import Means
 
 Outputs = tuple[Program, np.ndarray]
 

@@ -19,10 +19,10 @@ from fastbasis.kernels.steps.arithmetic import multiply
 from fastbasis.kernels.steps.matrix import allocate_outputs, allocate_zeros, combine, sum_squares
 from fastbasis.kernels.steps.stencils import add_dots, add_quadratic_form
 from fastbasis.kernels.threads import thread_limit
-from fastbasis.model.beyond import Beyond, beyond_terms
-from fastbasis.model.prediction import Outputs
-from fastbasis.model.shares import Shares
-from fastbasis.model.unreached import Spread, Unreached, unreached_terms
+from fastbasis.model.error_bars.beyond import Beyond, beyond_terms
+from fastbasis.model.error_bars.unreached import Spread, Unreached, unreached_terms
+from fastbasis.model.predicting.programs import Outputs
+from fastbasis.model.predicting.shares import Shares
 from fastbasis.noise import Likelihood
 from fastbasis.sources import Source, open_source
 from fastbasis.sources.chunk import rows_per_chunk

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastbasis.design.training import Training
 from fastbasis.kernels.runner import Output
-from fastbasis.model.prediction import Predictor
+from fastbasis.model.predicting.programs import Predictor
 from fastbasis.noise.record import Noise
 from fastbasis.sources import Chunk, Missing, Source, screen
 

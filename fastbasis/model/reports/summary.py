@@ -15,7 +15,7 @@ from fastbasis.bases.families.radial import RadialFamily
 from fastbasis.bases.terms import numbered_repeats
 from fastbasis.checks import count
 from fastbasis.model.fitted import Fitted, TermInfo
-from fastbasis.model.resolution import short_of_centres, used_up
+from fastbasis.model.reports.notes import short_of_centres, used_up
 
 Row = tuple[str, ...]
 

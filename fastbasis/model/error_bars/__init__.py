@@ -1,0 +1,1 @@
+"""The variance of the mean at new rows, and draws from it."""

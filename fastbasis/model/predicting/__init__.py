@@ -1,0 +1,1 @@
+"""The mean at new rows: its programs and their shortcuts, and the calls that build on them."""
