@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any, NamedTuple, cast
 
+import numpy as np
+
 from fastbasis.bases import Basis
+from fastbasis.bases.families.surface import Surface
 from fastbasis.dataset import Dataset
-from fastbasis.estimation import penalty_for
+from fastbasis.estimation import Solver, penalty_for
 from fastbasis.fitting.growth import Trial, grown, grows
 from fastbasis.fitting.resolving import AnyBasis, resolved_for_fit, resolved_on
 from fastbasis.fitting.solvers import direct, solved
@@ -76,7 +78,18 @@ def resolve(asked: AnyBasis, X: Any, y: Any, sample_weight: Any) -> AnyBasis:
 def _with_counts(asked: Basis, basis: Basis, data: Dataset, keeps_sums: bool) -> Prepared:
     if not grows(asked, basis, data):
         return Prepared(basis)
-    trial = grown(asked, basis, data, functools.partial(_default_fit, data, keeps_sums))
+    are_surfaces = all(isinstance(own, Surface) for own in asked.families() if own.may_grow)
+    start = None
+
+    def fit(finer: Basis) -> Trial:
+        """A surface's strengths suit a finer grid too, unless the coarse one saw little."""
+        nonlocal start
+        trial = _default_fit(data, keeps_sums, finer, start)
+        is_telling = are_surfaces and 5 * np.min(trial.model.dof) > finer.n_functions
+        start = trial.model.alpha if is_telling else None
+        return trial
+
+    trial = grown(asked, basis, data, fit)
     return Prepared(trial.model.basis, trial)
 
 
@@ -84,9 +97,10 @@ def _accumulated(basis: Basis, data: Dataset) -> State:
     return data.add_to(State.empty(basis, data.source.targets))
 
 
-def _default_fit(data: Dataset, keeps_sums: bool, basis: Basis) -> Trial:
+def _default_fit(data: Dataset, keeps_sums: bool, basis: Basis, start: Any) -> Trial:
     empty = State.empty(basis, data.source.targets)
     if not (keeps_sums or empty.is_sparse):
         return Trial(solved(basis, data, "auto", None, True, "auto"))
     state = data.add_to(empty)
-    return Trial(direct(state, penalty_for(basis, "auto", None), intercept=True), state)
+    estimates = Solver(state, intercept=True).solve(penalty_for(basis, "auto", None), start=start)
+    return Trial(Model(state.training, estimates), state)

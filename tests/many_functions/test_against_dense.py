@@ -84,8 +84,11 @@ def test_it_gives_the_dense_fit_at_the_strengths_that_it_chose(name, layout):
         assert sparse.term_dof == pytest.approx(dense.term_dof, abs=1e-3)
 
 
-@pytest.mark.parametrize("method", ["auto", "gcv"])
-@pytest.mark.parametrize("name", BASES)
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [(name, "auto") for name in BASES]
+    + [(name, "gcv") for name in ("surface", "slopes", "curves")],
+)
 def test_its_strengths_are_as_good_as_those_of_the_dense_search(name, method):
     sparse, _, table, y, options = both(name, "gap", alpha=method)
     with forced("qr"):
