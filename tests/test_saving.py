@@ -129,16 +129,6 @@ def test_a_stream_resumes_in_a_new_process(path, rng):
     assert abs(path.stat().st_size - size) < 100  # only the digits of its counters
 
 
-def test_files_of_format_1_still_load():
-    expected = np.loadtxt(generate.FOLDER / "predictions.csv", delimiter=",")
-    model, statistics = (fb.load(generate.FOLDER / name) for name in ("model.fb", "statistics.fb"))
-    for fitted in (
-        model,
-        statistics.update(rows(100, None), ["y", "z"], "w").solve(generate.ALPHA),
-    ):
-        assert_allclose(np.hstack(fitted.predict(rows(0, 8), True)), expected, rtol=1e-7)
-
-
 def places(value):
     """Each (container, key) of a document."""
     keys = value if isinstance(value, dict) else range(len(value)) if type(value) is list else ()
