@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
@@ -22,11 +23,10 @@ from fastbasis.sources import (
     match_columns,
     screen,
 )
-from fastbasis.sources.chunk import rows_per_chunk
 
 Result = TypeVar("Result")
 Advance = Callable[[int], None]
-"""Is told how many more rows are finished."""
+"""A function that is told how many more rows are finished."""
 
 
 class Partition(NamedTuple):
@@ -40,8 +40,7 @@ class Partition(NamedTuple):
     def usable(self, training: Training) -> Iterator[tuple[Chunk, int]]:
         """Chunks of usable rows, which may be empty, each with its count of dropped rows."""
         for chunk in training.chunks_of(self.source):
-            n_values = training.form.reader.n_columns + training.targets.n_columns + 1
-            for piece in chunk.pieces(rows_per_chunk(n_values)):
+            for piece in chunk.pieces(training.rows_per_chunk):
                 yield from screen(piece, self.missing)
                 self.advance(piece.n_rows)
 
@@ -127,7 +126,7 @@ class Dataset:
         `is_checked` says that these rows were fitted already, and that weight 0 does no harm.
         """
         read = functools.partial(_total, training, of_chunk, is_checked and self.missing == "raise")
-        return self.reduce(self.request_of(training), read, _plus)
+        return self.reduce(self.request_of(training), read, operator.add)
 
     def add_to(self, state: State, *, is_last: bool = True) -> State:
         """One pass: a state with these rows too. `is_last` says that no others will follow."""
@@ -163,10 +162,6 @@ def _read_partition(
 def _length(partition: Partition) -> list[int]:
     chunks = partition.source.chunks(Request((), ()), targets=False)
     return [partition.source.n_rows or sum(chunk.n_rows for chunk in chunks)]
-
-
-def _plus(first: Any, second: Any) -> Any:
-    return first + second
 
 
 def _total(

@@ -36,6 +36,11 @@ def blas_threads(
     return blas_limited_to(threads)
 
 
+def threads_for_symmetric(size: int) -> contextlib.AbstractContextManager[None]:
+    """Keep BLAS to one thread where a symmetric matrix is too large for its threaded code."""
+    return blas_limited_to(1) if size > _LARGEST_SYMMETRIC else contextlib.nullcontext()
+
+
 def product(left: Any, right: Any) -> Any:
     """`left @ right`, on SciPy's BLAS: NumPy has its own copy, and their threads would fight."""
     are_dense = isinstance(left, np.ndarray) and isinstance(right, np.ndarray)
@@ -91,10 +96,8 @@ def upper_cross(upper: np.ndarray) -> np.ndarray:
 def inverse_of_cross(upper: np.ndarray) -> np.ndarray:
     """The inverse of `upper.T @ upper`, in the memory of that triangle where BLAS allows."""
     inverse = lapack.dtrtri(upper, overwrite_c=True)[0]
-    if len(upper) > _LARGEST_SYMMETRIC:
-        with blas_limited_to(1):
-            return _mirrored(lapack.dlauum(inverse, overwrite_c=True)[0])
-    return _mirrored(lapack.dlauum(inverse, overwrite_c=True)[0])
+    with threads_for_symmetric(len(upper)):
+        return _mirrored(lapack.dlauum(inverse, overwrite_c=True)[0])
 
 
 def _bands(size: int, width: int = 128) -> list[slice]:
@@ -126,9 +129,18 @@ def _lie_between(low: float, values: np.ndarray, high: float) -> bool:
     return np.count_nonzero((low < values) & (values < high)) == len(values)
 
 
+def column_dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """`(left * right).sum(axis=0)`, without the temporary."""
+    return np.einsum("ij,ij->j", left, right)
+
+
+def column_squares(matrix: np.ndarray) -> np.ndarray:
+    return column_dots(matrix, matrix)
+
+
 def column_norms(matrix: np.ndarray) -> np.ndarray:
     """The norm of each column, safe from overflow and underflow."""
-    norms = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+    norms = np.sqrt(column_squares(matrix))
     if matrix.size and not _lie_between(1e-140, norms, 1e140):
         for column in np.flatnonzero((norms < 1e-140) | (norms > 1e140)):
             norms[column] = blas.dnrm2(matrix[:, column])
@@ -240,7 +252,7 @@ def pivoted_cholesky(matrix: np.ndarray, least: float) -> tuple[np.ndarray, np.n
     if not matrix.size or matrix.diagonal().max() <= least:
         return np.empty(0, np.intp), np.empty((0, 0))
     matrix = matrix if matrix.flags.f_contiguous else matrix.T
-    with blas_limited_to(1) if len(matrix) > _LARGEST_SYMMETRIC else contextlib.nullcontext():
+    with threads_for_symmetric(len(matrix)):
         lower, order, rank, _ = lapack.dpstrf(matrix, tol=least, lower=True, overwrite_a=True)
     upper = np.zeros((rank, rank), order="F")
     for band in _bands(rank):

@@ -185,8 +185,7 @@ class Statistics:
             return half + half.T, moments, squares
         root = linalg.product(sums.root(), to_working)
         gram = linalg.cross(root) if with_gram else root[None, :, 0] @ root
-        squares = linalg.column_norms(sums.rhs) ** 2 + sums.leftover
-        return gram, linalg.product(root.T, sums.rhs), squares
+        return gram, linalg.product(root.T, sums.rhs), sums.target_squares
 
     @property
     def _targets(self) -> Targets:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbasis.kernels.distinct import Distinct, with_rows
+from fastbasis.kernels.distinct import Distinct, scrambled, with_rows
 from fastbasis.kernels.scans import ranges
 from fastbasis.sources import (
     Chunk,
@@ -54,9 +54,8 @@ def _sampled_rows(start: int, stop: int, level: int) -> np.ndarray:
     """
     rows = np.arange(start >> level, ((stop - 1) >> level) + 1, dtype=np.uint64)
     for depth in range(level, 0, -1):
-        mixed = (rows * np.uint64(64) + np.uint64(depth)) * np.uint64(0x9E3779B97F4A7C15)
-        mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-        rows = np.uint64(2) * rows + (mixed >> np.uint64(63))
+        coins = scrambled(rows * np.uint64(64) + np.uint64(depth)) >> np.uint64(63)
+        rows = np.uint64(2) * rows + coins
     rows = rows.astype(np.intp)
     return rows[(rows >= start) & (rows < stop)]
 

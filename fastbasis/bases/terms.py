@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -38,11 +39,16 @@ class Term(NamedTuple):
 
     @property
     def columns(self) -> tuple[int, ...]:
-        """Those of all its factors, each once."""
+        """The columns of all its factors, each once."""
         return tuple(dict.fromkeys(column for factor in self.factors for column in factor.columns))
 
+    @property
+    def support(self) -> int:
+        """How many of its functions may be non-zero at a row."""
+        return math.prod(factor.functions.support for factor in self.factors)
+
     def names(self, schema: Schema) -> list[str]:
-        """In the order of `places.ravel()`."""
+        """The names of its functions, in the order of `places.ravel()`."""
         labels = (factor.functions.labels(factor.input_names(schema)) for factor in self.factors)
         return functools.reduce(
             lambda slow, fast: [f"{a} * {b}" for a in slow for b in fast], labels

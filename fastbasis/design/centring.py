@@ -28,7 +28,7 @@ def is_flexible(term: Term) -> bool:
 
 
 def overlaps(term: Term, terms: Sequence[Term]) -> Iterator[Overlap]:
-    """Those with the other terms, from the largest of them down, and last with the intercept."""
+    """A term's overlaps with the others, from the largest down, and last with the intercept."""
     axes = range(len(term.factors))
     summable = [axis for axis in axes if always_sums_to_one(term.factors[axis])]
     for count in range(1, len(summable) + 1):
@@ -65,6 +65,8 @@ def _find(
 
 
 class _Transfer(NamedTuple):
+    """A weighted mean of some coefficients, which is taken from them and added to others."""
+
     source: np.ndarray  # Places in θ, with a row for each of the functions that are averaged.
     weights: np.ndarray
     receiver: np.ndarray  # Places in θ, with a column for each column of `source`.
@@ -114,9 +116,8 @@ class Centring:
                 if places[0] + 1 in received and not any(places[0] in t.places for t in flexible):
                     has_rows = self._totals[places + 1] > 0
                     even = has_rows / np.count_nonzero(has_rows)
-                    self.transfers.append(
-                        _Transfer(places[:, None] + 1, even, np.zeros((1, 1), int))
-                    )
+                    to_intercept = _Transfer(places[:, None] + 1, even, np.zeros((1, 1), int))
+                    self.transfers.append(to_intercept)
 
     def _weights(self, term: Term, axes: tuple[int, ...], source: np.ndarray) -> np.ndarray:
         """The training means of the functions along some axes. Equal, if the sums hide them."""

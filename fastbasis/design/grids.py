@@ -58,9 +58,9 @@ class Patches(NamedTuple):
         """Roughly how many boxes hold rows, and how many functions reach each of some rows."""
         boxes = locate(self.grid, [self.sample])[:, 0].astype(np.intp)
         some, inverse = np.unique(boxes[boxes < self.grid.size][::8], return_inverse=True)
-        sizes = (
-            self.functions(some).sum(axis=1)[inverse] if len(some) else np.array([self.form.size])
-        )
+        sizes = np.array([self.form.size])
+        if len(some):
+            sizes = self.functions(some).sum(axis=1)[inverse]
         return len(np.unique(boxes)), sizes
 
     def functions(self, boxes: np.ndarray) -> np.ndarray:
@@ -76,13 +76,11 @@ class Patches(NamedTuple):
             tiny = self.negligible if len(block.factors) == 1 else 1e-300
             for factor in block.factors:
                 own = self.form.reader.columns_of(factor)
-                near = factor.functions.near(
-                    Boxes(low[:, own], high[:, own], self.sample[:, own], tiny)
-                )
-                near = np.ones((1, factor.functions.size), bool) if near is None else near
-                mask = (mask[:, :, None] & near[:, None, :]).reshape(
-                    len(boxes), mask.shape[1] * near.shape[1]
-                )
+                along = Boxes(low[:, own], high[:, own], self.sample[:, own], tiny)
+                if (near := factor.functions.near(along)) is None:
+                    near = np.ones((1, factor.functions.size), bool)
+                size = mask.shape[1] * near.shape[1]
+                mask = (mask[:, :, None] & near[:, None, :]).reshape(len(boxes), size)
             masks.append(mask)
         return np.hstack(masks)
 
@@ -148,10 +146,8 @@ class Interpolation:
             self._inverses.append(np.linalg.inv(chebvander(positions, n_nodes - 1)))
 
     def points(self, cell: int) -> np.ndarray:
-        axes = [
-            nodes[index]
-            for nodes, index in zip(self._nodes, np.unravel_index(cell, self._counts), strict=True)
-        ]
+        indices = np.unravel_index(cell, self._counts)
+        axes = [nodes[index] for nodes, index in zip(self._nodes, indices, strict=True)]
         return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
 
     def coefficients(self, cell: int, values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastbasis.bases.matrix import FunctionMatrix
+from fastbasis.bases.matrix import FunctionMatrix, fill_product, is_sparse, product_stencil
 from fastbasis.design.rows import Rows
 from fastbasis.design.scaling import ColumnSummary, Scaling
 from fastbasis.design.working import WorkingForm
@@ -26,7 +26,6 @@ from fastbasis.kernels.sums.transposed import add_transposed_product
 Plan = TypeVar("Plan")
 GramPlan = Callable[["Design"], Callable[[Blocks], np.ndarray]]
 """Builds the function from rows to AᵀA."""
-
 RowTransform = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From the predictor η, the targets and the weights to working targets and weights."""
 
@@ -173,6 +172,25 @@ class Design:
             multiply(program, residuals, outputs)
             self.functions.add_matvec(program, -self.reference, residuals)
             multiply(program, outputs, residuals)
+
+    def stencils(self, program: Program) -> tuple[Stencil, list[Stencil]]:
+        """Add steps for the non-zeros of A, unweighted.
+
+        Returns one stencil for the dense blocks and then the targets, and one for each local block.
+        """
+        products = self.functions.products
+        dense = [(factors, columns) for factors, columns in products if not is_sparse(factors)]
+        columns = [own for _, own in dense] + [np.arange(self.form.size, self.size)]
+        full = Stencil.dense(program.allocate(sum(map(len, columns))), np.concatenate(columns))
+        *parts, targets = np.split(full.values, np.cumsum([len(part) for part in columns[:-1]]))
+        for (factors, _), slots in zip(dense, parts, strict=True):
+            fill_product(program, factors, slots)
+        self.fill_targets(program, targets)
+        return full, [
+            product_stencil(program, factors).renumbered(own)
+            for factors, own in products
+            if is_sparse(factors)
+        ]
 
     def program(self) -> tuple[Program, np.ndarray]:
         """A new program that fills consecutive slots with A, and those slots."""

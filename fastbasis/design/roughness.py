@@ -87,9 +87,8 @@ def _roughness(factor: Factor, term: Term, terms: list[Term]) -> Roughness | Non
         if (form := own.functions.as_polynomial())
         for index in form.exponents[form.exponents.sum(axis=1) == 1].nonzero()[1]
     }
-    return factor.functions.kernel_factor_in(term).roughness(
-        supplied_degree=int(sloped.issuperset(factor.columns))
-    )
+    supplied_degree = int(sloped.issuperset(factor.columns))
+    return factor.functions.kernel_factor_in(term).roughness(supplied_degree)
 
 
 def _margins(label: str, roughness: list[Roughness | None]) -> list[Margin]:

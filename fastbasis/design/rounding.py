@@ -46,11 +46,8 @@ def rounding_noise(
     for block in form.blocks:
         places = block.indices().T  # The polynomials run along the last axis.
         if block.columns:
-            own, exponents, lengths = (
-                form.inputs_of(block),
-                block.monomials.exponents,
-                norms[places],
-            )
+            own, exponents = form.inputs_of(block), block.monomials.exponents
+            lengths = norms[places]
             # Rescaling errs on the scale of the block's constant, also where a column cancels to 0.
             floor = _RESCALING_ERROR.take(exponents.sum(axis=1), mode="clip")
             floor = floor * (exponents @ has_no_scale[own] == 0)

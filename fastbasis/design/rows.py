@@ -14,6 +14,7 @@ BATCH_BYTES = 16 << 20
 
 SAMPLE_ROWS = 2048
 _SAMPLE_VALUES = 1 << 18
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class NotFiniteError(ArithmeticError):
@@ -84,7 +85,7 @@ class Rows:
         if count >= len(self):
             return np.arange(len(self))
         edges = np.arange(count + 1) * len(self) // count
-        jitter = np.arange(count) ** 2 * 0.6180339887498949 % 1
+        jitter = np.arange(count) ** 2 * _GOLDEN_RATIO % 1
         positions = edges[:-1] + (jitter * (edges[1:] - edges[:-1])).astype(np.intp)
         positions[-1] = len(self) - 1
         return positions

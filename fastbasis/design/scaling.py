@@ -16,6 +16,10 @@ from fastbasis.kernels.steps.arithmetic import Recurrence
 Placement = tuple[tuple[float, float, bool], ...]
 """The shift and scale of each input, and whether it is in Chebyshev form."""
 
+# Chebyshev's polynomials are best on data that fills its range, and powers on data with long tails.
+# An input fills its range if half of that is within so many deviations.
+_REACH_ALONE, _REACH_AMONG_OTHERS = 8.0, 2.6
+
 
 class ColumnSummary(NamedTuple):
     """The weight of some rows, and where their numeric inputs and then their targets lie.
@@ -42,7 +46,7 @@ class ColumnSummary(NamedTuple):
         return self._replace(deviation=np.hypot(self.deviation, beyond), low=lows, high=highs)
 
     def pooled(self, other: ColumnSummary) -> ColumnSummary:
-        """Of the rows of both. Every field may have a first axis of groups, if all have rows."""
+        """The summary of both. Every field may have a first axis of groups, if all have rows."""
         if np.isscalar(self.weight) and not (self.weight and other.weight):
             return self if self.weight else other
         share, gap = other.weight / (self.weight + other.weight), other.mean - self.mean
@@ -76,8 +80,7 @@ class Scaling(NamedTuple):
     def fitting(cls, summary: ColumnSummary, degrees: np.ndarray) -> Scaling:
         """The scaling for polynomials of these degrees in the inputs. The targets follow those."""
         columns = zip(*(part[: len(degrees)].tolist() for part in summary[1:]), strict=True)
-        # Chebyshev's are best on data that fills its range, powers on data with long tails.
-        reach = 8.0 if np.count_nonzero(degrees) == 1 else 2.6
+        reach = _REACH_ALONE if np.count_nonzero(degrees) == 1 else _REACH_AMONG_OTHERS
         inputs = tuple(
             _place(column, degree, reach) if degree else (0.0, 1.0, False)
             for column, degree in zip(columns, degrees.tolist(), strict=True)
@@ -115,6 +118,7 @@ class Scaling(NamedTuple):
 
 
 def _place(column: Sequence[float], degree: int, reach: float) -> tuple[float, float, bool]:
+    """One input's entry in a `Placement`."""
     mean, deviation, low, high = column
     half_range = high / 2 - low / 2
     chebyshev = degree > 2 and (half_range <= reach * deviation or degree > 24)

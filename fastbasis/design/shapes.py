@@ -22,13 +22,15 @@ MOST_INEQUALITIES = 20_000
 def shape_inequalities(basis: Basis) -> Any:
     """A sparse C, such that C @ θ ≥ 0 gives the shapes, or None. θ is the intercept and `coef`."""
     factors = dict.fromkeys(factor for term in basis.terms for factor in term.factors)
-    shaped = [own for own in factors if isinstance(own.functions, Spline) and own.functions.shape]
-    if not shaped:
-        return None
-    return sparse.csr_array(sparse.vstack([_of_factor(factor, basis) for factor in shaped]))
+    inequalities = [
+        _of_factor(factor, factor.functions, basis)
+        for factor in factors
+        if isinstance(factor.functions, Spline) and factor.functions.shape
+    ]
+    return sparse.csr_array(sparse.vstack(inequalities)) if inequalities else None
 
 
-def _of_factor(shaped: Factor, basis: Basis) -> Any:
+def _of_factor(shaped: Factor, spline: Spline, basis: Basis) -> Any:
     """They hold for the sum of the terms that have this factor, as in `curve + curve * groups`."""
     terms = [term for term in basis.terms if shaped in term.factors and term.places.size]
     others = [factor for term in terms for factor in term.factors]
@@ -46,8 +48,7 @@ def _of_factor(shaped: Factor, basis: Basis) -> Any:
         )
     spreads = (_spread(term, axes, lengths, basis.n_functions + 1) for term in terms)
     nothing = sparse.csr_array((math.prod(lengths), basis.n_functions + 1))
-    assert isinstance(shaped.functions, Spline)
-    along = sparse.csr_array(shaped.functions.inequalities())
+    along = sparse.csr_array(spline.inequalities())
     each_case = sparse.kron(sparse.eye_array(math.prod(lengths[:-1])), along, format="csr")
     return each_case @ sum(spreads, nothing)
 
@@ -68,11 +69,8 @@ def _check_partner(shaped: Factor, other: Factor, basis: Basis) -> None:
     elif isinstance(functions, Categorical):
         return
     elif isinstance(functions, Spline):
-        if (
-            functions.period is not None
-            or functions.extrapolate == "constant"
-            or not functions.degree
-        ):
+        is_level = functions.extrapolate == "constant" or not functions.degree
+        if is_level or functions.period is not None:
             return
         remedy = 'That is negative beyond its bounds: give it extrapolate="constant".'
     else:

@@ -28,9 +28,8 @@ class Sketch(Design):
         n_groups, advance = len(rows) // self.group_size, rows.advance
         parts = (rows[at * n_groups : (at + 1) * n_groups] for at in range(self.group_size))
         blocks = [block for part in parts for block in part.blocks]
-        coins = np.random.default_rng(seed).integers(
-            2, size=(self.group_size, n_groups), dtype=bool
-        )
+        random = np.random.default_rng(seed)
+        coins = random.integers(2, size=(self.group_size, n_groups), dtype=bool)
         signs = np.subtract(1, 2 * coins.T.view(np.int8), dtype=np.float32)
         return Rows([*blocks, signs], False, advance and (lambda n: advance(n * self.group_size)))
 

@@ -13,6 +13,7 @@ from fastbasis.design.rows import Rows
 from fastbasis.design.scaling import ColumnSummary, Scaling
 from fastbasis.design.working import WorkingForm, working_form
 from fastbasis.sources import Chunk, Source, Targets
+from fastbasis.sources.chunk import rows_per_chunk
 
 
 class Memory(NamedTuple):
@@ -41,7 +42,7 @@ class Training(NamedTuple):
 
     @classmethod
     def empty(cls, basis: Basis, targets: Targets) -> Training:
-        support = sum(math.prod(f.functions.support for f in term.factors) for term in basis.terms)
+        support = sum(term.support for term in basis.terms)
         check_size(basis, basis.n_functions, limit := fitting_limit(support))
         form = working_form(basis)
         check_size("The basis, with its lower-order terms,", form.size, 2 * limit)
@@ -50,6 +51,11 @@ class Training(NamedTuple):
 
     def design(self, weighted: bool = False) -> Design:
         return Design(self.form, self.scaling, weighted)
+
+    @property
+    def rows_per_chunk(self) -> int:
+        """How many rows make a chunk, as `rows_of` gives them."""
+        return rows_per_chunk(self.form.reader.n_columns + self.targets.n_columns + 1)
 
     def chunks_of(self, source: Source) -> Iterator[Chunk]:
         """A source's chunks, with the columns and the targets in the order of training."""
@@ -82,6 +88,7 @@ class Training(NamedTuple):
         return both._replace(memory=self.remembered.plus(*other.remembered))
 
     def noting_targets(self, rows: Rows) -> Training:
+        """With `has_whole_targets` brought up to date."""
         if not self.has_whole_targets:
             return self
         targets = rows.sample[:, self.form.reader.n_columns :][:, : self.targets.n_columns]
@@ -109,10 +116,10 @@ class Training(NamedTuple):
 
     @property
     def new_weight(self) -> float:
-        """That of a new row whose weight is not given."""
+        """The weight of a new row, where none is given."""
         return 1.0 if self.has_unit_default else math.exp(self.mean_log_weight)
 
     @property
     def mean_log_weight(self) -> float:
-        """Of the weights as they were given."""
+        """The mean of log w, for the weights as they were given."""
         return self.log_weights / self.remembered.total

@@ -17,6 +17,7 @@ from fastbasis.bases.evaluation import Reader
 from fastbasis.bases.families.recurrences import conversion, convert
 from fastbasis.bases.family import Family
 from fastbasis.bases.matrix import BoundFactor, FunctionMatrix
+from fastbasis.bases.terms import Factor
 from fastbasis.design.blocks import Block, blocks_of, relations
 from fastbasis.design.scaling import Scaling
 from fastbasis.kernels.program import FIRST_COLUMN, Program
@@ -64,6 +65,12 @@ class WorkingForm:
     def inputs_of(self, block: Block) -> np.ndarray:
         """Which of the numeric inputs a block's polynomials read."""
         return self._inputs[block.offset]
+
+    @property
+    def lone_factors(self) -> tuple[Factor, ...]:
+        """The factors of the only term beside the constant, if there are no polynomials."""
+        is_alone = len(self.blocks) == 2 and not any(block.degree for block in self.blocks)
+        return self.blocks[1].factors if is_alone else ()
 
     def _rule(self, block: Block, scaling: Scaling) -> Recurrence:
         return scaling.rule(self.inputs_of(block), block.monomials.exponents.max(initial=0))

@@ -23,9 +23,11 @@ from fastbasis.gram.routes.batch import CALL
 from fastbasis.gram.stack import MOST_COLUMNS, Stack
 from fastbasis.gram.state import State
 from fastbasis.gram.triangle import Triangle
+from fastbasis.kernels.distinct import MULTIPLIERS
 from fastbasis.kernels.sums.grouped import qr_cycles, sorted_rows
 from fastbasis.sources import Chunk, Kind, Missing, Source, screen
-from fastbasis.sources.chunk import Labels, rows_per_chunk
+from fastbasis.sources.chunk import Labels
+from fastbasis.sources.missing import has_weight
 
 _MOST_BYTES = 8 << 30  # For the sums of all the groups together.
 _BYTES_BESIDE_SUMS = 4000  # For each group.
@@ -40,11 +42,16 @@ def fold_of(positions: np.ndarray, n_folds: int) -> np.ndarray:
     """
     runs = positions // n_folds
     mixed = np.arange(runs[0], runs[-1] + 1, dtype=np.uint64)
-    for factor in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
+    for factor in MULTIPLIERS:
         mixed *= np.uint64(factor)
         mixed ^= mixed >> np.uint64(31)
     turns = (mixed >> np.uint64(33)).astype(np.intp)
     return (positions + turns[runs - runs[0]]) % n_folds
+
+
+def fold_labels(chunk: Chunk, n_folds: int) -> Labels:
+    codes = fold_of(chunk.positions(), n_folds)
+    return Labels(codes, np.arange(codes.max() + 1))
 
 
 class Groups:
@@ -76,7 +83,7 @@ class Groups:
     def read(self, source: Source, missing: Missing, advance: Callable[[int], None]) -> Groups:
         """Take in all the rows of a source."""
         training = self._empty.training
-        step = rows_per_chunk(training.form.reader.n_columns + training.targets.n_columns + 1)
+        step = training.rows_per_chunk
         buffer, waiting = RowBuffer(), []
         for whole in training.chunks_of(source):
             self.kind = whole.origin.group_kind
@@ -100,17 +107,14 @@ class Groups:
     def _labels_of(self, chunk: Chunk) -> Labels:
         if self._n_folds is None and chunk.groups is not None:
             return chunk.groups
-        codes = fold_of(chunk.positions(), self._n_folds or 1)
-        return Labels(codes, np.arange(codes.max() + 1))
+        return fold_labels(chunk, self._n_folds or 1)
 
     def _screened(self, chunk: Chunk, missing: Missing) -> list[Chunk]:
         """The usable rows of a chunk. The others are counted in `dropped`."""
         screened = list(screen(chunk, missing))
         usable = [piece for piece, _ in screened if piece.n_rows]
         if any(n_dropped for _, n_dropped in screened):
-            is_dropped = (
-                np.ones(chunk.n_rows, bool) if chunk.weights is None else chunk.weights != 0
-            )
+            is_dropped = has_weight(chunk)
             for piece in usable:
                 is_dropped[piece.positions() - chunk.first_row] = False
             codes, values = self._labels_of(chunk)

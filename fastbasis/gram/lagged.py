@@ -68,22 +68,15 @@ class LaggedSums(NamedTuple):
 
     def followed_by(self, later: LaggedSums) -> LaggedSums:
         bridge = later.ends[:1] - self.sign * self.ends[1:]
-        sums = _with_rows(_stacked(self.differences, later.differences), bridge)
+        sums = _with_rows(self.differences.stacked_on(later.differences), bridge)
         return LaggedSums(self.sign, sums, np.array([self.ends[0], later.ends[1]]))
 
     def whitening(self, plain: Triangle, strength: float) -> Triangle:
         """The sums for the correlation sign × strength, given those for none."""
         rest = 1 - strength
-        sums = _stacked(plain.weighted(rest**2), self.differences.weighted(strength))
-        return _with_rows(sums, (strength * rest) ** 0.5 * self.ends).weighted(
-            1 / (1 - strength**2)
-        )
-
-
-def _stacked(first: Triangle, second: Triangle) -> Triangle:
-    """`merged` would take differences for no rows at all, as their constant is 0."""
-    both = first.with_rows(second.root(), second.rhs)
-    return both._replace(leftover=both.leftover + second.leftover)
+        sums = plain.weighted(rest**2).stacked_on(self.differences.weighted(strength))
+        sums = _with_rows(sums, (strength * rest) ** 0.5 * self.ends)
+        return sums.weighted(1 / (1 - strength**2))
 
 
 def _with_rows(sums: Triangle, rows: np.ndarray) -> Triangle:

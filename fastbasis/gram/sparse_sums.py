@@ -12,7 +12,6 @@ from scipy.sparse import csr_array, diags_array
 from fastbasis import linalg
 from fastbasis.bases.arguments import MAX_FITTED, MAX_SUPPORT
 from fastbasis.bases.families.surface import Surface
-from fastbasis.bases.matrix import fill_product, is_sparse, product_stencil
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import NotFiniteError, Rows, require_finite
 from fastbasis.design.scaling import Scaling
@@ -96,11 +95,11 @@ class SparseSums(NamedTuple):
 
     def squares(self, coef: np.ndarray) -> np.ndarray:
         """‖√w·Φ·coef‖², for each column of coefficients."""
-        return 2 * np.einsum("ij,ij->j", coef, self.half @ coef)
+        return 2 * linalg.column_dots(coef, self.half @ coef)
 
     def residual_squares(self, coef: np.ndarray) -> np.ndarray:
         """‖√w·(Φ·coef − y)‖², for each target."""
-        return self.totals - 2 * np.einsum("ij,ij->j", coef, self.moments) + self.squares(coef)
+        return self.totals - 2 * linalg.column_dots(coef, self.moments) + self.squares(coef)
 
     def require_finite(self) -> SparseSums:
         for part in (self.half.data, self.moments, self.totals):
@@ -122,8 +121,8 @@ class SparseSums(NamedTuple):
         """The sums of the rows of both, which are in the same scaling."""
         if not (self.half.nnz and other.half.nnz):
             return self if self.half.nnz else other
-        half = self.half + other.half
-        return SparseSums(half, self.moments + other.moments, self.totals + other.totals)
+        half, moments = self.half + other.half, self.moments + other.moments
+        return SparseSums(half, moments, self.totals + other.totals)
 
     def weighted(self, factor: float) -> SparseSums:
         """The sums with every weight times a factor."""
@@ -132,7 +131,7 @@ class SparseSums(NamedTuple):
     def with_targets_plus(self, coef: np.ndarray) -> SparseSums:
         """As if `Φ @ coef` had been added to the targets."""
         moments = self.moments + self.times(coef)
-        totals = self.totals + np.einsum("ij,ij->j", coef, self.moments + moments)
+        totals = self.totals + linalg.column_dots(coef, self.moments + moments)
         return self._replace(moments=moments, totals=totals)
 
     def transformed(self, change: csr_array) -> SparseSums:
@@ -168,31 +167,21 @@ class SparseSums(NamedTuple):
         norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
         gram /= norms
         gram /= norms[:, None]
-        with linalg.blas_threads(size, 1 if size > 8192 else None):  # See `linalg.add_cross`.
+        with linalg.blas_threads(size, None), linalg.threads_for_symmetric(size):
             upper, pivots, rank, _ = lapack.dpstrf(gram, tol=1e-12, overwrite_a=True)
         order, upper = pivots.astype(np.intp) - 1, np.asfortranarray(np.triu(upper))
         upper[rank:] = 0.0
         upper *= norms[order]
         rhs, moments = np.zeros(self.moments.shape, order="F"), self.moments[order[:rank]]
         rhs[:rank] = linalg.solve_upper(upper[:rank, :rank], moments, transposed=True)
-        leftover = np.maximum(self.totals - np.einsum("ij,ij->j", rhs, rhs), 0.0)
+        leftover = np.maximum(self.totals - linalg.column_squares(rhs), 0.0)
         triangle = Triangle(upper, order, rhs, leftover)
         return triangle if self.reference is None else triangle.with_targets_plus(self.reference)
 
 
 def _plan(design: Design) -> SparseGram:
-    program, products = design.start(), design.functions.products
-    others = [(factors, columns) for factors, columns in products if not is_sparse(factors)]
-    slots = [program.allocate(len(columns)) for _, columns in others]
-    for (factors, _), own in zip(others, slots, strict=True):
-        fill_product(program, factors, own)
-    stencils = [
-        product_stencil(program, factors).renumbered(columns)
-        for factors, columns in products
-        if is_sparse(factors)
-    ]
-    dense = Stencil.dense(np.concatenate(slots), np.concatenate([own for _, own in others]))
-    targets = program.allocate(design.n_targets)
-    design.fill_targets(program, targets)
-    weight = design.weight_slot(program)
-    return SparseGram(program, [*stencils, dense], design.form.size, targets, weight)
+    program = design.start()
+    full, local = design.stencils(program)
+    functions, targets = np.split(full.values, [len(full.values) - design.n_targets])
+    stencils = [*local, Stencil.dense(functions, full.columns[: len(functions)])]
+    return SparseGram(program, stencils, design.form.size, targets, design.weight_slot(program))

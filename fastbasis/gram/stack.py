@@ -16,9 +16,9 @@ from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.sums.grouped import summarise_groups, triangles_of_groups
 
 MOST_COLUMNS = 256
-"""Of functions and targets together. A tile of more would not stay in cache."""
+"""The most functions and targets together. A tile of more would not stay in cache."""
 
-_MOST_STRETCH = 300.0  # About the accuracy that a group's polynomials may lose to a shared scaling.
+_MOST_STRETCH = 300.0  # A shared scaling may multiply a group's rounding errors by about this.
 _MAGNITUDE = 1e100  # The kernels square values without scaling them.
 
 

@@ -31,7 +31,7 @@ from fastbasis.sources import Chunk, Missing, Targets, screen
 Sums = Triangle | SparseSums
 """The sums of the rows. Each kind has `merged`, `rescaled`, `reordered`, `weighted`, `nbytes`."""
 
-_MOST_FADING = 1e6
+_MOST_FADING = 1e6  # Beyond this, or below its inverse, the sums are brought up to date.
 _MEMORY_RANGE = 1e140  # Beyond this, or below its inverse, squares of weights overflow.
 
 
@@ -53,7 +53,7 @@ class State:
 
     @classmethod
     def empty(cls, basis: Basis, targets: Targets) -> State:
-        """For a resolved basis."""
+        """The state of a resolved basis before any rows."""
         return cls.without_rows(Training.empty(basis, targets))
 
     @classmethod
@@ -240,9 +240,8 @@ class State:
             more, functions, targets = aligned(second.training, first.training)
             is_same = (np.diff(functions) > 0).all() and (np.diff(targets) > 0).all()
             sums = second.sums if is_same else second.sums.reordered(functions, targets)
-            scaling = Scaling.fitting(
-                first.training.columns.pooled(more.columns), more.form.degrees
-            )
+            columns = first.training.columns.pooled(more.columns)
+            scaling = Scaling.fitting(columns, more.form.degrees)
             first, second = first.rescaled(scaling), State(more, sums).rescaled(scaling)
             training = first.training.counting_also(more)
             if isinstance(first.sums, SparseSums) and isinstance(second.sums, SparseSums):

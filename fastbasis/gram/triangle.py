@@ -35,7 +35,7 @@ class Triangle(NamedTuple):
         """From the triangular factor of [Φ[:, order], y]."""
         size = len(order)
         upper, rhs = (factor[:size, part].copy("F") for part in np.s_[:size, size:])
-        return cls(upper, order, rhs, _squares(factor[size:, size:]))
+        return cls(upper, order, rhs, linalg.column_squares(factor[size:, size:]))
 
     def augmented(self) -> np.ndarray:
         """The triangular factor of [Φ[:, order], y], as if the residuals were orthogonal."""
@@ -50,16 +50,31 @@ class Triangle(NamedTuple):
         return self.upper.nbytes + self.rhs.nbytes
 
     @property
+    def _constant(self) -> np.ndarray:
+        """The column of `upper` that belongs to the constant."""
+        return self.upper[:, np.argmin(self.order)]
+
+    @property
     def weight(self) -> float:
         """Σw."""
-        return float(np.square(self.upper[:, np.argmin(self.order)]).sum())
+        return float(np.square(self._constant).sum())
 
     @property
     def target_means(self) -> np.ndarray:
-        return self.upper[:, np.argmin(self.order)] @ self.rhs / self.weight
+        return self._constant @ self.rhs / self.weight
+
+    @property
+    def target_squares(self) -> np.ndarray:
+        """Σwy², for each target."""
+        return linalg.column_norms(self.rhs) ** 2 + self.leftover
+
+    @property
+    def function_norms(self) -> np.ndarray:
+        """The norm of each column of √w·Φ."""
+        return linalg.column_norms(self.upper)[np.argsort(self.order)]
 
     def is_zero(self) -> bool:
-        return not self.upper[:, np.argmin(self.order)].any()  # This is the constant's column.
+        return not self._constant.any()
 
     def is_in_order(self) -> bool:
         return bool((np.diff(self.order) > 0).all())
@@ -80,22 +95,24 @@ class Triangle(NamedTuple):
 
     def with_rows(self, functions: np.ndarray, targets: np.ndarray) -> Triangle:
         """With more rows of √w·Φ and √w·y, by Householder's QR."""
-        ordered, size = (
-            functions if self.is_in_order() else functions[:, self.order],
-            len(self.order),
-        )
+        size = len(self.order)
+        ordered = functions if self.is_in_order() else functions[:, self.order]
         is_triangle = size > 64 and len(ordered) == size and linalg.is_upper(ordered)
         n_triangular, block = size * is_triangle, min(size, int(np.clip(size**0.5, 8, 64)))
         upper, reflectors, scales, _ = lapack.dtpqrt(n_triangular, block, self.upper, ordered)
         rhs, rest, _ = lapack.dtpmqrt(
             n_triangular, reflectors, scales, self.rhs, targets, trans="T"
         )
-        return Triangle(upper, self.order, rhs, self.leftover + _squares(rest))
+        return Triangle(upper, self.order, rhs, self.leftover + linalg.column_squares(rest))
 
     def merged(self, other: Triangle) -> Triangle:
         """The sums of the rows of both, which are in the same scaling."""
         if self.is_zero() or other.is_zero():
             return other if self.is_zero() else self
+        return self.stacked_on(other)
+
+    def stacked_on(self, other: Triangle) -> Triangle:
+        """As `merged`, also for rows in which the constant is 0."""
         stacked = self.with_rows(other.root(), other.rhs)
         return stacked._replace(leftover=stacked.leftover + other.leftover)
 
@@ -104,25 +121,26 @@ class Triangle(NamedTuple):
         root = factor**0.5
         return Triangle(root * self.upper, self.order, root * self.rhs, factor * self.leftover)
 
+    def fitted(self, coef: np.ndarray) -> np.ndarray:
+        """`√w·Φ @ coef`, compressed to M rows as `rhs` is."""
+        return linalg.product(self.upper, coef[self.order])
+
     def times(self, coef: np.ndarray) -> np.ndarray:
         """`ΦᵀWΦ @ coef`."""
-        fitted = linalg.product(self.upper, coef[self.order])
-        return linalg.product(self.upper.T, fitted)[np.argsort(self.order)]
+        return linalg.product(self.upper.T, self.fitted(coef))[np.argsort(self.order)]
 
     def residual_squares(self, coef: np.ndarray) -> np.ndarray:
         """‖√w·(Φ·coef − y)‖², for each target."""
-        return _squares(linalg.product(self.upper, coef[self.order]) - self.rhs) + self.leftover
+        return linalg.column_squares(self.fitted(coef) - self.rhs) + self.leftover
 
     def with_targets_plus(self, coef: np.ndarray) -> Triangle:
         """As if `Φ @ coef` had been added to the targets."""
-        return self._replace(rhs=self.rhs + linalg.product(self.upper, coef[self.order]))
+        return self._replace(rhs=self.rhs + self.fitted(coef))
 
     def rescaled(self, form: WorkingForm, old: Scaling, new: Scaling) -> Triangle:
         """The same rows in another scaling. Changing the factor, and not ΦᵀΦ, keeps all digits."""
-        constant = self.upper[:, np.argmin(self.order)]
-        moved = self._replace(
-            rhs=self.rhs + np.outer(constant, old.target_shift - new.target_shift)
-        )
+        gap = old.target_shift - new.target_shift
+        moved = self._replace(rhs=self.rhs + np.outer(self._constant, gap))
         if new.has_inputs_of(old):
             return moved.require_finite()
         root = self.root().copy(order="F")
@@ -142,10 +160,6 @@ class Triangle(NamedTuple):
             return self._replace(upper=upper, order=order)
         blank = Triangle.zero(*self.rhs.shape)._replace(order=order, leftover=self.leftover)
         return blank.with_rows(root, self.rhs)
-
-
-def _squares(matrix: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->j", matrix, matrix)
 
 
 def factor_of_patches(

@@ -16,15 +16,25 @@ from fastbasis.kernels.program import Program, Step, step_kernel
 from fastbasis.kernels.runner import Blocks, Runner
 from fastbasis.kernels.threads import workers_for
 
+MULTIPLIERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9)
+"""The odd constants of SplitMix64, by which every hash here mixes its bits."""
+
 _FEW_ROWS = 20_000  # Up to here NumPy is as quick, and compiles nothing.
-_RUN = 32
+_RUN = 32  # So many rows are tested at once for a value to keep.
 _LEVEL, _COUNT, _HEADER = 0, 1, 2  # A set begins with its level and its count.
 
 
 @helper
+def scrambled(bits: Any) -> Any:
+    """A hash of 64-bit integers, whose high bits are as good as random."""
+    mixed = bits * np.uint64(MULTIPLIERS[0])
+    return (mixed ^ (mixed >> np.uint64(29))) * np.uint64(MULTIPLIERS[1])
+
+
+@helper
 def _hash(bits: Any) -> Any:
-    mixed = (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-    return (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    """Round floats differ only in their high bits, so those are folded down first."""
+    return scrambled(bits ^ (bits >> np.uint64(32)))
 
 
 @helper

@@ -166,7 +166,6 @@ def _splatter(width: int) -> Any:
 
 load, splat = _loader(WIDTH), _splatter(WIDTH)  # `splat` puts one number in every lane.
 load_pair, splat_pair = _loader(2 * LANES), _splatter(2 * LANES)  # A pair is two registers.
-load_one, splat_one = _loader(LANES), _splatter(LANES)  # These are one register wide.
 load_quad = _loader(4)  # A quad is four doubles, whatever the CPU.
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
@@ -13,7 +14,7 @@ _CACHED_VALUES = 1 << 17
 
 def check_missing(missing: object) -> Missing:
     if isinstance(missing, str) and missing in ("raise", "drop"):
-        return "raise" if missing == "raise" else "drop"
+        return cast(Missing, missing)
     raise ValueError(f'missing must be "raise" or "drop", not {missing!r}.')
 
 
@@ -44,11 +45,11 @@ def screen(chunk: Chunk, missing: Missing) -> Iterator[tuple[Chunk, int]]:
             )
     if missing == "raise":
         for piece in _pieces(chunk):
-            bad = _present(piece) & ~_usable(piece, complete)
+            bad = has_weight(piece) & ~_usable(piece, complete)
             if bad.any():
                 raise ValueError(_complaint(piece, int(np.argmax(bad))))
     for piece in _pieces(chunk):
-        present = _present(piece)
+        present = has_weight(piece)
         keep = present if missing == "raise" else present & _usable(piece, complete)
         dropped = int(np.count_nonzero(present) - np.count_nonzero(keep))
         yield piece if keep.all() else piece.take(keep), dropped
@@ -86,7 +87,8 @@ def _finite_parts(block: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         yield start, np.isfinite(block[start : start + step], order="F" if narrow else "K")
 
 
-def _present(chunk: Chunk) -> np.ndarray:
+def has_weight(chunk: Chunk) -> np.ndarray:
+    """A mask of the rows whose weight is not 0."""
     return np.ones(chunk.n_rows, bool) if chunk.weights is None else chunk.weights != 0
 
 

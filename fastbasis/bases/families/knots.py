@@ -65,10 +65,15 @@ class KnotVector:
         gaps = np.pad(np.diff(self.knots), 1, mode="edge")[:, None, None]
         return np.roll(pieces * np.arange(self.degree + 1)[:, None], -1, axis=1) / gaps
 
-    def curves(self, coef: np.ndarray) -> np.ndarray:
-        """The same for sums of the splines: `[i, p, k]` multiplies uᵖ in `splines @ coef[:, k]`."""
+    @property
+    def functions_of_pieces(self) -> np.ndarray:
+        """`[i, j]` is the function to which B-spline j of piece i adds."""
         firsts = np.arange(-1, self.n_intervals + 1).clip(0, self.n_intervals - 1)
-        return self._extended @ coef[self.columns[firsts[:, None] + np.arange(self.degree + 1)]]
+        return self.columns[firsts[:, None] + np.arange(self.degree + 1)]
+
+    def curves(self, coef: np.ndarray) -> np.ndarray:
+        """The pieces of sums of splines: `[i, p, k]` multiplies uᵖ in `splines @ coef[:, k]`."""
+        return self._extended @ coef[self.functions_of_pieces]
 
     def squared_errors(self, coef: np.ndarray) -> np.ndarray:
         """About each inner knot, how far a spline must miss the smooth curve that it follows.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -49,8 +48,7 @@ class Refiner:
             highest = orders.index(max(orders))
             if all(own.is_local for own, _ in terms[self._dense[highest]].factors):
                 self._sparse = [self._dense.pop(highest)]
-        support = sum(math.prod(own.support for own, _ in term.factors) for term in terms)
-        self._limit = fitting_limit(support)
+        self._limit = fitting_limit(sum(term.support for term in terms))
 
     def has_room(self, basis: Basis) -> bool:
         """Whether some term could get half as many functions again."""

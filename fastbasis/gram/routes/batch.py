@@ -14,7 +14,7 @@ from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.sums.dense import PRODUCTS_PER_CYCLE, gram_cycles
 
 CALL = 1.5e6
-"""To build and start one program from Python, while the other cores idle."""
+"""The cost of building and starting one program from Python, while the other cores idle."""
 
 DOUBT = 1.3
 """A shortcut must promise this much gain, since all these costs are rough."""
@@ -66,7 +66,7 @@ class Pending(Protocol):
     def n_rows(self) -> int: ...
 
     def add(self, rows: Rows) -> Taken | None:
-        """None if the rows do not suit."""
+        """The sums with more rows in them, or None if the rows do not suit."""
 
     def columns(self) -> ColumnSummary: ...
 
@@ -74,7 +74,7 @@ class Pending(Protocol):
 
 
 def gram_cost(n_rows: float, size: float, fill: float = 4.0, n_targets: int = 0) -> float:
-    """To fill rows of so many columns, at `fill` cycles a value, and multiply them."""
+    """The cost of filling rows of so many columns, at `fill` cycles a value, and of their AᵀA."""
     return n_rows * (size * fill + gram_cycles(size, n_targets))
 
 
@@ -83,5 +83,5 @@ def qr_cost(n_rows: float, size: float) -> float:
 
 
 def merging_cost(n_rows: float, width: float, size: float) -> float:
-    """To merge patches of rows, each of `width` columns out of `size`, by frontal QR."""
+    """The cost of merging patches of rows, each of `width` columns out of `size`, by frontal QR."""
     return qr_cost(n_rows, math.sqrt(width * size))

@@ -49,7 +49,7 @@ from fastbasis.kernels.threads import in_parallel, workers_for
 
 _WORTH_PLANNING = 20 * CALL
 _SORTING_CYCLES = 50.0  # For each row.
-_CELLS_ACROSS = 11  # That a Gaussian reaches.
+_CELLS_ACROSS = 11  # A Gaussian reaches so many along each input.
 _MOST_SUMS = 3 << 20  # In all the cells together.
 _SLICE_ROWS = 1 << 18
 
@@ -112,6 +112,8 @@ def offer(batch: Batch, *, at_any_cost: bool) -> Offer | None:
 
 @dataclass(frozen=True)
 class Cells:
+    """The moments of the rows in each cell of a grid. They are `Pending` sums."""
+
     grid: Grid
     design: Design
     sums: np.ndarray  # A matrix of moments for each cell.
@@ -164,9 +166,8 @@ class Cells:
         refused = np.append(~(weights <= allowance) | ~np.isfinite(sums).all(axis=(1, 2)), True)
         sums[refused[:-1]] = self.sums[refused[:-1]]
         allowance[refused[:-1]] = self.allowance[refused[:-1]]
-        taken = replace(
-            self, sums=sums, allowance=allowance, n_rows=self.n_rows + int(counts[~refused].sum())
-        )
+        n_rows = self.n_rows + int(counts[~refused].sum())
+        taken = replace(self, sums=sums, allowance=allowance, n_rows=n_rows)
         return taken, self._rows_in(rows, refused) if counts[refused].any() else iter(())
 
     def _sum(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:

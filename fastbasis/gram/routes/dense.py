@@ -17,7 +17,7 @@ from fastbasis.gram.routes.batch import CALL, Batch, Leeway, Offer, gram_cost, q
 from fastbasis.gram.triangle import Triangle
 
 CONDITION_LIMIT = 4e6
-"""Of an equilibrated Gram matrix. Fitted values then err by about eps/2 times that: 5e-10."""
+"""The worst condition of an equilibrated Gram matrix. Fitted values then err by about 5e-10."""
 
 ROUGH_LIMIT = 1e11
 """The same with leeway, for the Gram matrix plus the ridge. Error bars then keep three digits."""
@@ -26,7 +26,8 @@ WORTH_LEEWAY = 100 * CALL
 """Leeway is not used for a batch that could be whitened in fewer cycles than this."""
 
 _HOPELESS = 1e10  # For a sample of the rows, which is worse conditioned than the whole.
-_LEAST_RESIDUAL = 1e-8  # Below this share of the sums that it is the difference of, rss is vague.
+LEAST_RESIDUAL = 1e-8
+"""An rss has few digits left below this share of the sums that it is the difference of."""
 
 GramOf = Callable[[Design, Rows], np.ndarray]
 
@@ -133,8 +134,7 @@ def plus_earlier(gram: np.ndarray, before: Triangle) -> np.ndarray:
     total = gram.copy()
     total[:size, :size] += linalg.cross(root).T
     total[:size, size:] += linalg.product(root.T, before.rhs)
-    squares = linalg.column_norms(before.rhs) ** 2 + before.leftover
-    np.fill_diagonal(total[size:, size:], gram.diagonal()[size:] + squares)
+    np.fill_diagonal(total[size:, size:], gram.diagonal()[size:] + before.target_squares)
     return total
 
 
@@ -174,7 +174,7 @@ def cholesky(
     if upper is None:
         return None
     rhs = linalg.solve_upper(upper, gram[kept, size:], transposed=True)
-    leftover = gram.diagonal()[size:] - np.einsum("ij,ij->j", rhs, rhs)
+    leftover = gram.diagonal()[size:] - linalg.column_squares(rhs)
     return Triangle(upper, kept, rhs, np.maximum(leftover, 0.0))
 
 
@@ -185,12 +185,12 @@ def _redundant(gram: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np
         return nothing
     norms = np.sqrt(gram.diagonal().clip(0))
     lengths = linalg.column_norms(candidates * norms[:, None])
-    values = np.einsum("ij,ij->j", candidates, linalg.product(gram, candidates))
-    true = (lengths > 0) & (abs(values) <= 1e-12 * lengths**2)  # Unseen labels can break one.
-    if not true.any():
+    values = linalg.column_dots(candidates, linalg.product(gram, candidates))
+    holds = (lengths > 0) & (abs(values) <= 1e-12 * lengths**2)  # Unseen labels can break one.
+    if not holds.any():
         return nothing
     # Drop the columns that weigh most in the relations: the rest are then best conditioned.
-    relations = candidates[:, true].T * (norms > 0)
+    relations = candidates[:, holds].T * (norms > 0)
     basis, upper, _ = scipy.linalg.qr(relations.T, mode="economic", pivoting=True)
     relations = basis[:, abs(upper.diagonal()) > 1e-8].T
     pivots = scipy.linalg.qr(relations * norms, mode="r", pivoting=True)[1][: len(relations)]
@@ -206,4 +206,4 @@ def residual_margins(factor: Triangle) -> tuple[np.ndarray, np.ndarray]:
     parts = np.vstack([factor.rhs, solved * linalg.column_norms(leading)[:, None]])
     sums = linalg.column_norms(parts) ** 2 + factor.leftover
     shares = np.divide(factor.leftover, sums, np.ones(len(sums)), where=sums > 0)
-    return coef, shares / _LEAST_RESIDUAL
+    return coef, shares / LEAST_RESIDUAL

@@ -24,7 +24,7 @@ from fastbasis.gram.routes.cells import sum_by_cell
 from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.program import ONE, Program
 from fastbasis.kernels.runner import Output, evaluate
-from fastbasis.kernels.steps.arithmetic import climb, multiply, weigh
+from fastbasis.kernels.steps.arithmetic import clear_padding, climb, multiply
 from fastbasis.kernels.steps.grid import N_TERMS, Grid, add_cell_values, add_locate
 from fastbasis.kernels.sums.dense import add_products, padded
 from fastbasis.kernels.target import PRODUCTS_PER_CYCLE
@@ -35,7 +35,7 @@ _TABLE_SIDE = 1.25  # The same for polynomials of that total degree.
 _REACH = 9.0  # Beyond this a Gaussian is below rounding.
 
 _MOST_SUMS = 4 << 20
-_MOST_AMPLIFICATION = 300.0
+_MOST_AMPLIFICATION = 300.0  # The field's error, beside that of summing a function's squares.
 
 _NODES = chebpts1(N_TERMS)
 _TO_SERIES = np.linalg.inv(chebvander(_NODES, N_TERMS - 1))
@@ -65,29 +65,25 @@ class _Plane(NamedTuple):
 
 
 def offer(batch: Batch, to_beat: float) -> Offer | None:
-    design, (constant, *blocks) = batch.design, batch.design.form.blocks
-    if (
-        constant.size > 1
-        or len(blocks) != 1
-        or blocks[0].size != blocks[0].factors[0].functions.size
-    ):
+    design, factors = batch.design, batch.design.form.lone_factors
+    if len(factors) != 1:
         return None
-    [factor, *others] = blocks[0].factors
-    if others or not isinstance(factor.functions, Gaussian) or len(factor.columns) != 2:
+    [(functions, columns)] = factors
+    if not isinstance(functions, Gaussian) or len(columns) != 2:
         return None
-    centers, width = np.asarray(factor.functions.centers), np.full(2, factor.functions.width)
+    centers, width = functions.geometry()
     low = centers.min(axis=0) - _REACH * width
     centers = (centers - low) / width
     counts = np.ceil((centers.max(axis=0) + _REACH) / _CELL_SIDE)
     n_sums = (1 + design.n_targets) * N_TERMS**2
     if counts.prod() * n_sums > _MOST_SUMS:
         return None
-    grid = Grid(
-        design.form.reader.columns_of(factor), low, _CELL_SIDE * width, counts.astype(np.intp)
-    )
+    axes = design.form.reader.columns_of(factors[0])
+    grid = Grid(axes, low, _CELL_SIDE * width, counts.astype(np.intp))
     cycles = len(batch.rows) * (100 + n_sums / PRODUCTS_PER_CYCLE) + 20 * CALL
     cycles += 200 * counts.prod() * n_sums + max(2e5, 250 * design.size) * design.size
-    return Offer(DOUBT * cycles, functools.partial(_add, batch, _Plane(grid, centers)), True)
+    add = functools.partial(_add, batch, _Plane(grid, centers))
+    return Offer(DOUBT * cycles, add, is_local=True)
 
 
 def _add(batch: Batch, plane: _Plane) -> Triangle | Taken | None:
@@ -122,11 +118,9 @@ def _moments(grid: Grid, design: Design, rows: Rows) -> np.ndarray:
     design.fill_targets(program, fields[1:])
     if design.weighted:
         multiply(program, fields, fields, design.weight_slot(program))
-    weigh(program, fields, fields[:0])
-    left, ladders = (
-        program.allocate(N_TERMS * n_fields),
-        program.allocate(2 * N_TERMS).reshape(2, -1),
-    )
+    clear_padding(program, fields)
+    left = program.allocate(N_TERMS * n_fields)
+    ladders = program.allocate(2 * N_TERMS).reshape(2, -1)
     multiply(program, ladders[:, 0], ONE)
     climb(program, positions, ladders[:, 1:], recurrence("chebyshev", 2, N_TERMS))
     multiply(program, left, ladders[0].repeat(n_fields), np.tile(fields, N_TERMS))

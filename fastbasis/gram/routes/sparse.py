@@ -12,7 +12,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastbasis.bases.matrix import fill_product, is_sparse, product_stencil
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import BATCH_BYTES, Rows
 from fastbasis.gram.routes import dense, spline_moments, whitened
@@ -20,7 +19,6 @@ from fastbasis.gram.routes.batch import CALL, DOUBT, Batch, Offer
 from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.runner import Blocks
 from fastbasis.kernels.steps.arithmetic import weigh
-from fastbasis.kernels.steps.stencils import Stencil
 from fastbasis.kernels.sums.dense import gram_cycles
 from fastbasis.kernels.sums.sparse import CYCLES_PER_UPDATE, scatter_gram
 
@@ -29,11 +27,11 @@ _MOST_IN_TAILS = 0.2  # Of the rows.
 
 
 def cost(design: Design, n_rows: int) -> float:
-    """Infinite if no block is sparse."""
+    """The cost of so many rows, which is infinite if no block is local."""
     n_values, n_runs, n_dense = 0, 0, design.n_targets
     for block in design.form.blocks:
-        if is_sparse(block.factors):
-            supports = [len(block.monomials), *(c.functions.support for c in block.factors)]
+        if block.is_local:
+            supports = [len(block.monomials), *(own.functions.support for own in block.factors)]
             n_values += block.support
             n_runs += block.support // max(supports) * -(-max(supports) // 4)
         else:
@@ -64,19 +62,8 @@ def _gram(design: Design, rows: Rows) -> np.ndarray:
 
 
 def _plan(design: Design) -> Callable[[Blocks], np.ndarray]:
-    program, products = design.start(), design.functions.products
-    others = [(factors, columns) for factors, columns in products if not is_sparse(factors)]
-    columns = [own for _, own in others] + [np.arange(design.form.size, design.size)]
-    full = Stencil.dense(program.allocate(sum(map(len, columns))), np.concatenate(columns))
-    *parts, targets = np.split(full.values, np.cumsum([len(part) for part in columns[:-1]]))
-    for (factors, _), slots in zip(others, parts, strict=True):
-        fill_product(program, factors, slots)
-    design.fill_targets(program, targets)
-    local = [
-        product_stencil(program, factors).renumbered(own)
-        for factors, own in products
-        if is_sparse(factors)
-    ]
+    program = design.start()
+    full, local = design.stencils(program)
     values = np.concatenate([stencil.values for stencil in (full, *local)])
     weigh(program, values, design.weight_slot(program))
     return scatter_gram(program, full, local, design.size, design.n_targets)
@@ -106,7 +93,7 @@ def _rarely_used(design: Design, gram: np.ndarray, n_rows: float) -> np.ndarray:
     """A mask of the sparse functions that only a few of so many rows reach."""
     is_rare, totals = np.zeros(design.form.size, bool), abs(gram[0]) * (n_rows / gram[0, 0])
     for block in design.form.blocks:
-        if is_sparse(block.factors):
+        if block.is_local:
             own = block.indices()[0].ravel()  # The rest are these times polynomials.
             is_rare[own] = (totals[own] > 0) & (totals[own] < _FEW_ROWS)
     return is_rare

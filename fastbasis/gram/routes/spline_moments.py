@@ -12,7 +12,7 @@ from fastbasis.bases import Spline
 from fastbasis.design.matrix import Design
 from fastbasis.kernels.program import ONE, Program
 from fastbasis.kernels.runner import Blocks, total
-from fastbasis.kernels.steps.arithmetic import multiply, weigh
+from fastbasis.kernels.steps.arithmetic import clear_padding, multiply
 from fastbasis.kernels.sums.bernstein import N_CUBIC, N_PRODUCT, add_moments, add_terms
 
 _FEWEST_ROWS = 100_000  # Fewer do not pay for assembling the matrix.
@@ -24,10 +24,9 @@ _FROM_POWERS = np.array(
 
 def splines_of(design: Design, n_rows: int) -> list[Spline]:
     """The factors of the only term, if moments suit it and so many rows."""
-    constant, *blocks = design.form.blocks
-    if n_rows < _FEWEST_ROWS or constant.size > 1 or len(blocks) != 1 or blocks[0].columns:
+    if n_rows < _FEWEST_ROWS:
         return []
-    families = [factor.functions for factor in blocks[0].factors]
+    families = [factor.functions for factor in design.form.lone_factors]
     splines = [family for family in families if isinstance(family, Spline) and family.degree <= 3]
     return splines if len(splines) == len(families) <= 2 else []
 
@@ -39,9 +38,7 @@ def _expansions(spline: Spline) -> tuple[csr_array, csr_array]:
     terms = np.zeros((len(powers), N_CUBIC, line.degree + 2))
     terms[:, : line.degree + 1, :-1], terms[:, 0, -1] = powers, 1.0
     terms[1:-1] = _FROM_POWERS @ terms[1:-1]
-    firsts = np.arange(-1, line.n_intervals + 1).clip(0, line.n_intervals - 1)
-    own = line.columns[firsts[:, None] + np.arange(line.degree + 1)]
-    own = np.column_stack([own, np.full(len(own), line.size)])
+    own = np.column_stack([line.functions_of_pieces, np.full(len(powers), line.size)])
     products = np.zeros((len(terms), N_PRODUCT, own.shape[1], own.shape[1]))
     for power in range(N_CUBIC):
         products[:, power : power + N_CUBIC] += terms[:, power, None, :, None] * terms[:, :, None]
@@ -84,11 +81,9 @@ def _add_weighted_moments(
     targets, weighted = program.allocate(n_targets), program.allocate(n_targets)
     design.fill_targets(program, targets)
     multiply(program, weighted, targets, weight)
-    weigh(program, weighted, weighted[:0])
-    beside_targets, beside_weight = (
-        program.allocate(n_targets * len(cubics)),
-        program.allocate(len(products)),
-    )
+    clear_padding(program, weighted)
+    beside_targets = program.allocate(n_targets * len(cubics))
+    beside_weight = program.allocate(len(products))
     multiply(program, beside_targets, weighted.repeat(len(cubics)), np.tile(cubics, n_targets))
     multiply(program, beside_weight, products, weight)
     pairs = np.column_stack([targets, weighted])
@@ -111,9 +106,8 @@ def _assembled(
     grid = np.arange(slow.shape[0] * fast.shape[0]).reshape(slow.shape[0], -1)
     places = np.append(grid[-1, -1], grid[: max(1, len(grid) - 1), :-1])
     moments = cells[..., : 8 * n_products].reshape(*cells.shape[:2], n_products, 8)[..., :N_PRODUCT]
-    pairs = contracted(slow_pairs, moments, fast_pairs).reshape(
-        len(grid), len(grid), grid.shape[1], -1
-    )
+    pairs = contracted(slow_pairs, moments, fast_pairs)
+    pairs = pairs.reshape(len(grid), len(grid), grid.shape[1], -1)
     gram = np.zeros((design.size, design.size))
     gram[:size, :size] = pairs.swapaxes(1, 2).reshape(grid.size, -1)[np.ix_(places, places)]
     for target in range(n_targets):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastbasis.kernels.jit import helper
 from fastbasis.kernels.program import (
     ONE,
     UNWANTED,
@@ -17,7 +18,16 @@ from fastbasis.kernels.program import (
     step_kernel,
 )
 from fastbasis.kernels.target import LANES, WIDTH
-from fastbasis.kernels.vector import fma, load, splat, sqrt, store
+from fastbasis.kernels.vector import fma, load, splat, sqrt, store, sum_lanes
+
+
+@helper
+def dot(tile: np.ndarray, n_rows: int, slot: int, other: int) -> float:
+    """The dot product of two slots. One of them must be 0 past `n_rows`."""
+    total = splat(0.0)
+    for row in range(0, n_rows, WIDTH):
+        total = fma(load(tile, slot, row), load(tile, other, row), total)
+    return sum_lanes(total)
 
 
 @step_kernel
@@ -115,3 +125,8 @@ def weigh(program: Program, slots: ArrayLike, weight: np.ndarray) -> None:
     past `n_rows`.
     """
     program.add(_weigh, weight, slots, cycles=len(weight) * (2 + np.size(slots) / LANES))
+
+
+def clear_padding(program: Program, slots: ArrayLike) -> None:
+    """Add a step that only clears the rows past `n_rows`."""
+    weigh(program, slots, np.empty(0, np.intp))

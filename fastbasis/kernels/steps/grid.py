@@ -118,7 +118,7 @@ def sort_rows(
 
 
 N_TERMS = 24
-"""Along each input."""
+"""The Chebyshev polynomials along each input, in a cell's series."""
 
 
 @step_kernel

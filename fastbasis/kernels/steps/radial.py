@@ -76,11 +76,6 @@ def _radial_step(profile: Callable[[Vector], Vector]) -> Callable[[], int]:
 
 
 @helper
-def _gaussian(square: Vector) -> Vector:
-    return bell(square)
-
-
-@helper
 def _gaussian_slope(square: Vector) -> Vector:
     return 0.0 - bell(square)
 
@@ -145,7 +140,7 @@ def _inverse_multiquadric_slope(square: Vector) -> Vector:
 
 
 _FORMULAS = {
-    "gaussian": (_gaussian, _gaussian_slope),
+    "gaussian": (bell, _gaussian_slope),
     "matern12": (_matern12, _matern12_slope),
     "matern32": (_matern32, _matern32_slope),
     "matern52": (_matern52, _matern52_slope),
@@ -172,14 +167,12 @@ def add_profile(
     middle = np.median(centers, axis=0)
     in_widths = (centers - middle) * rates
     # With several inputs, it pays to divide each by its width once, and not for every centre.
-    distances = (
-        np.hypot.reduce(in_widths, axis=1) if len(inputs) > 2 else np.full(len(slots), np.inf)
-    )
+    distances = np.full(len(slots), np.inf)
+    if len(inputs) > 2:
+        distances = np.hypot.reduce(in_widths, axis=1)
     may_expand = len(inputs) > 3 and profile is PROFILES["gaussian"][0]
-    is_expanded, is_far = (
-        may_expand & (distances <= _FARTHEST_EXPANDED),
-        distances > _FARTHEST_SCALED,
-    )
+    is_expanded = may_expand & (distances <= _FARTHEST_EXPANDED)
+    is_far = distances > _FARTHEST_SCALED
     if is_far.any():
         _add_in_pairs(program, profile, inputs, slots[is_far], centers[is_far], rates)
     if not is_far.all():
@@ -192,9 +185,8 @@ def add_profile(
         square = allocate_zeros(program, 1).repeat(len(inputs))
         multiply(program, square, scaled, scaled, addend=square, share=1.0)
         table = np.column_stack([-2 * near, np.einsum("ij,ij->i", near, near)])
-        _add_in_pairs(
-            program, _expanded_gaussian, np.append(scaled, square[0]), slots[is_expanded], table
-        )
+        with_square = np.append(scaled, square[0])
+        _add_in_pairs(program, _expanded_gaussian, with_square, slots[is_expanded], table)
 
 
 def _add_in_pairs(

@@ -1,1 +1,1 @@
-"""Steps that add up products of slots: dense, wide and sparse Gram matrices, and moments."""
+"""Steps that add up products of slots: Gram matrices, moments and the sums of groups."""

@@ -10,9 +10,10 @@ import numpy as np
 
 from fastbasis.kernels.jit import helper
 from fastbasis.kernels.program import Program, Step, step_kernel
+from fastbasis.kernels.steps.arithmetic import dot
 from fastbasis.kernels.sums.sparse import interleave
 from fastbasis.kernels.target import LANES, WIDTH
-from fastbasis.kernels.vector import fma, load, load_quad, splat, store, sum_lanes, where_less
+from fastbasis.kernels.vector import fma, load, load_quad, store, where_less
 
 N_CUBIC, N_PRODUCT = 4, 7
 """The number of terms of degree 3, and of degree 6."""
@@ -73,10 +74,8 @@ def _add_moments(step: Step) -> None:
 @step_kernel
 def _add_dots(step: Step) -> None:
     for index in range(len(step.inputs) // 2):
-        total, left, right = splat(0.0), step.inputs[2 * index], step.inputs[2 * index + 1]
-        for row in range(0, step.n_rows, WIDTH):
-            total = fma(load(step.tile, left, row), load(step.tile, right, row), total)
-        step.sums[-1, index] += sum_lanes(total)
+        left, right = step.inputs[2 * index], step.inputs[2 * index + 1]
+        step.sums[-1, index] += dot(step.tile, step.n_rows, left, right)
 
 
 def add_moments(

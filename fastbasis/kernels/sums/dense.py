@@ -13,6 +13,7 @@ from numba.core import cgutils
 from fastbasis.kernels.jit import intrinsic, kernel
 from fastbasis.kernels.program import Program, Step, step_kernel
 from fastbasis.kernels.runner import Blocks, Output, total
+from fastbasis.kernels.steps.arithmetic import dot
 from fastbasis.kernels.sums.wide import add_interleaving, wide_gram
 from fastbasis.kernels.target import (
     L1_BYTES,
@@ -21,7 +22,6 @@ from fastbasis.kernels.target import (
     PRIVATE_GRAM_VALUES,
     PRODUCTS_PER_CYCLE,
     RIGHT,
-    WIDTH,
 )
 from fastbasis.kernels.threads import workers_for
 from fastbasis.kernels.vector import (
@@ -30,14 +30,10 @@ from fastbasis.kernels.vector import (
     doubles,
     element_pointer,
     emit_prefetch,
-    fma,
-    load,
     load_quad,
     prefetch,
     shuffle,
-    splat,
     store,
-    sum_lanes,
 )
 
 _LARGEST_PRIVATE_GRAM = 640  # Above this, workers share one matrix unless theirs stay in cache.
@@ -133,11 +129,7 @@ def _add_products(step: Step) -> None:
 def _add_squares(step: Step) -> None:
     totals = step.sums[step.params[0]]
     for index in range(len(step.inputs)):
-        squares = splat(0.0)
-        for row in range(0, step.n_rows, WIDTH):
-            value = load(step.tile, step.inputs[index], row)
-            squares = fma(value, value, squares)
-        totals[index] += sum_lanes(squares)
+        totals[index] += dot(step.tile, step.n_rows, step.inputs[index], step.inputs[index])
 
 
 def padded(size: int) -> int:

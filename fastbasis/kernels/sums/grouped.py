@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from fastbasis.kernels.copying import gather
-from fastbasis.kernels.jit import array_at, helper, kernel
+from fastbasis.kernels.jit import array_at, kernel
 from fastbasis.kernels.program import Program, Step, in_whole_vectors, step_kernel
 from fastbasis.kernels.runner import Blocks, Runner
+from fastbasis.kernels.steps.arithmetic import dot
 from fastbasis.kernels.target import CYCLES_PER_SLICE, LANES, WIDTH
 from fastbasis.kernels.threads import in_parallel, workers_for
-from fastbasis.kernels.vector import fma, load, splat, store, sum_lanes
+from fastbasis.kernels.vector import fma, load, store
 
 _LEAST_SQUARES = 1e-290  # A column of a tile that is smaller than this counts as zero.
 _CACHED_VALUES = 1 << 16
@@ -38,14 +39,6 @@ def sorted_rows(blocks: Blocks, groups: np.ndarray, starts: np.ndarray) -> np.nd
     return out
 
 
-@helper
-def _dot(tile: np.ndarray, n_rows: int, slot: int, other: int) -> float:
-    total = splat(0.0)
-    for row in range(0, n_rows, WIDTH):
-        total = fma(load(tile, slot, row), load(tile, other, row), total)
-    return sum_lanes(total)
-
-
 @step_kernel
 def _reflect(step: Step) -> None:
     """Householder's QR of a group's triangle stacked on the tile, which is used up."""
@@ -57,7 +50,7 @@ def _reflect(step: Step) -> None:
             tile[slot, row] = 0.0
     for column in range(size):
         pivot, corner = slots[column], upper[column, column]
-        squares = _dot(tile, n_rows, pivot, pivot)
+        squares = dot(tile, n_rows, pivot, pivot)
         if squares < _LEAST_SQUARES:
             continue
         diagonal = -np.copysign(np.sqrt(corner * corner + squares), corner)
@@ -66,7 +59,7 @@ def _reflect(step: Step) -> None:
         upper[column, column] = diagonal
         for later in range(column + 1, size):
             slot = slots[later]
-            amount = (head * upper[column, later] + _dot(tile, n_rows, pivot, slot)) * scale
+            amount = (head * upper[column, later] + dot(tile, n_rows, pivot, slot)) * scale
             upper[column, later] += amount * head
             for row in range(0, n_rows, WIDTH):
                 store(tile, slot, row, fma(load(tile, pivot, row), amount, load(tile, slot, row)))

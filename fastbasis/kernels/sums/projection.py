@@ -47,10 +47,8 @@ def _project(
         for first in range(own.start * _BAND, own.stop * _BAND, _BAND):
             count, shifts = min(_BAND, len(shift) - first), shift[first:]
             for row in range(_DEPTH):
-                values, root = (
-                    targets[min(start + row, len(targets) - 1)][first:],
-                    roots[start + row],
-                )
+                values = targets[min(start + row, len(targets) - 1)][first:]
+                root = roots[start + row]
                 for target in range(count):
                     band[row, target] = (values[target] - shifts[target]) * root
             _add_band(orthogonal[start:], band, first, count, sums)
@@ -65,9 +63,7 @@ def project(
     n_workers = min(workers_for(targets.size * (size + 4) / LANES), n_bands)
     padded = np.zeros((len(targets) + spare, size))
     padded[: len(targets)] = orthogonal
-    sums, bands = (
-        aligned_zeros(size + 1, n_bands * _BAND + 8),
-        aligned_zeros(n_workers, _DEPTH, _BAND + 8),
-    )
+    sums = aligned_zeros(size + 1, n_bands * _BAND + 8)
+    bands = aligned_zeros(n_workers, _DEPTH, _BAND + 8)
     run_workers(_project, n_workers, padded, targets, shift, np.pad(roots, (0, spare)), bands, sums)
     return sums[:-1, : len(shift)], sums[-1, : len(shift)]

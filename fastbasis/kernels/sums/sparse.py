@@ -184,9 +184,8 @@ class _Layout:
 def _quad_columns(stencil: Stencil, length: int) -> np.ndarray:
     """For each place in a stencil, the columns of a run that starts there: four, or one alone."""
     padded_columns = np.append(stencil.columns, [NO_COLUMN] * 3)
-    return padded_columns[
-        np.add.outer(np.arange(len(stencil.columns)), range(4 if length > 1 else 1))
-    ]
+    places = np.add.outer(np.arange(len(stencil.columns)), range(4 if length > 1 else 1))
+    return padded_columns[places]
 
 
 def scatter_gram(

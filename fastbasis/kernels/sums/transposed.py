@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fastbasis.kernels.program import ZERO, Program, Step, step_kernel
-from fastbasis.kernels.steps.arithmetic import weigh
+from fastbasis.kernels.steps.arithmetic import clear_padding, dot
 from fastbasis.kernels.steps.stencils import Stencil
 from fastbasis.kernels.sums.dense import add_products, padded
-from fastbasis.kernels.target import LANES, WIDTH
-from fastbasis.kernels.vector import fma, load, splat, sum_lanes
+from fastbasis.kernels.target import LANES
 
 _FEWEST_FOR_REGISTER_TILES = 4
 
@@ -22,10 +21,7 @@ def _add_dense(step: Step) -> None:
     for index in range(len(step.outputs)):
         vector, sums = step.outputs[index], step.sums[index, first_place:]
         for function in range(len(values)):
-            products = splat(0.0)
-            for row in range(0, step.n_rows, WIDTH):
-                products = fma(load(tile, values[function], row), load(tile, vector, row), products)
-            sums[function] += sum_lanes(products)
+            sums[function] += dot(tile, step.n_rows, values[function], vector)
 
 
 @step_kernel
@@ -61,7 +57,7 @@ def add_transposed_product(
 
     Returns the shape of the sums, and a function from them and M to the (M, len(vectors)) result.
     """
-    weigh(program, vectors, vectors[:0])
+    clear_padding(program, vectors)
     columns: list[np.ndarray] = []
     for stencil in sorted(stencils, key=lambda stencil: -len(stencil.values)):
         place, n_values = sum(map(len, columns)), len(stencil.values)

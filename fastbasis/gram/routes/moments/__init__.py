@@ -23,7 +23,7 @@ def _sizes(design: Design) -> tuple[int, int, int]:
 
 
 def cost(design: Design, n_rows: int) -> float:
-    """Of the rows, and of reading AᵀA off their moments. Infinite for other bases."""
+    """The cost of the rows, and of reading AᵀA off their moments. Other bases get infinity."""
     if len(design.form.blocks) > 1:
         return np.inf
     sizes = _sizes(design)
@@ -32,10 +32,8 @@ def cost(design: Design, n_rows: int) -> float:
 
 
 def offer(batch: Batch, to_beat: float) -> Offer | None:
-    cycles, gram_of = (
-        cost(batch.design, len(batch.rows)),
-        functools.partial(Design.gram, plan=_plan),
-    )
+    cycles = cost(batch.design, len(batch.rows))
+    gram_of = functools.partial(Design.gram, plan=_plan)
     return Offer(cycles, functools.partial(dense.add, batch, gram_of)) if cycles < np.inf else None
 
 

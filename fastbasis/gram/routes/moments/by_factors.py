@@ -13,7 +13,7 @@ import numpy as np
 
 from fastbasis.gram.routes.moments.by_inputs import FillTargets, all_exponents, n_polynomials
 from fastbasis.kernels.program import ONE, Program
-from fastbasis.kernels.steps.arithmetic import Recurrence, multiply, weigh
+from fastbasis.kernels.steps.arithmetic import Recurrence, clear_padding, multiply
 from fastbasis.kernels.steps.polynomials import Monomials
 from fastbasis.kernels.sums.dense import PRODUCTS_PER_CYCLE, add_products, padded
 from fastbasis.kernels.sums.moments import assemble_by_factors
@@ -39,19 +39,14 @@ class FactorMoments:
         self._n_targets, exponents = n_targets, all_exponents(n_inputs, degree)
         self._monomials = Monomials(exponents)
         # Summed over a sorted list, terms[factor, position] gives its number among all such lists.
-        self._terms = np.array(
-            [
-                [math.comb(factor + at, at + 1) for at in range(degree)]
-                for factor in range(n_inputs + 1)
-            ]
-        )
+        terms = [[math.comb(n + at, at + 1) for at in range(degree)] for n in range(n_inputs + 1)]
+        self._terms = np.array(terms)
         factors = self._factors(exponents)
         self._rows = self._numbers(factors)
         self._columns = n_targets + self._numbers(n_inputs - factors[:, ::-1])
         self._widths = np.full(len(exponents) + n_targets, n_targets)
-        self._widths[self._rows] += np.searchsorted(
-            np.sort(-factors[:, 0]), -factors[:, -1], "right"
-        )
+        firsts, lasts = factors[:, 0], factors[:, -1]
+        self._widths[self._rows] += np.searchsorted(np.sort(-firsts), -lasts, "right")
         self.shape = (padded(len(self._widths)),) * 2
 
     def _factors(self, exponents: np.ndarray) -> np.ndarray:
@@ -77,7 +72,7 @@ class FactorMoments:
         self._monomials.fill(program, inputs, polynomials, rule)
         sources = np.append(polynomials[np.argsort(self._rows)], targets)
         multiply(program, left, sources, weight if len(weight) else ONE)
-        weigh(program, left, weight[:0])
+        clear_padding(program, left)
         add_products(program, left[0], right[0], self._widths)
 
     def gram(self, sums: np.ndarray, exponents: np.ndarray, chebyshev: np.ndarray) -> np.ndarray:
@@ -87,9 +82,8 @@ class FactorMoments:
         assemble_by_factors(
             sums, n_targets, exponents, np.array(chebyshev), self._terms, scratch, gram
         )
-        rows = np.append(
-            self._numbers(self._factors(exponents)), len(self._rows) + np.arange(n_targets)
-        )
+        target_rows = len(self._rows) + np.arange(n_targets)
+        rows = np.append(self._numbers(self._factors(exponents)), target_rows)
         gram[:, size:] = sums[rows, :n_targets]
         gram[size:] = gram[:, size:].T
         return gram

@@ -14,7 +14,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastbasis.kernels.program import ONE, Program
-from fastbasis.kernels.steps.arithmetic import Recurrence, multiply, weigh
+from fastbasis.kernels.steps.arithmetic import Recurrence, clear_padding, multiply
 from fastbasis.kernels.steps.polynomials import Monomials, list_indices
 from fastbasis.kernels.sums.dense import PRODUCTS_PER_CYCLE, add_products, padded
 from fastbasis.kernels.sums.moments import add_ladder_sums, assemble
@@ -99,7 +99,7 @@ class Moments:
         n_low = self._target_rows.shape[1]
         low, times = np.tile(own[:n_low], self.n_targets), targets.repeat(n_low)
         multiply(program, left[self._target_rows.ravel()], low, times)
-        weigh(program, left, weight[:0])
+        clear_padding(program, left)
         add_products(program, left[0], right[0], self._widths)
 
     def _staircase(self, sums: np.ndarray) -> np.ndarray:
@@ -149,7 +149,7 @@ class SingleInputMoments(Moments):
         targets, weights = program.allocate(self.n_targets), program.allocate(1)
         fill_targets(program, targets)
         multiply(program, weights, weight if len(weight) else ONE)
-        weigh(program, weights, weight[:0])
+        clear_padding(program, weights)
         add_ladder_sums(program, inputs[0], weights[0], targets, rule, self._degree)
         program.tile_rows = _THIN_TILE_ROWS
 
