@@ -85,6 +85,11 @@ class InputSummary:
     orders: dict[int, set[tuple[object, ...]]] = field(default_factory=dict)
     _sampled: list[tuple[np.ndarray, Chunk]] = field(default_factory=list)  # Numbers, rows.
 
+    def starting_at(self, start: int) -> InputSummary:
+        """A summary of no rows that asks for the same facts, after so many usable rows."""
+        asked = self.request, self.sample_size, self.has_targets, self.distinct_sizes
+        return InputSummary(*asked, end=start)
+
     def read(self, chunks: Iterable[Chunk], missing: Missing) -> InputSummary:
         """Take in chunks of the requested columns."""
         for chunk in chunks:
@@ -103,9 +108,7 @@ class InputSummary:
             self.distinct.update(zip(own, after, strict=True))
 
     def _summarise(self, piece: Chunk, low: np.ndarray, high: np.ndarray) -> InputSummary:
-        part = InputSummary(
-            self.request, self.sample_size, self.has_targets, end=self.end + piece.n_rows
-        )
+        part = self.starting_at(self.end + piece.n_rows)
         part.low = dict(zip(self.request.numbers, low.tolist(), strict=False))
         part.high = dict(zip(self.request.numbers, high.tolist(), strict=False))
         for position, labels in zip(self.request.labels, piece.labels, strict=True):

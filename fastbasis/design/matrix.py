@@ -11,7 +11,7 @@ import numpy as np
 
 from fastbasis.bases.matrix import FunctionMatrix, fill_product, is_sparse, product_stencil
 from fastbasis.design.rows import Rows
-from fastbasis.design.scaling import ColumnSummary, Scaling
+from fastbasis.design.scaling import ColumnSummary, Placement, Scaling
 from fastbasis.design.working import WorkingForm
 from fastbasis.kernels.program import ONE, UNWANTED, Program
 from fastbasis.kernels.runner import Blocks, Output, evaluate, reporting_to, total
@@ -196,12 +196,29 @@ class Design:
         """A new program that fills consecutive slots with A, and those slots."""
         program = self.start()
         slots = allocate_outputs(program, self.size)
-        outputs = np.full(self.form.size + self.n_targets, UNWANTED)
-        outputs[self.columns()] = slots
-        self.functions.fill(program, outputs)
+        if self.wanted is None:
+            filling = _filling(self.form, self.scaling.placement, int(slots[0]), program.n_slots)
+            program.add_steps_of(filling)
+            program.n_slots = filling.n_slots
+        else:
+            outputs = np.full(self.form.size + self.n_targets, UNWANTED)
+            outputs[self.columns()] = slots
+            self.functions.fill(program, outputs)
         self.fill_targets(program, slots[self.size - self.n_targets :])
         weigh(program, slots, self.weight_slot(program))
         return program, slots
+
+
+@functools.lru_cache(maxsize=4)
+def _filling(form: WorkingForm, placement: Placement, first_slot: int, n_slots: int) -> Program:
+    """Steps that put the functions in consecutive slots, for a program that has `n_slots` so far.
+
+    They are kept, since scalings are coarse: batches, folds and fits of like data often share one.
+    """
+    program = Program(0)
+    program.n_slots = n_slots
+    form.matrix(Scaling.placed(placement)).fill(program, first_slot + np.arange(form.size))
+    return program
 
 
 def _dense_plan(design: Design) -> Callable[[Blocks], np.ndarray]:

@@ -21,6 +21,8 @@ MOST_LEVELS = 50
 def flexible_terms(basis: Basis) -> dict[str, Flexible]:
     """By the label of the term."""
     terms, schema = basis.terms, basis.resolved_schema
+    if not any(map(is_flexible, terms)):
+        return {}
     labels = zip(term_labels(terms, schema), terms, strict=True)
     flexible = {label: term for label, term in labels if term.places.size and is_flexible(term)}
     repeats = {

@@ -94,7 +94,9 @@ class Rows:
     def sample(self) -> np.ndarray:
         """A matrix of rows of positive weight from all over the batch. They must be finite."""
         count = min(SAMPLE_ROWS, max(32, _SAMPLE_VALUES // self.n_columns))
-        [sample] = self[self.spaced(count)].blocks
+        positions = self.spaced(count) if count < len(self) else slice(None)
+        sample = np.empty((min(count, len(self)), self.n_columns))
+        np.concatenate([block[positions] for block in self.blocks], axis=1, out=sample)
         if self.weighted and not sample[:, -1].all():
             sample = sample[sample[:, -1] != 0]
         if not len(sample):

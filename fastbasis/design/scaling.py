@@ -19,6 +19,7 @@ Placement = tuple[tuple[float, float, bool], ...]
 # Chebyshev's polynomials are best on data that fills its range, and powers on data with long tails.
 # An input fills its range if half of that is within so many deviations.
 _REACH_ALONE, _REACH_AMONG_OTHERS = 8.0, 2.6
+UNSCALED = (0.0, 1.0, False)
 
 
 class ColumnSummary(NamedTuple):
@@ -82,13 +83,13 @@ class Scaling(NamedTuple):
         columns = zip(*(part[: len(degrees)].tolist() for part in summary[1:]), strict=True)
         reach = _REACH_ALONE if np.count_nonzero(degrees) == 1 else _REACH_AMONG_OTHERS
         inputs = tuple(
-            _place(column, degree, reach) if degree else (0.0, 1.0, False)
+            _place(column, degree, reach) if degree else UNSCALED
             for column, degree in zip(columns, degrees.tolist(), strict=True)
         )
         means, deviations = summary.mean[len(degrees) :], summary.deviation[len(degrees) :]
         steps = np.ldexp(0.25, np.frexp(deviations)[1])
         with np.errstate(all="ignore"):
-            rounded = np.round(means / steps) * steps
+            rounded = np.rint(means / steps) * steps
         return cls.placed(inputs, np.where(np.isfinite(rounded) & (deviations > 0), rounded, means))
 
     @classmethod

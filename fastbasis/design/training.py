@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from fastbasis.bases import Basis
 from fastbasis.bases.arguments import check_size, fitting_limit
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import Rows
-from fastbasis.design.scaling import ColumnSummary, Scaling
+from fastbasis.design.scaling import UNSCALED, ColumnSummary, Scaling
 from fastbasis.design.working import WorkingForm, working_form
 from fastbasis.sources import Chunk, Source, Targets
 from fastbasis.sources.chunk import rows_per_chunk
@@ -47,7 +49,8 @@ class Training(NamedTuple):
         form = working_form(basis)
         check_size("The basis, with its lower-order terms,", form.size, 2 * limit)
         columns = ColumnSummary.empty(len(form.degrees) + targets.n_columns)
-        return cls(basis, targets, form, Scaling.fitting(columns, form.degrees), columns)
+        scaling = Scaling.placed((UNSCALED,) * len(form.degrees), np.zeros(targets.n_columns))
+        return cls(basis, targets, form, scaling, columns)
 
     def design(self, weighted: bool = False) -> Design:
         return Design(self.form, self.scaling, weighted)

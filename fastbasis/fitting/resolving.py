@@ -106,7 +106,7 @@ def _usable_rows(blank: InputSummary, data: Dataset) -> Sequence[int]:
 
 def _read(blank: InputSummary, starts: list[int] | None, partition: Partition) -> InputSummary:
     source, number, missing, _ = partition
-    summary = replace(copy.deepcopy(blank), end=starts[number] if starts else 0)
+    summary = blank.starting_at(starts[number] if starts else 0)
     targets = blank.has_targets or missing == "drop"
     return summary.read(source.chunks(blank.request, targets=targets), missing)
 

@@ -77,11 +77,11 @@ class Triangle(NamedTuple):
         return not self._constant.any()
 
     def is_in_order(self) -> bool:
-        return bool((np.diff(self.order) > 0).all())
+        return bool((self.order[1:] > self.order[:-1]).all())
 
     def root(self) -> np.ndarray:
         """`upper` with its columns back in their own order, so that rootᵀ·root = ΦᵀWΦ."""
-        return self.upper if self.is_in_order() else self.upper.T[np.argsort(self.order)].T
+        return self.upper if self.is_in_order() else self.upper.T[self.order.argsort()].T
 
     def leading(self) -> np.ndarray:
         """`upper` without the columns that Cholesky set aside at its end."""
@@ -89,7 +89,7 @@ class Triangle(NamedTuple):
         return self.upper[:rank, :rank]
 
     def require_finite(self) -> Triangle:
-        for part in self:
+        for part in (self.upper, self.rhs, self.leftover):
             require_finite(part)
         return self
 
@@ -98,7 +98,7 @@ class Triangle(NamedTuple):
         size = len(self.order)
         ordered = functions if self.is_in_order() else functions[:, self.order]
         is_triangle = size > 64 and len(ordered) == size and linalg.is_upper(ordered)
-        n_triangular, block = size * is_triangle, min(size, int(np.clip(size**0.5, 8, 64)))
+        n_triangular, block = size * is_triangle, min(size, max(8, min(int(size**0.5), 64)))
         upper, reflectors, scales, _ = lapack.dtpqrt(n_triangular, block, self.upper, ordered)
         rhs, rest, _ = lapack.dtpmqrt(
             n_triangular, reflectors, scales, self.rhs, targets, trans="T"

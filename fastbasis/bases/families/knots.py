@@ -18,9 +18,10 @@ class KnotVector:
         self.knots = knots
         self.degree = degree
         self.period = period
-        gaps = np.diff(knots)
+        gaps = knots[1:] - knots[:-1]
         # Gaps and not positions, which would lose digits far from the origin.
-        self._gaps = np.pad(gaps, degree, mode="edge" if period is None else "wrap")
+        places = np.arange(-degree, len(gaps) + degree)
+        self._gaps = gaps.take(places, mode="clip" if period is None else "wrap")
         self.columns = np.arange(len(gaps) + degree)
         """The function that each B-spline adds to. Periodic ones wrap around."""
         if period is not None:
@@ -31,17 +32,17 @@ class KnotVector:
     def _coefficients(self) -> np.ndarray:
         """`[i, p, j]` multiplies uᵖ in B-spline i + j, where u runs from 0 to 1 over interval i."""
         degree = self.degree
-        around = np.lib.stride_tricks.sliding_window_view(self._gaps, 2 * degree + 1)
+        around = self._gaps[np.arange(self.n_intervals)[:, None] + np.arange(2 * degree + 1)]
         around = around / around[:, degree, None]
-        behind = np.cumsum(around[:, :degree][:, ::-1], axis=1)
-        behind = np.pad(behind, ((0, 0), (1, 0)))[:, None]  # From u = 0 back to each earlier knot.
+        behind = np.zeros((len(around), 1, degree + 1))  # From u = 0 back to each earlier knot.
+        behind[:, 0, 1:] = around[:, :degree][:, ::-1].cumsum(axis=1)
         ahead = np.cumsum(around[:, degree:], axis=1)[:, None]  # From u = 0 on to each later one.
         values = np.zeros((len(around), degree + 1, degree + 1))
         values[:, 0, 0] = 1.0
         for order in range(1, degree + 1):  # Cox and de Boor's recursion, on polynomials.
             back, front = behind[..., :order][..., ::-1], ahead[..., :order]
             share = values[..., :order] / (back + front)
-            times_u = np.roll(share, 1, axis=1)
+            times_u = share[:, np.arange(-1, degree)]
             values[..., :order] = front * share - times_u
             values[..., 1 : order + 1] += back * share + times_u
         return values
@@ -96,7 +97,7 @@ class KnotVector:
     @functools.cached_property
     def _steps(self) -> np.ndarray:
         """The distances between the Greville points, in units of the mean gap between knots."""
-        gaps = self._gaps / np.diff(self.knots).mean()
+        gaps = self._gaps * (self.n_intervals / (self.knots[-1] - self.knots[0]))
         if self.degree:
             steps = np.convolve(gaps[1:], np.ones(self.degree) / self.degree, "valid")
         else:
@@ -116,7 +117,7 @@ class KnotVector:
 
     def slopes(self) -> np.ndarray:
         """The same for ∫f′², from first divided differences."""
-        return self._banded(np.outer([-1, 1], self._steps**-0.5))
+        return self._banded([[-1], [1]] * self._steps**-0.5)
 
     def lines(self) -> np.ndarray:
         """The coefficients of the constant and, if there is no period, of a sloping line."""
@@ -132,9 +133,9 @@ class KnotVector:
         """
         shape, rows = (diagonals.shape[1], self.size), np.arange(diagonals.shape[1])
         columns = np.add.outer(np.arange(len(diagonals)), rows) % self.size
-        places = np.tile(rows, len(diagonals)), columns.ravel()
         if self.size > _LONGEST_DENSE:
+            places = np.tile(rows, len(diagonals)), columns.ravel()
             return csr_array((diagonals.ravel(), places), shape)
         matrix = np.zeros(shape)
-        np.add.at(matrix, places, diagonals.ravel())
+        np.add.at(matrix, (rows, columns), diagonals)
         return matrix

@@ -15,7 +15,7 @@ from fastbasis.bases.facts import Facts, Needs
 from fastbasis.bases.families import spacing as spacings
 from fastbasis.bases.families.knots import KnotVector
 from fastbasis.bases.family import Axis, Boxes, Family, Roughness
-from fastbasis.bases.value import hashable
+from fastbasis.bases.value import freeze, hashable
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.steps.arithmetic import multiply
 from fastbasis.kernels.steps.splines import add_clip, add_curves, add_pieces, add_search, is_even
@@ -42,7 +42,7 @@ def _checked_knots(knots: Any) -> Knots | int:
     else:
         array = arguments.numbers("knots, if it is not a count,", knots, (1, 2))
         lists = list(array.reshape(len(array), -1).T)
-    if any(len(column) < 2 or (np.diff(column) <= 0).any() for column in lists):
+    if any(len(column) < 2 or (column[1:] <= column[:-1]).any() for column in lists):
         raise ValueError(
             "knots must hold at least two values for each input, in strictly rising order."
         )
@@ -153,7 +153,9 @@ class Spline(Family):
     def _ends_of(self, index: int) -> tuple[float, ...] | None:
         if self.bounds is None:
             return None if self.period is None else (0.0, float(self.period))
-        return tuple(float(np.take(end, index, mode="clip")) for end in self.bounds)
+        return tuple(
+            float(end[index] if isinstance(end, np.ndarray) else end) for end in self.bounds
+        )
 
     def _knots_of(self, index: int) -> np.ndarray:
         if not isinstance(self.knots, np.ndarray | tuple):
@@ -238,7 +240,10 @@ class Spline(Family):
         return self.replace(knots=tuple(lists))
 
     def for_input(self, index: int) -> Self:
-        return self.replace(knots=self._knots_of(index), bounds=None)
+        share = object.__new__(type(self))  # Its arguments have been checked already.
+        share._define(**self.arguments | {"knots": self._knots_of(index).copy(), "bounds": None})
+        freeze(share.knots)
+        return share
 
     @functools.cached_property
     def _vector(self) -> KnotVector:
@@ -305,10 +310,12 @@ class Spline(Family):
         It rises as a pure power, which keeps its digits. It falls by cancellation, which does not.
         """
         eps, size, degree = float(np.finfo(float).eps), self.size, self.degree
-        ends = [(0, 0)] * (norms.ndim - 1) + [(degree, degree)]
-        padded = np.pad(norms, ends, "constant" if self.period is None else "wrap")
+        places = np.arange(-degree, size + degree)
+        padded = norms.take(places, axis=-1, mode="wrap")
+        if self.period is None:
+            padded[..., (places < 0) | (places >= size)] = 0.0
         shifted = [padded[..., start : start + size] for start in range(2 * degree + 1)]
-        earlier, later = np.sum(shifted[:degree], axis=0), np.sum(shifted[degree + 1 :], axis=0)
+        earlier, later = sum(shifted[:degree]), sum(shifted[degree + 1 :])
         past_a_knot = (2 * eps * size) ** degree
         return max(4 * eps, past_a_knot) * later + past_a_knot * earlier
 

@@ -28,7 +28,7 @@ from fastbasis.gram.routes import (
     sparse,
     whitened,
 )
-from fastbasis.gram.routes.batch import Batch, Offer, Taken
+from fastbasis.gram.routes.batch import CALL, Batch, Offer, Taken
 from fastbasis.gram.triangle import Triangle
 
 Route = Callable[[Batch, float], Offer | None]
@@ -90,6 +90,8 @@ def _offers(batch: Batch, may_pend: bool) -> Iterator[tuple[str, Offer]]:
         yield "qr", whitened.offer_qr(batch, np.inf)
     if sketch := sketched.offer(batch):
         yield sketched.ROUTE, sketch
+    if not asked and (by_qr := whitened.offer_qr(batch, np.inf)).cycles < 2 * CALL:
+        yield "qr", by_qr  # No other route could repay its planning.
     by_cells = None
     if may_pend and asked in (None, "cells"):
         by_cells = cells.offer(batch, at_any_cost=asked == "cells")

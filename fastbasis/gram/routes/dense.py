@@ -44,8 +44,6 @@ def offer(batch: Batch, to_beat: float) -> Offer:
 def is_promising(batch: Batch, plain: Offer, careful_cycles: float) -> bool:
     """Whether to try a plain route first. A sample decides, where a wasted pass would cost much."""
     design, n_rows = batch.design, len(batch.rows)
-    if careful_cycles < 2 * CALL:
-        return False
     if plain.cycles < careful_cycles / 15:
         return True
     if n_rows + batch.n_before <= 2 * design.size:

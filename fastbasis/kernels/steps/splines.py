@@ -210,7 +210,8 @@ def add_pieces(
     n_pieces, n_functions = len(pieces), pieces.shape[2]
     found = add_search(program, inputs, knots, period, n_functions - 1)
     n_quads = -(-n_functions // 4)
-    padded = np.pad(pieces, ((0, 0), (0, 0), (0, 4 * n_quads - n_functions)))
+    padded = np.zeros((n_pieces, n_functions, 4 * n_quads))
+    padded[..., :n_functions] = pieces
     by_quad = padded.reshape(n_pieces, n_functions, n_quads, 4).swapaxes(1, 2).reshape(n_pieces, -1)
     values = program.allocate(4 * n_quads)[:n_functions]
     program.add(_evaluate, found, values, by_quad, cycles=1.5 * n_quads * n_functions)

@@ -49,11 +49,11 @@ class Means:
         self._spent = 0.0  # On rows that a table would have made cheap.
 
     def __call__(self, direct: Program, blocks: Blocks, output: Output) -> None:
-        rows = Rows(blocks, False)
-        is_costly = len(rows) > 1000 and direct.cycles > 250 * len(self._scale)
-        if is_costly and (table := self._table_if_it_pays(direct, output.first_slot, len(rows))):
-            self._by_table(table, direct, rows, output)
-        elif is_costly and (boxes := self._boxes(direct, rows)):
+        n_rows = len(output.array)
+        is_costly = n_rows > 1000 and direct.cycles > 250 * len(self._scale)
+        if is_costly and (table := self._table_if_it_pays(direct, output.first_slot, n_rows)):
+            self._by_table(table, direct, Rows(blocks, False), output)
+        elif is_costly and (boxes := self._boxes(direct, rows := Rows(blocks, False))):
             self._by_boxes(boxes, rows, output.array)
         else:
             evaluate(direct, blocks, output)
