@@ -24,7 +24,7 @@ figure, axes = plt.subplots(2, 2, figsize=(9, 6), sharey=True, layout="constrain
 for ax, (name, model) in zip(axes.flat, models.items(), strict=True):
     error = np.sqrt(np.mean((model.predict(x_new) - truth) ** 2))
     print(f"{name:23} error {error:.3f}, largest weight {abs(model.coef).max():,.1f}")
-    model.plot(x, t, ax=ax).get_legend().set_visible(ax is axes[0, 0])
+    model.plot(x, t, ax=ax).get_legend().set_visible(ax is axes[1, 1])
     ax.plot(x_new, truth, "k:")
     ax.set(title=name, xlabel="x", ylabel="t", ylim=(-2, 2))
 figure.savefig("curve_fitting.png")

@@ -1,6 +1,6 @@
 """A smooth trend and a yearly cycle, fitted on dates and carried across a gap in the record.
 
-Writes fit.png, which is the picture in the README.
+Writes trend_and_season.png.
 """
 
 from datetime import timedelta
@@ -18,7 +18,7 @@ trend = 20 + 0.7 * years + 1.8 * np.sin(0.9 * years)
 season = 1.5 * np.sin(2 * np.pi * years) + 0.6 * np.cos(4 * np.pi * years)
 record = {"date": dates, "level": trend + season + rng.normal(0, 0.7, len(dates))}
 
-model = fb.fit(fb.Spline(20) + fb.Fourier(3, timedelta(days=365.25)), record, "level")
+model = fb.fit(fb.Spline() + fb.Fourier(3, timedelta(days=365.25)), record, "level")
 print(model.summary())
 
 fitted_trend = model.predict_terms(record)["Spline(date)"]
@@ -26,9 +26,6 @@ print(f"\ntrend error {np.std(fitted_trend - trend):.3f}")
 low, high = model.interval({"date": [np.datetime64("2025-06-01")]})
 print(f"on 1 June 2025, expect {low[0]:.1f} to {high[0]:.1f}")
 
-figure, ax = plt.subplots(figsize=(8, 2.8), layout="constrained")
+figure, ax = plt.subplots(figsize=(9, 3.5), layout="constrained")
 model.plot(record, "level", ax=ax)
-ax.set_xlabel("")
-ax.get_legend().set_frame_on(False)
-ax.spines[["top", "right"]].set_visible(False)
-figure.savefig("fit.png", dpi=100)
+figure.savefig("trend_and_season.png")

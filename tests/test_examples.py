@@ -50,7 +50,13 @@ def test_gridding(run):
 def test_trend_and_season(run):
     found = run("trend_and_season")
     assert np.std(found["fitted_trend"] - found["trend"]) < 0.15
-    assert Path("fit.png").exists()
+    assert Path("trend_and_season.png").exists()
+
+
+def test_map_and_terms(run):
+    found = run("map_and_terms", "10000")
+    assert np.std(found["model"].predict(found["survey"]) - found["truth"]) < 0.2
+    assert Path("map_and_terms.jpg").exists()
 
 
 def test_larger_than_memory(run):

@@ -90,6 +90,14 @@ def test_additive_panels_are_centred_effects_with_partial_residuals(table):
     assert [text.get_text() for text in axes[2].get_xticklabels()] == ["p", "q", "r"]
 
 
+def test_the_deviation_of_a_map_leaves_out_that_of_the_other_terms(table):
+    model = fb.fit(fb.Polynomial(1).on("a", "b") + fb.Categorical().on("g"), table, "y")
+    covariance = sm.OLS.from_formula("y ~ a + b + g", table).fit().cov_params().loc["a":, "a":]
+    corner = table[["a", "b"]].min() - table[["a", "b"]].mean()
+    image = model.plot(table, std=True)[0].collections[0].get_array()
+    assert image[0, 0] == pytest.approx(np.sqrt(corner @ covariance @ corner))
+
+
 def test_a_polynomial_of_timestamps_keeps_its_shape_on_an_axis_of_dates(table):
     def shape(times):
         return ((np.asarray(times) - np.datetime64("2024-01-05")) / np.timedelta64(5, "D")) ** 6

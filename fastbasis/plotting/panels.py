@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastbasis.checks import require
 from fastbasis.plotting.canvas import PLAIN, add_legend, add_note, label_axis
 from fastbasis.plotting.inputs import MOST_LEVELS, MOST_NAMED_CURVES, Values, mesh
 from fastbasis.plotting.slices import Band, Slice
@@ -168,16 +169,24 @@ def _map(ax: Any, piece: Slice, std: bool) -> None:
     points = piece.points() if is_numeric and not std else None
     typical = piece.mean(points.values) if points and len(points.heights) >= 100 else surface
     low, high = np.nanquantile(typical, [0.005, 0.995] if is_numeric else [0, 1])
+    is_log = std and 0 < 5 * low < high  # Or the gaps would take all of the colours.
     image = ax.pcolormesh(
         across.drawn(x),
         up.drawn(y),
         surface,
         vmin=low,
         vmax=high,
+        norm="log" if is_log else None,
+        cmap="magma" if std else None,
         shading="nearest",
         rasterized=True,
     )
     bar = ax.figure.colorbar(image, ax=ax, extend="both" if is_numeric else "neither")
+    if is_log:
+        ticker = require("matplotlib.ticker", "plot")
+        bar.set_ticks(ticker.LogLocator(subs=(1, 2, 5) if high < 1e3 * low else (1,)))
+        bar.formatter = ticker.StrMethodFormatter("{x:g}")
+        bar.minorticks_off()
     bar.set_label(f"std of {piece.title}" if std else piece.title, **PLAIN)
     if points:
         places = (shown.drawn(points.on(shown)[:_MAP_POINTS]) for shown in piece.panel)

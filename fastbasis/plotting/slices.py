@@ -58,8 +58,18 @@ class Slice:
         return self._predict(values) - self._centre
 
     def std(self, values: Values) -> np.ndarray:
-        """Of the mean, with the other inputs held fixed."""
+        """Of what `mean` gives, so that of an effect leaves out what all of the slice shares."""
+        if self.is_whole:
+            return self._std_of_prediction(values)
+        low, high = self.band(values, 0.5)
+        return (high - low) / (2 * self._t_quantile(0.5))
+
+    def _std_of_prediction(self, values: Values) -> np.ndarray:
         return self._own(self._model._mean_and_its_std(self._inputs.table(values))[1])
+
+    def _t_quantile(self, level: float) -> float:
+        n_targets = len(self._model.target_labels)
+        return np.broadcast_to(self._model._t_quantile(level), n_targets)[self._target]
 
     @property
     def title(self) -> str:
@@ -155,14 +165,13 @@ class Slope(Slice):
 
     def std(self, values: Values) -> np.ndarray:
         # Along a line the variance is a parabola, whose curvature is the variance of the slope.
-        low, middle, high = (Slice.std(self, own) ** 2 for own in self._at_stops(values))
+        low, middle, high = (self._std_of_prediction(own) ** 2 for own in self._at_stops(values))
         with np.errstate(invalid="ignore"):
             variance = np.maximum(2 * (low + high) - 4 * middle, 0) / self._run**2
         return np.where(np.isfinite(low + middle + high), np.sqrt(variance), np.inf)
 
     def band(self, values: Values, level: float) -> Band:
-        reaches = np.broadcast_to(self._model._t_quantile(level), len(self._model.target_labels))
-        mean, half = self.mean(values), reaches[self._target] * self.std(values)
+        mean, half = self.mean(values), self._t_quantile(level) * self.std(values)
         return mean - half, mean + half
 
 
