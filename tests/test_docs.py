@@ -2,10 +2,12 @@
 
 import doctest
 import importlib
+import inspect
 import re
 import sys
 import textwrap
 import types
+from contextlib import suppress
 from pathlib import Path
 
 import matplotlib
@@ -13,6 +15,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import fastbasis as fb
+from fastbasis.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -52,14 +55,51 @@ def test_docstring_examples_give_what_they_show(name):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
+def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings]
 
 
 def test_the_reference_has_every_public_name():
     code = " ".join(re.findall("`([^`]+)`", (ROOT / "docs/api.md").read_text("utf-8")))
-    members = [name for cls in (fb.Model, fb.Statistics, fb.CrossValidation) for name in dir(cls)]
-    names = {*fb.__all__, "BasisFeatures", "BasisRegressor", *members}
+    classes = fb.Model, fb.GroupedModel, fb.Statistics, fb.CrossValidation
+    members = [name for cls in classes for name in dir(cls)]
+    names = {*fb.__all__, "BasisClassifier", "BasisFeatures", "BasisRegressor", *members}
     assert {name for name in names if name[0] != "_"} - set(re.findall(r"\w+", code)) == set()
+
+
+def spelled(name, function):
+    """A call as the manual writes it, without `self`, annotations or `threads`."""
+    whole = inspect.signature(function)
+    own = [p.replace(annotation=p.empty) for p in whole.parameters.values() if p.name != "self"]
+    return without_threads(name + str(inspect.Signature(own)).replace("'", '"'))
+
+
+def without_threads(text):
+    return text.replace(", threads=None", "").replace(", *)", ")")
+
+
+def test_the_reference_has_every_signature():
+    pages = (ROOT / "docs" / name for name in ("api.md", "scikit-learn.md"))
+    text = without_threads("".join(page.read_text("utf-8") for page in pages))
+    results = fb.Model, fb.GroupedModel, fb.CrossValidation
+    names = {*fb.__all__, "BasisClassifier", "BasisFeatures", "BasisRegressor"} - {"Basis"}
+    calls = [(name, getattr(fb, name)) for name in names if getattr(fb, name) not in results]
+    for cls in (*results, fb.Statistics):
+        calls += inspect.getmembers(cls, inspect.isfunction)
+    spellings = (spelled(name, call) for name, call in calls if name[0] != "_" and name != "plot")
+    assert [spelling for spelling in spellings if spelling not in text] == []
+
+
+@pytest.mark.parametrize("command", ["fit", "predict", "grid", "show"])
+def test_the_manual_has_every_flag(command, capsys):
+    with suppress(SystemExit):
+        main([command, "--help"])
+    flags = set(re.findall(r"--[a-z1-]+", capsys.readouterr().out))
+    assert len(flags) > 1
+    assert flags <= set(re.findall(r"--[a-z1-]+", (ROOT / "docs/cli.md").read_text("utf-8")))
