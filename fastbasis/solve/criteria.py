@@ -99,6 +99,7 @@ class Point(Evaluation):
             spectrum = criterion.spectrum(strengths)
             self._prior_shares = spectrum / (eigenvalues := spectrum.sum(axis=1, keepdims=True))
             cost = log_determinant - np.log(eigenvalues).sum()
+            self.least_rest = -np.inf if system.stiffness.is_graded else 0.0
         else:
             cost, self._cost_of_dof = score.charge(system.size - self._taken.sum())
         self.misfit = score.misfit(self._squares).sum()

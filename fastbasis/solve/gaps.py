@@ -14,7 +14,7 @@ from fastbasis.solve.penalties import Penalty
 WEAK = 10.0
 """The noise is judged by a fit whose log strengths are this far below those that match the data."""
 
-_WIDEST_STEP = 2.0  # In standard deviations of the target.
+_WIDEST_STEP = 3.0  # In standard deviations of the target.
 _MANY_GAPS = 0.1  # With this share of the functions in gaps, the limit holds in full.
 _WEAK_BIAS = 1e-4  # The share of a target that the weak fit may miss though there is no noise.
 

@@ -29,7 +29,8 @@ class Evaluation:
     misfit: float
     """The part of `value` that rises with each strength. The rest falls."""
     least_misfit = -np.inf
-    """No strengths give a lower `misfit`."""
+    least_rest = -np.inf
+    """No strengths give a lower `misfit`, or a lower `value - misfit`."""
 
     @property
     def gradient(self) -> np.ndarray:
@@ -234,21 +235,20 @@ def _probe(
             probes[shift] = evaluate(np.clip(point.logs + shift * direction, low, high))
         return probes[shift]
 
-    def could_win(misfit: float, stiffer: Evaluation) -> bool:
-        best = min(probe.value for probe in probes.values())
-        return misfit + stiffer.value - stiffer.misfit < best - FLAT
+    def could_win(bound: float) -> bool:
+        return bound < min(probe.value for probe in probes.values()) - FLAT
 
-    for doubling in itertools.count():
-        if add(min(_SPACING * 4**doubling, most)) is probes.get(most):
-            break
-    for doubling in itertools.count():
-        if min(probes) <= least or not could_win(point.least_misfit, probes[min(probes)]):
-            break
-        add(max(-_SPACING * 2**doubling, least))
+    def rest(shift: float) -> float:
+        return probes[shift].value - probes[shift].misfit
+
+    while max(probes) < most and could_win(probes[max(probes)].misfit + point.least_rest):
+        add(min(max(2 * max(probes), _SPACING), most))
+    while min(probes) > least and could_win(point.least_misfit + rest(min(probes))):
+        add(max(min(2 * min(probes), -_SPACING), least))
     while gaps := [
-        (probes[soft].misfit + probes[stiff].value - probes[stiff].misfit, soft, stiff)
+        (bound, soft, stiff)
         for soft, stiff in itertools.pairwise(sorted(probes))
-        if stiff - soft > 1.5 * _SPACING and could_win(probes[soft].misfit, probes[stiff])
+        if stiff - soft > 1.5 * _SPACING and could_win(bound := probes[soft].misfit + rest(stiff))
     ]:
         _, soft, stiff = min(gaps)
         add((soft + stiff) / 2)

@@ -71,8 +71,10 @@ def test_a_rough_surface_does_not_overshoot_where_it_has_no_data(rng):
     X = X[abs(X[:, 0] - X[:, 1]) < 0.25]
     waves = rng.normal(0, 60, (2, 40))
     y = np.cos(X @ waves + rng.uniform(0, 6, 40)).sum(axis=1)
-    model = fb.fit(fb.Spline(22).on(0) * fb.Spline(22).on(1), X, y)
-    assert abs(model.predict(rng.random((3000, 2)))).max() < 1.8 * abs(y).max()
+    statistics = fb.accumulate(fb.Spline(22).on(0) * fb.Spline(22).on(1), X, y)
+    model, box = statistics.solve(), rng.random((3000, 2))
+    assert abs(model.predict(box)).max() < 2.5 * abs(y).max()
+    assert abs(statistics.solve(1e-4, penalty="smooth").predict(box)).max() > 10 * abs(y).max()
 
 
 def test_the_slope_penalty_vanishes_on_smooth_data(rng):

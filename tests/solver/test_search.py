@@ -188,3 +188,12 @@ def test_a_fit_that_memory_cannot_hold_is_refused_before_any_row_is_summed(rng, 
     with pytest.raises(ValueError, match=r"4,000 functions needs 0.6 GB.*0.5 GB is free"):
         fb.fit(fb.Gaussian(X[:4000], 0.1), X, X[:, 0], progress=lambda done, _: seen.append(done))
     assert not any(seen)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_probes_find_what_the_exact_scan_does(seed, monkeypatch):
+    basis, _, X, y = problem("one", np.random.default_rng(seed))
+    statistics = fb.accumulate(basis, X, y)
+    exact = statistics.solve().log_evidence
+    monkeypatch.setattr("fastbasis.solve.criteria._LARGEST_SCANNED", 0)
+    assert statistics.solve().log_evidence > exact - 0.05
