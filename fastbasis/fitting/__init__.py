@@ -17,7 +17,7 @@ from fastbasis.fitting.noisy import Settings, asked_noise, fit_noisy, less_offse
 from fastbasis.fitting.noisy.groups import fit_noisy_groups
 from fastbasis.fitting.preparing import is_default, prepare
 from fastbasis.fitting.solvers import SOLVERS, solved
-from fastbasis.fitting.square import square_fit
+from fastbasis.fitting.solvers.square import square_fit
 from fastbasis.fitting.widths import Purpose
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to

@@ -13,7 +13,7 @@ from fastbasis.estimation import Solver, penalty_for
 from fastbasis.fitting.growth import Trial, grown, grows
 from fastbasis.fitting.resolving import AnyBasis, resolved_for_fit, resolved_on
 from fastbasis.fitting.solvers import direct, solved
-from fastbasis.fitting.solvers.refining import refined_if_sparse
+from fastbasis.fitting.solvers.direct import refined_if_sparse
 from fastbasis.fitting.widths import ONE_FIT, Purpose
 from fastbasis.gram.state import State
 from fastbasis.model import Model

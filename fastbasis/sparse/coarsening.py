@@ -7,8 +7,8 @@ import functools
 import numpy as np
 from scipy import sparse
 
+from fastbasis.bases.algebra import with_families
 from fastbasis.bases.families.surface import Surface
-from fastbasis.bases.rebuilding import with_families
 from fastbasis.design.training import Training
 from fastbasis.design.working import WorkingForm
 from fastbasis.gram.sparse_sums import SparseSums

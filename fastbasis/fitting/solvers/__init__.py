@@ -12,9 +12,9 @@ from fastbasis.bases import Basis
 from fastbasis.bases.arguments import MAX_FITTED
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import Solver, no_rows, penalty_for, require_memory
+from fastbasis.fitting.solvers.direct import refined
 from fastbasis.fitting.solvers.iterative import Correction
 from fastbasis.fitting.solvers.planning import ROWS_PER_FUNCTION, best_sketch, sketch_that_pays
-from fastbasis.fitting.solvers.refining import refined
 from fastbasis.gram.routes import sketched
 from fastbasis.gram.routes.batch import Leeway
 from fastbasis.gram.state import State
