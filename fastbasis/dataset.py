@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
+from fastbasis.bases import Basis
 from fastbasis.design.training import Training
 from fastbasis.gram.groups import Groups
 from fastbasis.gram.state import State
@@ -140,6 +141,10 @@ class Dataset:
             is_whole = chunk.n_rows == self.source.n_rows
             state = state.with_chunk(chunk, self.missing, advance, is_last=is_last and is_whole)
         return state.flushed() if is_last else state
+
+    def state_of(self, basis: Basis) -> State:
+        """One pass: the sums of the rows, for a resolved basis."""
+        return self.add_to(State.empty(basis, self.source.targets))
 
     def grouped(self, empty: State, n_folds: int | None = None) -> Groups:
         """One pass: the sums of each of `n_folds` folds, or else of each of the source's groups."""

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastbasis as fb
-from fastbasis.design.misfit import Grid, Probe
+from fastbasis.design.misfit import CellGrid, Probe
 from fastbasis.design.rows import Rows
 
 
@@ -224,7 +224,7 @@ def test_the_sums_in_cells_are_those_of_the_residuals(rng):
     basis = fb.Spline(knots).on(0) * fb.Categorical(drop_first=True).on(1)
     model = fb.fit(basis, X, y, sample_weight=weights)
     training = model._training
-    grid = Grid.of(training.form.blocks[1])._replace(depths=[0, 2, 0])
+    grid = CellGrid.of(training.form.blocks[1])._replace(depths=[0, 2, 0])
     probe = Probe(training, model._estimates.working, [grid])
     [sums] = probe.by_grid(probe.sums(Rows([X, y, weights[:, None]], True)))
     edges = np.interp(np.arange(1, 12) / 4, np.arange(4), knots)

@@ -1,4 +1,4 @@
-"""The bases: one file a family, the algebra that combines them, and their working form."""
+"""The bases: their families, the algebra that combines them, and their evaluation."""
 
 from fastbasis.bases.basis import Basis
 from fastbasis.bases.families.categorical import Categorical

@@ -23,6 +23,7 @@ MAX_SUPPORT = 2_000
 
 Scale = float | np.ndarray
 """A number, or one for each input."""
+Knots = np.ndarray | tuple[np.ndarray, ...]
 
 
 class Duration(float):
@@ -67,6 +68,25 @@ def count_or_centers(value: Any) -> int | np.ndarray:
     if is_count(value):
         return count("centers", value)
     return numbers("centers, if it is not a count,", value, (1, 2))
+
+
+def knots(value: Any) -> Knots | int:
+    """A count, a 1-D array, a column for each input, or (if they differ in length) a tuple."""
+    if is_count(value):
+        return count("knots", value, least=2)
+    if isinstance(value, tuple) and value and all(isinstance(item, np.ndarray) for item in value):
+        lists = [numbers("knots", item, (1,)) for item in value]
+    else:
+        array = numbers("knots, if it is not a count,", value, (1, 2))
+        lists = list(array.reshape(len(array), -1).T)
+    if any(len(column) < 2 or (column[1:] <= column[:-1]).any() for column in lists):
+        raise ValueError(
+            "knots must hold at least two values for each input, in strictly rising order."
+        )
+    if len(lists) == 1:
+        return lists[0]
+    same_length = len(set(map(len, lists))) == 1
+    return numbers("knots", np.column_stack(lists), (2,)) if same_length else tuple(lists)
 
 
 def bounds(value: Any, inputs: Names = None) -> tuple[Scale, Scale]:

@@ -19,10 +19,10 @@ from fastbasis.bases.terms import Factor, Term
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.steps.arithmetic import Recurrence
 from fastbasis.kernels.steps.stencils import Stencil, expand
-from fastbasis.sources import Labels, Schema
+from fastbasis.sources import Schema
 
 CELL_DEGREE = 22
-"""The degree of the polynomials that stand in for smooth functions on a small cell."""
+"""The degree of the polynomials that replace smooth functions on a small cell."""
 
 
 class Roughness(NamedTuple):
@@ -43,15 +43,6 @@ class Roughness(NamedTuple):
     """The root of a penalty on slope, for a product with another such family."""
     lattice: tuple[tuple[int, ...], float] | None = None
     """In place of a root: the shape and the cell of a `Lattice`, which has three penalties."""
-
-
-def ridge_over(centers: np.ndarray) -> Roughness:
-    """Ridge in which a centre counts once: k copies share a coefficient, at k times the cost."""
-    rows = centers.reshape(len(centers), -1)
-    if len(np.unique(rows[:, 0])) == len(rows):
-        return Roughness()
-    _, owners, copies = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
-    return Roughness(None if copies.max() == 1 else np.diag(np.sqrt(copies[owners.ravel()])))
 
 
 class PolynomialForm(NamedTuple):
@@ -178,8 +169,8 @@ class Family(Basis):
         """The grid on which its functions lie, the last axis fastest. It orders a sparse factor."""
         return (Axis(self.size, self.size - 1),)
 
-    def encode(self, data: Labels | np.ndarray, title: str) -> np.ndarray:
-        """The columns that `fill` reads, from labels or from rows. `title` names the source."""
+    def encode(self, data: Any, title: str) -> np.ndarray:
+        """The columns that `fill` reads, from `Labels` or from rows. `title` names the source."""
         raise NotImplementedError
 
     def labels(self, inputs: Sequence[str]) -> list[str]:

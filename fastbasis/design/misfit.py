@@ -42,7 +42,7 @@ class _Cells(Family):
         return Stencil(cell, np.array([ONE]), np.zeros(1, np.intp), np.arange(self.size))
 
 
-class Grid(NamedTuple):
+class CellGrid(NamedTuple):
     """The cells of one block. It has an axis for each line of knots, and for each other factor."""
 
     block: Block
@@ -51,7 +51,7 @@ class Grid(NamedTuple):
     depths: list[int]  # How many times the intervals are halved along each axis.
 
     @classmethod
-    def of(cls, block: Block) -> Grid:
+    def of(cls, block: Block) -> CellGrid:
         """With a cell for each interval."""
         axes: list[tuple[KnotVector | None, int]] = [(None, len(block.monomials))]
         for functions, _ in block.factors:
@@ -79,7 +79,7 @@ class Probe(NamedTuple):
 
     training: Training
     coef: np.ndarray  # Of the working functions, for the targets as they were given.
-    grids: list[Grid]
+    grids: list[CellGrid]
 
     def sums(self, rows: Rows) -> np.ndarray:
         """Σwφ², Σwφr and Σ(wφr)² over these rows, for each target and each cell φ of each grid."""

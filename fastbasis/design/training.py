@@ -82,6 +82,9 @@ class Training(NamedTuple):
             memory=self.memory and self.memory.plus(n_rows, n_rows),
         )
 
+    def with_routes(self, *routes: str) -> Training:
+        return self.counting(0, 0, 0.0, *routes)
+
     def counting_also(self, other: Training) -> Training:
         """With another's counts added to its own."""
         both = self.counting(other.n_rows, other.n_dropped, other.log_weights)

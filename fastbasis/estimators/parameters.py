@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from fastbasis.bases.basis import Basis, On, Product, Sum
+from fastbasis.bases.algebra import On, Product, Sum
+from fastbasis.bases.basis import Basis
 
 
 def parameters(basis: Basis) -> dict[str, Any]:

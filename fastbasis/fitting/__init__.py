@@ -5,21 +5,18 @@ from __future__ import annotations
 import os
 from typing import Any
 
-import numpy as np
-
 from fastbasis.bases import Basis
 from fastbasis.bases.basis import check_basis
 from fastbasis.checks import choice
 from fastbasis.dataset import Dataset
-from fastbasis.estimation import penalty_for
 from fastbasis.fitting.grouping import fit_groups
-from fastbasis.fitting.noisy import Settings, asked_noise, fit_noisy, less_offsets, needs_passes
+from fastbasis.fitting.noisy import asked_noise, fit_noisy, less_offsets, needs_passes
 from fastbasis.fitting.noisy.groups import fit_noisy_groups
-from fastbasis.fitting.preparing import is_default, prepare
-from fastbasis.fitting.solvers import SOLVERS, solved
+from fastbasis.fitting.preparing import prepare
+from fastbasis.fitting.settings import Settings
+from fastbasis.fitting.solvers import SOLVERS
 from fastbasis.fitting.solvers.square import square_fit
 from fastbasis.fitting.widths import Purpose
-from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
 from fastbasis.model.grouped import GroupedModel
@@ -59,13 +56,9 @@ def accumulate(
 def statistics_for(
     basis: Basis, data: Dataset, alpha: Any = "auto", penalty: Any = None
 ) -> Statistics:
-    """On the basis that `fit` would use under this penalty."""
-    prepared = prepare(basis, data, penalty, Purpose(interpolates=_is_zero(alpha)))
+    """The statistics of the basis that `fit` would use under this penalty."""
+    prepared = prepare(basis, data, Settings(alpha, penalty))
     return Statistics._of(prepared.basis, prepared.state(data))
-
-
-def _is_zero(alpha: Any) -> bool:
-    return np.isscalar(alpha) and alpha == 0
 
 
 def fit(
@@ -132,26 +125,18 @@ def fit(
     source = open_source(
         X, y, sample_weight, offset=offset, groups=groups, groups_title=title, keep=keep
     )
+    settings = Settings(alpha, penalty, intercept)
     with limited_to(threads), Dataset.opened(source, missing, progress) as data:
         data = less_offsets(data, noise)
         if needs_passes(noise):
-            settings = Settings(alpha, penalty, intercept)
             if by is None:
                 return fit_noisy(basis, data, settings, noise)
             return fit_noisy_groups(basis, data, by, settings, noise)
-        purpose = Purpose(interpolates=_is_zero(alpha), is_grouped=by is not None)
-        keeps_sums = solver == "direct" or not is_default(alpha, penalty, intercept)
-        prepared = prepare(basis, data, penalty, purpose, keeps_sums=keeps_sums)
+        prepared = prepare(basis, data, settings, solver, Purpose(is_grouped=by is not None))
         if by is not None:
-            terms = penalty_for(prepared.basis, alpha, penalty)
-            empty = State.empty(prepared.basis, source.targets)
-            return fit_groups(empty, data, by, terms, intercept, noise)
-        model = None
-        if solver == "auto":
-            model = square_fit(basis, prepared.basis, data, alpha, penalty, intercept)
-        model = model or prepared.model(data, alpha, penalty, intercept, solver)
-        model = model or solved(prepared.basis, data, alpha, penalty, intercept, solver)
-        return with_offset(model, noise)
+            return fit_groups(prepared.basis, data, by, settings, noise)
+        model = square_fit(basis, prepared.basis, data, settings) if solver == "auto" else None
+        return with_offset(model or prepared.model(data, settings, solver), noise)
 
 
 def load(path: str | os.PathLike[str]) -> Model | GroupedModel | Statistics:

@@ -17,7 +17,6 @@ from fastbasis.checks import count, is_count
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import Solver, penalty_for
 from fastbasis.fitting.noisy import (
-    Settings,
     asked_noise,
     fit_noisy,
     less_offsets,
@@ -26,8 +25,10 @@ from fastbasis.fitting.noisy import (
 )
 from fastbasis.fitting.noisy.held_out import lasso_alphas, mean_deviances
 from fastbasis.fitting.preparing import prepare
+from fastbasis.fitting.settings import Settings
+from fastbasis.fitting.solvers.direct import solved_directly
 from fastbasis.fitting.widths import ONE_FIT, Purpose, has_open_widths
-from fastbasis.gram.groups import Groups, fold_of
+from fastbasis.gram.groups import Groups, fold_labels
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model import Model
@@ -35,7 +36,7 @@ from fastbasis.model.other_noise import with_offset
 from fastbasis.noise.record import Noise
 from fastbasis.progress import Progress
 from fastbasis.solve.penalties import Penalty, check_alpha
-from fastbasis.sources import Chunk, Labels, open_source
+from fastbasis.sources import Chunk, open_source
 
 # Widths that saw the held-out rows flatter the error by about 2 / (rows for each width).
 _ROWS_PER_WIDTH = 2000
@@ -129,7 +130,7 @@ class _Folded:
     def _resolved(self, data: Dataset, purpose: Purpose) -> Basis:
         if needs_passes(self._noise):
             return prepare_noisy(self._asked, data, self._settings, self._noise, purpose)[0]
-        return prepare(self._asked, data, self._settings.penalty, purpose).basis
+        return prepare(self._asked, data, self._settings, purpose=purpose).basis
 
     def _sums(self, basis: Basis) -> Groups:
         dealt = self._data.grouped(State.empty(basis, self._data.source.targets), self._n_folds)
@@ -185,8 +186,8 @@ class _Folded:
                 squares, weight = squares + own_squares, weight + own_weight
         errors = squares / weight
         whole = whole.with_dropped(dealt.dropped.total() - whole.training.n_dropped)
-        estimates = Solver(whole, intercept=intercept).solve(penalties[np.argmin(errors)])
-        return alphas, errors, with_offset(Model(whole.training, estimates), self._noise)
+        model = solved_directly(whole, penalties[np.argmin(errors)], intercept)
+        return alphas, errors, with_offset(model, self._noise)
 
     def by_refitting(self, alphas: list[Any]) -> tuple[list[Any], np.ndarray, Model]:
         data, noise, basis, settings = self._data, self._noise, self._basis, self._settings
@@ -203,8 +204,7 @@ def _n_widths(basis: Basis) -> int:
 
 
 def _with_folds(n_folds: int, chunk: Chunk) -> Chunk:
-    codes = fold_of(chunk.positions(), n_folds)
-    return chunk._replace(groups=Labels(codes, np.arange(codes.max() + 1)))
+    return chunk._replace(groups=fold_labels(chunk, n_folds))
 
 
 def _errors(
@@ -215,8 +215,7 @@ def _errors(
     sums = held_out.rescaled(scaling).sums
     squares = []
     for working in _fits(Solver(rest, intercept=intercept), penalties):
-        coef = working - np.eye(len(working), 1) * scaling.target_shift
-        squares.append(sums.residual_squares(coef).mean())
+        squares.append(sums.residual_squares(scaling.shifted(working)).mean())
     return np.array(squares), sums.weight
 
 

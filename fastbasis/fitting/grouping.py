@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from fastbasis import linalg
+from fastbasis.bases import Basis
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import Solver, no_rows
+from fastbasis.fitting.settings import Settings
+from fastbasis.fitting.solvers.direct import solved_directly
 from fastbasis.gram.groups import Groups
 from fastbasis.gram.stack import Stack
 from fastbasis.gram.state import State
@@ -26,14 +29,15 @@ from fastbasis.sources import natural_labels
 from fastbasis.sources.paths import format_of
 
 _FEWEST_STACKED = 8
-_CYCLES_PER_VALUE = 500.0  # Of a group's factor, to solve it.
+_CYCLES_PER_VALUE = 500.0  # The cost of solving a group, for each entry of its factor.
 _VALUES_PER_PART = 200_000
 
 
 def fit_groups(
-    empty: State, data: Dataset, by: Any, penalty: Penalty, intercept: bool, noise: Noise
+    basis: Basis, data: Dataset, by: Any, settings: Settings, noise: Noise
 ) -> GroupedModel:
-    groups = data.grouped(empty)
+    penalty, intercept = settings.penalty_on(basis), settings.intercept
+    groups = data.grouped(State.empty(basis, data.source.targets))
     grouping, keys = grouping_of(groups, by)
     together = _solved_together(groups, penalty, intercept)
     alone = {key: _solved(groups, key, penalty, intercept) for key in keys if key not in together}
@@ -44,7 +48,7 @@ def fit_groups(
 
 
 def grouping_of(groups: Groups, by: Any) -> tuple[Grouping, list[Hashable]]:
-    """With the labels as they were read, in the same order."""
+    """The grouping, and its labels as they were read, in the same order."""
     if not groups.numbers:
         raise no_rows(groups.dropped.total())
     labels, keys = _sorted_labels(groups)
@@ -71,9 +75,8 @@ def _solved_together(
     stack, labels = groups.stack, list(groups.numbers)
     if len(stack.groups) < _FEWEST_STACKED:
         return {}
-    like = _solved(
-        groups, labels[stack.groups[stack.n_rows.argmax()]], penalty, intercept
-    )._estimates
+    largest = labels[stack.groups[stack.n_rows.argmax()]]
+    like = _solved(groups, largest, penalty, intercept)._estimates
     if not (like.solution and like.spans_constant and StackedSolver.suits(like.solution, penalty)):
         return {}
     solved = _in_parts(StackedSolver(like.solution, penalty), stack)
@@ -108,15 +111,14 @@ def _in_parts(solver: StackedSolver, stack: Stack) -> Stacked:
     with linalg.blas_threads(side, 1):
         for first in range(0, n_groups, step * n_workers):
             in_parallel(functools.partial(work, starts=range(first, n_groups, step)), n_workers)
-    return Stacked(
-        *map(np.concatenate, zip(*(parts[start] for start in sorted(parts)), strict=True))
-    )
+    in_order = (parts[start] for start in sorted(parts))
+    return Stacked(*map(np.concatenate, zip(*in_order, strict=True)))
 
 
 def _solved(groups: Groups, label: Hashable, penalty: Penalty, intercept: bool) -> Model:
     state = groups.state(label)
     with naming_group(label):
-        return Model(state.training, Solver(state, intercept=intercept).solve(penalty))
+        return solved_directly(state, penalty, intercept)
 
 
 @contextmanager

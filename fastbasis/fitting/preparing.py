@@ -7,13 +7,15 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fastbasis.bases import Basis
+from fastbasis.bases.basis import AnyBasis
 from fastbasis.bases.families.surface import Surface
 from fastbasis.dataset import Dataset
 from fastbasis.estimation import Solver, penalty_for
 from fastbasis.fitting.growth import Trial, grown, grows
-from fastbasis.fitting.resolving import AnyBasis, resolved_for_fit, resolved_on
-from fastbasis.fitting.solvers import direct, solved
-from fastbasis.fitting.solvers.direct import refined_if_sparse
+from fastbasis.fitting.resolving import resolved_for_fit, resolved_on
+from fastbasis.fitting.settings import Settings
+from fastbasis.fitting.solvers import solved
+from fastbasis.fitting.solvers.direct import refined_if_sparse, solved_directly
 from fastbasis.fitting.widths import ONE_FIT, Purpose
 from fastbasis.gram.state import State
 from fastbasis.model import Model
@@ -28,43 +30,37 @@ class Prepared(NamedTuple):
 
     def state(self, data: Dataset) -> State:
         """The sums of all the rows, by a pass unless they are at hand."""
-        return self.trial.state if self.trial else _accumulated(self.basis, data)
+        return self.trial.state if self.trial else data.state_of(self.basis)
 
-    def model(
-        self, data: Dataset, alpha: Any, penalty: Any, intercept: Any, solver: str
-    ) -> Model | None:
-        """The fit that these arguments ask for, if what is at hand will do."""
+    def model(self, data: Dataset, settings: Settings, solver: str) -> Model:
+        """The fit that the settings ask for, from what is at hand if that will do."""
         if self.trial is None or solver == "iterative":
-            return None
+            return solved(self.basis, data, settings, solver)
         model, state, _ = self.trial
         if state is None:  # Only the default model was wanted.
             return model
-        terms = penalty_for(self.basis, alpha, penalty)
-        if not is_default(alpha, penalty, intercept):
-            model = direct(state, terms, intercept)
-        return refined_if_sparse(state, model, data, terms) if solver == "auto" else model
-
-
-def is_default(alpha: Any, penalty: Any, intercept: Any) -> bool:
-    return isinstance(alpha, str) and alpha == "auto" and penalty is None and intercept is True
+        penalty = settings.penalty_on(self.basis)
+        if not settings.is_default:
+            model = solved_directly(state, penalty, settings.intercept)
+        return refined_if_sparse(state, model, data, penalty) if solver == "auto" else model
 
 
 def prepare(
     asked: Basis,
     data: Dataset,
-    penalty: Any = None,
+    settings: Settings,
+    solver: str = "direct",
     purpose: Purpose = ONE_FIT,
-    *,
-    keeps_sums: bool = True,
 ) -> Prepared:
     """Counts are found under the default smoothing, so that every `alpha` gets the same basis.
 
-    A penalty matrix was written for the first count, so that one stays. Without `keeps_sums`, only
-    the default model is wanted, which may come from a quicker solver.
+    A penalty matrix was written for the first count, so that one stays. The sums are kept, unless
+    only the default model is wanted and it may come from a quicker solver.
     """
-    basis = resolved_for_fit(asked, data, purpose)
-    is_matrix = not (penalty is None or isinstance(penalty, str))
-    return Prepared(basis) if is_matrix else _with_counts(asked, basis, data, keeps_sums)
+    basis = resolved_for_fit(asked, data, purpose._replace(interpolates=settings.is_unpenalised))
+    if settings.has_matrix:
+        return Prepared(basis)
+    return _with_counts(asked, basis, data, solver == "direct" or not settings.is_default)
 
 
 def resolve(asked: AnyBasis, X: Any, y: Any, sample_weight: Any) -> AnyBasis:
@@ -93,14 +89,10 @@ def _with_counts(asked: Basis, basis: Basis, data: Dataset, keeps_sums: bool) ->
     return Prepared(trial.model.basis, trial)
 
 
-def _accumulated(basis: Basis, data: Dataset) -> State:
-    return data.add_to(State.empty(basis, data.source.targets))
-
-
 def _default_fit(data: Dataset, keeps_sums: bool, basis: Basis, start: Any) -> Trial:
     empty = State.empty(basis, data.source.targets)
     if not (keeps_sums or empty.is_sparse):
-        return Trial(solved(basis, data, "auto", None, True, "auto"))
+        return Trial(solved(basis, data, Settings(), "auto"))
     state = data.add_to(empty)
     estimates = Solver(state, intercept=True).solve(penalty_for(basis, "auto", None), start=start)
     return Trial(Model(state.training, estimates), state)

@@ -7,18 +7,16 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
-from typing import TypeVar
 
 from fastbasis.bases import Basis
 from fastbasis.bases.arguments import MAX_FITTED, check_size, fitting_limit
+from fastbasis.bases.basis import AnyBasis
 from fastbasis.bases.columns import Scope
 from fastbasis.bases.facts import Facts, InputSummary, Needs
 from fastbasis.dataset import Dataset, Partition
 from fastbasis.fitting.widths import ONE_FIT, Purpose, has_open_widths, with_learned_widths
 from fastbasis.sources import Partitioned, Request
 from fastbasis.sources.sample import Sample
-
-AnyBasis = TypeVar("AnyBasis", bound=Basis)
 
 
 def resolved_for_fit(basis: AnyBasis, data: Dataset, purpose: Purpose = ONE_FIT) -> AnyBasis:

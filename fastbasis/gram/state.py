@@ -168,7 +168,7 @@ class State:
     def _with_sums(self, sums: Sums, columns: ColumnSummary, *names: str) -> State:
         """With sums that hold more rows, which have these columns and came by these routes."""
         training = self.training._replace(columns=self.training.columns.pooled(columns))
-        return replace(self, training=training.counting(0, 0, 0.0, *names), sums=sums)
+        return replace(self, training=training.with_routes(*names), sums=sums)
 
     def _with_pending(self, taken: Taken) -> State:
         state = replace(self, pending=taken.pending)

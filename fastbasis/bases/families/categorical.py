@@ -110,8 +110,8 @@ class Categorical(Family):
         arguments.check_size(self, self.count(self.n_inputs), self.size_limit)
 
     def _levels_of(self, index: int) -> Levels:
-        assert self.levels is not None
-        return self.levels[index] if self.implied_inputs() else self.levels
+        levels = self.levels or ()
+        return levels[index] if self.implied_inputs() else levels
 
     def implied_inputs(self) -> int | None:
         return len(self.levels) if self.levels and isinstance(self.levels[0], tuple) else None
@@ -140,13 +140,12 @@ class Categorical(Family):
         """The levels of the first input, in a type that keeps them apart."""
         return label_array(self._levels_of(0))
 
-    def encode(self, data: Labels | np.ndarray, title: str) -> np.ndarray:
-        assert isinstance(data, Labels)
+    def encode(self, data: Labels, title: str) -> np.ndarray:
         known = find_labels(self.level_array, data.values)
         unseen = len(self.level_array)  # The code after those of the levels.
         codes = np.append(np.where(known < 0, unseen, known), np.nan).take(data.codes)
-        if self.unseen == "raise" and (known < 0).any() and (strangers := codes == unseen).any():
-            label = data.values.item(data.codes[strangers.argmax()])
+        if self.unseen == "raise" and (known < 0).any() and (is_unseen := codes == unseen).any():
+            label = data.values.item(data.codes[is_unseen.argmax()])
             raise ValueError(
                 f"The label {label!r} in {title} is not among the levels of {self!r}. List it in "
                 f'levels, or pass unseen="ignore" to give it zeros.'

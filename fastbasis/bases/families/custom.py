@@ -11,7 +11,6 @@ import numpy as np
 from fastbasis.bases.family import Family
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.steps.arithmetic import multiply
-from fastbasis.sources import Labels
 
 
 class Custom(Family):
@@ -55,8 +54,7 @@ class Custom(Family):
             )
         return np.require(values[:, None] if values.ndim == 1 else values, np.float64, "A")
 
-    def encode(self, data: Labels | np.ndarray, title: str) -> np.ndarray:
-        assert isinstance(data, np.ndarray)
+    def encode(self, data: np.ndarray, title: str) -> np.ndarray:
         usable = np.isfinite(data).all(axis=1)
         if not usable.any():
             return np.full((len(data), self.size), np.nan)

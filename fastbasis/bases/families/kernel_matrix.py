@@ -51,13 +51,12 @@ def radial_values(
 def side_polynomials(kernel: str, points: np.ndarray) -> np.ndarray:
     """The polynomials of a kernel's side conditions at some points, a column for each."""
     degree = SIDE_DEGREES.get(kernel, -1)
-    return np.hstack(
-        [np.ones((len(points), int(degree >= 0))), points[:, : None if degree > 0 else 0]]
-    )
+    constant = np.ones((len(points), int(degree >= 0)))
+    return np.hstack([constant, points]) if degree > 0 else constant
 
 
 class Process(NamedTuple):
-    """The Gaussian process whose covariance is a kernel, and the centres that stand for it.
+    """The Gaussian process whose covariance is a kernel, and the centres that represent it.
 
     Side conditions are met by a few centres, the anchors: their coefficients follow from the
     others'. The process is then what is left once the polynomial through its values at the anchors
@@ -112,7 +111,7 @@ class Process(NamedTuple):
         return polynomials, halves
 
     def covariance(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """Of the process, between two sets of points."""
+        """The covariance of the process between two sets of points."""
         values = self.values(rows, others)
         if len(self.anchors) and values.size:
             left, right = np.hstack(self._anchored(rows)), np.hstack(self._anchored(others)[::-1])
@@ -120,7 +119,7 @@ class Process(NamedTuple):
         return values
 
     def variance(self, rows: np.ndarray) -> np.ndarray:
-        """Of the process, at each row."""
+        """The variance of the process at each row."""
         at_centre = self.values(self.centers[:1], self.centers[:1])[0, 0]
         if not len(self.anchors):
             return np.full(len(rows), at_centre)
@@ -177,7 +176,7 @@ class KernelFactor(NamedTuple):
         """coefᵀK·coef, where other terms supply the polynomials up to some degree, or −1 for none.
 
         Side conditions leave those polynomials to the other terms. Where no term supplies them,
-        the radial functions must stand in for them: at next to no cost, and with no condition.
+        the radial functions must take their place: at next to no cost, and with no condition.
         """
         process, n_anchors = self.process, len(self.process.anchors)
         if not n_anchors:
@@ -194,13 +193,12 @@ class KernelFactor(NamedTuple):
         weak = at_anchors / (_WEAK * (_typical(linalg.column_norms(self.upper)) or 1.0))
         if supplied_degree < 0:
             return Roughness(np.vstack([root, weak]), self.kept)
-        return Roughness(
-            np.vstack([root, weak[1:] - weak[0]]), self.kept, np.ones((1, len(centers)))
-        )
+        sum_is_zero = np.ones((1, len(centers)))
+        return Roughness(np.vstack([root, weak[1:] - weak[0]]), self.kept, sum_is_zero)
 
 
 def _typical(sizes: np.ndarray) -> float:
-    """A large one, but not that of a few wild centres."""
+    """A large size, but not that of a few wild centres."""
     return float(np.quantile(sizes, 0.9, method="lower")) if len(sizes) else 0.0
 
 

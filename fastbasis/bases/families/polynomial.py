@@ -37,7 +37,7 @@ class _Polynomials(Family):
 
     @property
     def _symbol(self) -> str:
-        """Of the polynomials of one input, such as "T". Powers have none."""
+        """The letter of the polynomials of one input, such as "T". Powers have none."""
         return ""
 
     def _monomials(self) -> Monomials:

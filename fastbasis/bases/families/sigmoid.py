@@ -9,7 +9,7 @@ import numpy as np
 from fastbasis.bases import arguments
 from fastbasis.bases.columns import column_names, entry_names, in_order
 from fastbasis.bases.facts import Facts, Needs, evenly
-from fastbasis.bases.family import Family, Roughness, ridge_over
+from fastbasis.bases.family import Family, Roughness
 from fastbasis.kernels.elementary import exp
 from fastbasis.kernels.program import Program, Step, step_kernel
 from fastbasis.kernels.target import LANES, WIDTH
@@ -90,7 +90,13 @@ class Sigmoid(Family):
         program.add(_fill_sigmoids, inputs, outputs, table, cycles=16 * len(outputs) / LANES)
 
     def roughness(self) -> Roughness:
-        return ridge_over(np.asarray(self.centers))
+        """Ridge, where a centre counts once: k copies share a coefficient, at k times the cost."""
+        centers = np.asarray(self.centers)
+        rows = centers.reshape(len(centers), -1)
+        if len(np.unique(rows[:, 0])) == len(rows):
+            return Roughness()
+        _, owners, copies = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
+        return Roughness(None if copies.max() == 1 else np.diag(np.sqrt(copies[owners.ravel()])))
 
     def smooth_span(self, sample: np.ndarray) -> np.ndarray:
         return 2.0 * np.asarray(self.scale)  # The poles are π scales off the real line.

@@ -30,27 +30,6 @@ _CROWDING_SAMPLE = 1 << 11
 _SHAPES = ["increasing", "decreasing", "convex", "concave"]
 _SPACINGS = ["even", "quantile"]
 
-Knots = np.ndarray | tuple[np.ndarray, ...]
-
-
-def _checked_knots(knots: Any) -> Knots | int:
-    """A count, a 1-D array, a column for each input, or (if they differ in length) a tuple."""
-    if checks.is_count(knots):
-        return checks.count("knots", knots, least=2)
-    if isinstance(knots, tuple) and knots and all(isinstance(item, np.ndarray) for item in knots):
-        lists = [arguments.numbers("knots", item, (1,)) for item in knots]
-    else:
-        array = arguments.numbers("knots, if it is not a count,", knots, (1, 2))
-        lists = list(array.reshape(len(array), -1).T)
-    if any(len(column) < 2 or (column[1:] <= column[:-1]).any() for column in lists):
-        raise ValueError(
-            "knots must hold at least two values for each input, in strictly rising order."
-        )
-    if len(lists) == 1:
-        return lists[0]
-    same_length = len(set(map(len, lists))) == 1
-    return arguments.numbers("knots", np.column_stack(lists), (2,)) if same_length else tuple(lists)
-
 
 class Spline(Family):
     """B-splines for each input: the columns of scikit-learn's `SplineTransformer`.
@@ -75,7 +54,7 @@ class Spline(Family):
     additive = True
     is_local = True
     sums_to_one = True
-    knots: Knots | int | None
+    knots: arguments.Knots | int | None
     degree: int
     bounds: tuple[arguments.Scale, arguments.Scale] | None
     spacing: str | None
@@ -97,7 +76,7 @@ class Spline(Family):
         arguments.refuse_column_name(self, "the knots: a count or their positions", knots)
         inputs = self.name_inputs(column_names(knots) or entry_names(bounds))
         self._define(
-            knots=None if knots is None else _checked_knots(knots),
+            knots=None if knots is None else arguments.knots(knots),
             degree=checks.count("degree", degree, least=0),
             bounds=None if bounds is None else arguments.bounds(bounds, inputs),
             spacing=None if spacing is None else checks.choice("spacing", spacing, _SPACINGS),
@@ -121,11 +100,11 @@ class Spline(Family):
             self._check_ends(index)
 
     @property
-    def _count(self) -> int | None:
-        """The number of knots that are still to be placed, if they are."""
+    def _count(self) -> int:
+        """The number of knots that are still to be placed, which is 0 once they are."""
         if self.knots is None:
             return FIRST_COUNT
-        return self.knots if isinstance(self.knots, int) else None
+        return self.knots if isinstance(self.knots, int) else 0
 
     def _content(self) -> Hashable:
         """Once the knots are placed, it does not matter how."""
@@ -198,17 +177,16 @@ class Spline(Family):
         return Needs(distinct=max(_CROWDING_SAMPLE, 16 * self._count))
 
     def learn(self, facts: Facts) -> Self:
-        assert self._count
-        lists = []
+        count, lists = self._count, []
         for index, bounds in enumerate(np.transpose(facts.bounds())):
             low, high = self._ends_of(index) or bounds
-            knots = np.linspace(low, high, self._count)
+            knots = np.linspace(low, high, count)
             if self.spacing != "even":
                 values = facts.distinct[index]
                 if self.spacing == "quantile" or spacings.is_crowded(values, low, high):
-                    knots = spacings.at_quantiles(values, self._count, low, high, self.period)
-            if self.spacing is None and len(knots) < self._count:  # This count was promised.
-                knots = spacings.with_count(knots, self._count)
+                    knots = spacings.at_quantiles(values, count, low, high, self.period)
+            if self.spacing is None and len(knots) < count:  # This count was promised.
+                knots = spacings.with_count(knots, count)
             lists.append(spacings.without_ties(knots))
         ends = tuple(np.array([knots[end] for knots in lists]) for end in (0, -1))
         return self.replace(knots=tuple(lists), bounds=ends)
@@ -269,19 +247,21 @@ class Spline(Family):
 
     def locate(self, program: Program, inputs: np.ndarray) -> np.ndarray:
         """Add steps for each row's piece and its position there, as `add_pieces` counts them."""
-        knots = self._vector.knots
-        if self.extrapolate == "constant":
-            inputs = add_clip(program, inputs, *knots[[0, -1]])[:1]
-        return add_search(program, inputs, knots, self.period, self.degree)
+        inputs = self._clipped(program, inputs)
+        return add_search(program, inputs, self._vector.knots, self.period, self.degree)
+
+    def _clipped(self, program: Program, inputs: np.ndarray) -> np.ndarray:
+        """The input's slot, held within the bounds if the splines stay level beyond them."""
+        if self.extrapolate != "constant":
+            return inputs
+        return add_clip(program, inputs, *self._vector.knots[[0, -1]])[:1]
 
     def add_curves(
         self, program: Program, inputs: np.ndarray, coef: np.ndarray, outputs: np.ndarray
     ) -> bool:
         if self.degree > 3:
             return False
-        vector = self._vector
-        if self.extrapolate == "constant":
-            inputs = add_clip(program, inputs, *vector.knots[[0, -1]])[:1]
+        vector, inputs = self._vector, self._clipped(program, inputs)
         add_curves(program, inputs, vector.knots, vector.curves(coef), self.period, outputs)
         return True
 

@@ -13,7 +13,7 @@ import numpy as np
 from fastbasis.bases import Basis
 from fastbasis.bases.families.surface import Surface, most_chosen
 from fastbasis.dataset import Advance, Dataset
-from fastbasis.design.misfit import Grid, Probe
+from fastbasis.design.misfit import CellGrid, Probe
 from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
 from fastbasis.fitting.growth.finer_knots import MOST_INTERVALS, Origin, Refiner, origins_of
@@ -144,7 +144,7 @@ def _needs(trial: Trial, is_open: list[bool], data: Dataset) -> list[_Need]:
     return needs
 
 
-def _shows_its_grid(grid: Grid, model: Model) -> bool:
+def _shows_its_grid(grid: CellGrid, model: Model) -> bool:
     """Whether a surface is held more by its grid than by its penalties.
 
     It then misses detail, and its knots show as a pattern in the map of its error bars.
@@ -157,7 +157,7 @@ def _shows_its_grid(grid: Grid, model: Model) -> bool:
     return np.max(dof) > _MOST_USED * np.count_nonzero(estimates.function_means[block.indices()])
 
 
-def _may_be_refined(grid: Grid, n_rows: int) -> bool:
+def _may_be_refined(grid: CellGrid, n_rows: int) -> bool:
     if not any(isinstance(functions, Surface) for functions, _ in grid.block.factors):
         return math.prod(grid.sizes) < n_rows
     return 1.5 * grid.block.n_products < most_chosen(n_rows, sum(map(bool, grid.lines)))
@@ -169,7 +169,7 @@ def _sums(
     return probe.sums(rows_of(chunk))
 
 
-def _grids(training: Training, is_open: list[bool]) -> Iterator[tuple[Grid, list[set[Origin]]]]:
+def _grids(training: Training, is_open: list[bool]) -> Iterator[tuple[CellGrid, list[set[Origin]]]]:
     """The grid of each block, and the open inputs behind each of its axes."""
     basis = training.basis
     terms = zip(basis.terms, origins_of(basis), strict=True)
@@ -186,10 +186,10 @@ def _grids(training: Training, is_open: list[bool]) -> Iterator[tuple[Grid, list
             ]
             n_axes = len(factor.functions.knot_lines()) or 1
             axes += [{own[index] for own in behind} for index in range(n_axes)]
-        yield Grid.of(block), axes
+        yield CellGrid.of(block), axes
 
 
-def _deepened(grid: Grid, origins: list[set[Origin]], n_rows: int, n_targets: int) -> Grid:
+def _deepened(grid: CellGrid, origins: list[set[Origin]], n_rows: int, n_targets: int) -> CellGrid:
     """With cells as small as the rows and the memory allow, along the open axes."""
     is_open = [bool(own) for own in origins]
     n_axes, n_cells = sum(is_open), math.prod(grid.shape)

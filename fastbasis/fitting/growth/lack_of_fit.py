@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbasis.design.misfit import Grid
+from fastbasis.bases.families.knots import KnotVector
+from fastbasis.design.misfit import CellGrid
 
 _TOLERATED_BIAS = 0.2  # Squared, over the variance of the fit. A 95% band then covers 93%.
 _LEAST_AGREEMENT = 4.0  # In standard deviations, for one target.
@@ -41,7 +42,7 @@ class Verdict(NamedTuple):
     evidence: Evidence
 
 
-def judge(grid: Grid, sums: np.ndarray, coef: np.ndarray, spread: np.ndarray) -> Verdict:
+def judge(grid: CellGrid, sums: np.ndarray, coef: np.ndarray, spread: np.ndarray) -> Verdict:
     """From a grid's sums, the block's coefficients (K, *grid.sizes) and each target's spread."""
     axes = [axis for axis, depth in enumerate(grid.depths) if depth]
     weight = sums[0, 0].sum()
@@ -57,13 +58,15 @@ def judge(grid: Grid, sums: np.ndarray, coef: np.ndarray, spread: np.ndarray) ->
     # Each level of a label is held to its own variance, which has a share for each function.
     variances = np.outer(noise, np.maximum(np.count_nonzero(occupied, axis=along), 1))
     doublings, explained = np.zeros(len(grid.depths), np.intp), 0.0
-    for axis in axes:
-        biases = _bias(grid, axis, coef, occupied).sum(axis=tuple(own + 1 for own in along))
-        biases = biases.reshape(variances.shape)
+    for axis, line in enumerate(grid.lines):
+        if not (line and axis in axes):
+            continue
+        biases = _bias(grid, axis, line, coef, occupied)
+        biases = biases.sum(axis=tuple(own + 1 for own in along)).reshape(variances.shape)
         mean_bias = biases.sum(axis=1) / weight
         is_exact = (mean_bias > 0.1 * noise) & (mean_bias < (_EXACT * spread) ** 2)
         ratio = (biases / variances)[~is_exact].max(initial=0) / _TOLERATED_BIAS
-        if ratio > 1 and (line := grid.lines[axis]):
+        if ratio > 1:
             doublings[axis] = math.ceil(math.log2(ratio) / (2 * line.degree + 2))
         explained += biases[found.target].sum() if found else 0.0
     # That bias repeats in each interval, so it shows in the quarters of the intervals.
@@ -73,13 +76,14 @@ def judge(grid: Grid, sums: np.ndarray, coef: np.ndarray, spread: np.ndarray) ->
     return Verdict(doublings, Evidence.STRONG if found.is_strong else Evidence.WEAK)
 
 
-def _bias(grid: Grid, axis: int, coef: np.ndarray, masses: np.ndarray) -> np.ndarray:
+def _bias(
+    grid: CellGrid, axis: int, own: KnotVector, coef: np.ndarray, masses: np.ndarray
+) -> np.ndarray:
     """For each target, Σw·(curve − spline)² around each inner knot along one axis."""
     for index, line in enumerate(grid.lines):
         if line and index != axis:  # Take the function that peaks in each interval.
             coef = coef.take(line.columns[line.degree // 2 :][: line.n_intervals], index + 1)
-    own, masses = grid.lines[axis], masses.swapaxes(axis, -1)
-    assert own is not None
+    masses = masses.swapaxes(axis, -1)
     errors = own.squared_errors(coef.swapaxes(axis + 1, -1))
     return (np.minimum(masses[..., :-1], masses[..., 1:]) * errors).swapaxes(axis + 1, -1)
 
@@ -93,7 +97,7 @@ class _Misfit(NamedTuple):
     is_strong: bool
 
 
-def _levels(grid: Grid, axes: Sequence[int], finest: np.ndarray) -> dict[tuple[int, ...], Any]:
+def _levels(grid: CellGrid, axes: Sequence[int], finest: np.ndarray) -> dict[tuple[int, ...], Any]:
     """Sums in cells of each size, by the depth along each axis. The last are whole intervals."""
     tables = {tuple(grid.depths[axis] for axis in axes): finest}
     for depths in itertools.product(*(range(grid.depths[axis], -1, -1) for axis in axes)):
@@ -105,7 +109,9 @@ def _levels(grid: Grid, axes: Sequence[int], finest: np.ndarray) -> dict[tuple[i
     return tables
 
 
-def _misfit(grid: Grid, axes: Sequence[int], sums: np.ndarray, noise: np.ndarray) -> _Misfit | None:
+def _misfit(
+    grid: CellGrid, axes: Sequence[int], sums: np.ndarray, noise: np.ndarray
+) -> _Misfit | None:
     """Test the residuals in cells of each size.
 
     Agreement is the sum of the products of the smallest cells' residuals within each larger cell.

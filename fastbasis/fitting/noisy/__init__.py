@@ -16,11 +16,11 @@ from fastbasis.dataset import Dataset
 from fastbasis.fitting.growth import Trial, grown, grows
 from fastbasis.fitting.noisy.ar1 import fit_serial
 from fastbasis.fitting.noisy.family import fit_family, resolved_under
-from fastbasis.fitting.noisy.method import Fit, Method, Settings
+from fastbasis.fitting.noisy.method import Fit, Method
 from fastbasis.fitting.noisy.sandwich import Robust
 from fastbasis.fitting.resolving import resolved_for_fit
+from fastbasis.fitting.settings import Settings
 from fastbasis.fitting.widths import ONE_FIT, Purpose
-from fastbasis.gram.state import State
 from fastbasis.model.other_noise import NoisyModel, noisy_model
 from fastbasis.noise import Normal, family_named
 from fastbasis.noise.record import Noise
@@ -145,11 +145,7 @@ def _fit_gaussian(
     data: Dataset, noise: Noise, basis: Basis, settings: Settings, earlier: Fit | None
 ) -> Fit:
     is_at_hand = earlier is not None and earlier.training.basis == basis
-    state = (
-        earlier.state
-        if earlier and is_at_hand
-        else data.add_to(State.empty(basis, data.source.targets))
-    )
+    state = earlier.state if earlier and is_at_hand else data.state_of(basis)
     return Fit(state, state.training, settings.solve(state), noise)
 
 

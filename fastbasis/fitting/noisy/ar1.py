@@ -18,7 +18,8 @@ from fastbasis.dataset import Dataset, Partition
 from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
 from fastbasis.estimation import no_rows
-from fastbasis.fitting.noisy.method import Fit, Settings
+from fastbasis.fitting.noisy.method import Fit
+from fastbasis.fitting.settings import Settings
 from fastbasis.gram.lagged import LaggedSums
 from fastbasis.gram.state import State
 from fastbasis.gram.triangle import Triangle

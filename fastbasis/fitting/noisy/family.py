@@ -13,10 +13,11 @@ from fastbasis.bases import Basis
 from fastbasis.dataset import Dataset
 from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
-from fastbasis.fitting.noisy.method import Fit, Settings
+from fastbasis.fitting.noisy.method import Fit
 from fastbasis.fitting.noisy.newton import CLOSE, EXACT, MOST_PASSES, Newton, Outcome, Step
 from fastbasis.fitting.noisy.sweep import Sweep
 from fastbasis.fitting.resolving import resolved_for_fit, sample_of
+from fastbasis.fitting.settings import Settings
 from fastbasis.fitting.widths import Purpose, has_open_widths
 from fastbasis.gram.state import State
 from fastbasis.model.predicting.scoring import r_squared

@@ -14,7 +14,7 @@ from fastbasis.dataset import Dataset, Partition
 from fastbasis.design.training import Training
 from fastbasis.fitting.grouping import grouping_of, naming_group
 from fastbasis.fitting.noisy import method_for, prepare_noisy
-from fastbasis.fitting.noisy.method import Settings
+from fastbasis.fitting.settings import Settings
 from fastbasis.fitting.widths import Purpose
 from fastbasis.gram.state import State
 from fastbasis.memory import available_bytes

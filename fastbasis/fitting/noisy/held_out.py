@@ -13,7 +13,7 @@ from fastbasis.bases import Basis
 from fastbasis.dataset import Advance, Dataset
 from fastbasis.estimation import Solver
 from fastbasis.fitting.noisy.family import SeparationError, fit_family
-from fastbasis.fitting.noisy.method import Settings
+from fastbasis.fitting.settings import Settings
 from fastbasis.model.other_noise import NoisyModel
 from fastbasis.noise import Likelihood
 from fastbasis.noise.record import Noise

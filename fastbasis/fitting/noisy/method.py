@@ -1,39 +1,18 @@
-"""What the fits under other noise share: the user's settings, and the form of a result."""
+"""What the fits under other noise share: the form of a method, and of its result."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from fastbasis.bases import Basis
 from fastbasis.design.rows import Rows
 from fastbasis.design.training import Training
-from fastbasis.estimation import Estimates, Solver, penalty_for
+from fastbasis.estimation import Estimates
+from fastbasis.fitting.settings import Settings
 from fastbasis.gram.state import State
 from fastbasis.noise.record import Noise
 from fastbasis.sources import Chunk
-
-
-class Settings(NamedTuple):
-    """`fit`'s arguments of these names, and the scale to choose strengths for, if one is given."""
-
-    alpha: Any = "auto"
-    penalty: Any = None
-    intercept: bool = True
-    scale: float | None = None
-
-    @property
-    def has_matrix(self) -> bool:
-        return not (self.penalty is None or isinstance(self.penalty, str))
-
-    def solve(self, state: State, totals: np.ndarray | None = None) -> Estimates:
-        """`totals` is Φᵀw, if the state has other weights."""
-        penalty = penalty_for(state.training.basis, self.alpha, self.penalty)
-        return Solver(state, intercept=self.intercept, totals=totals).solve(
-            penalty, scale=self.scale
-        )
 
 
 class Fit(NamedTuple):

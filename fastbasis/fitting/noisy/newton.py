@@ -17,8 +17,8 @@ from fastbasis import linalg
 from fastbasis.dataset import Dataset
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates, Solver, no_rows, penalty_for
-from fastbasis.fitting.noisy.method import Settings
 from fastbasis.fitting.noisy.sweep import Assessment, Position, Sweep, Totals
+from fastbasis.fitting.settings import Settings
 from fastbasis.gram.state import State
 from fastbasis.noise import Likelihood, shape_steps
 

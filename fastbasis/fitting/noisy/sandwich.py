@@ -17,8 +17,9 @@ from fastbasis import linalg
 from fastbasis.bases import Basis
 from fastbasis.dataset import Dataset
 from fastbasis.fitting.noisy.directions import Directions, check_size, directions_of
-from fastbasis.fitting.noisy.method import Fit, Method, Settings
+from fastbasis.fitting.noisy.method import Fit, Method
 from fastbasis.fitting.noisy.scores import Scores, by_clusters, by_rows, cluster_labels
+from fastbasis.fitting.settings import Settings
 from fastbasis.model.other_noise import noisy_model
 from fastbasis.noise import Normal
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from fastbasis.bases import Basis
 from fastbasis.bases.arguments import MAX_FITTED
 from fastbasis.dataset import Dataset
-from fastbasis.estimation import Solver, no_rows, penalty_for, require_memory
-from fastbasis.fitting.solvers.direct import refined
+from fastbasis.estimation import no_rows, require_memory
+from fastbasis.fitting.settings import Settings
+from fastbasis.fitting.solvers.direct import refined, solved_directly
 from fastbasis.fitting.solvers.iterative import Correction
 from fastbasis.fitting.solvers.planning import ROWS_PER_FUNCTION, best_sketch, sketch_that_pays
 from fastbasis.gram.routes import sketched
@@ -27,31 +27,22 @@ SOLVERS = ("auto", "direct", "iterative")
 _MOST_TARGETS = 16  # Each adds to the cost of every pass.
 
 
-def solved(
-    basis: Basis, data: Dataset, alpha: Any, kind: Any, intercept: bool, solver: str
-) -> Model:
-    """The model of some data. Where a quicker way fails, the direct one takes over.
-
-    `alpha` and `kind` are what `fit` was given as `alpha` and `penalty`.
-    """
+def solved(basis: Basis, data: Dataset, settings: Settings, solver: str) -> Model:
+    """The model of some data. Where a quicker way fails, the direct one takes over."""
     empty = State.empty(basis, data.source.targets)
     if not empty.is_sparse:
         require_memory(empty.training.form.size)
-    penalty = penalty_for(basis, alpha, kind)
+    penalty, intercept = settings.penalty_on(basis), settings.intercept
     empty = _planned(empty, data, penalty, solver)
     state = data.add_to(empty)
     model: Model | None
     if empty.leeway and (solver == "iterative" or empty.leeway.group_size > 1):
         model = _iterated(state, data, penalty, intercept, empty.leeway.group_size)
     else:
-        model = direct(state, penalty, intercept)
+        model = solved_directly(state, penalty, intercept)
         if empty.leeway or (state.is_sparse and solver == "auto"):
             model = refined(state, model, data, penalty)
-    return model or direct(data.add_to(State.empty(basis, data.source.targets)), penalty, intercept)
-
-
-def direct(state: State, penalty: Penalty, intercept: bool) -> Model:
-    return Model(state.training, Solver(state, intercept=intercept).solve(penalty))
+    return model or solved_directly(data.state_of(basis), penalty, intercept)
 
 
 def _planned(empty: State, data: Dataset, penalty: Penalty, solver: str) -> State:
@@ -66,14 +57,12 @@ def _planned(empty: State, data: Dataset, penalty: Penalty, solver: str) -> Stat
         return empty if can_solve(penalty) else empty.densified()
     is_chosen = isinstance(penalty.strengths, str)
     is_penalised = penalty.is_quadratic and (is_chosen or np.any(penalty.strengths))
-    if (
-        not (is_penalised and data.source.rereadable)
-        or data.source.targets.n_columns > _MOST_TARGETS
-    ):
+    has_few_targets = data.source.targets.n_columns <= _MOST_TARGETS
+    if not (is_penalised and has_few_targets and data.source.rereadable):
         return empty
     leeway = Leeway(float(np.min(penalty.strengths)) if penalty.is_ridge and not is_chosen else 0.0)
-    larger = sketch_that_pays(empty, data, penalty, leeway)
-    return replace(empty, leeway=Leeway(group_size=larger) if larger else leeway)
+    paying = sketch_that_pays(empty, data, penalty, leeway)
+    return replace(empty, leeway=Leeway(group_size=paying) if paying else leeway)
 
 
 def _check_iterative(empty: State, data: Dataset, penalty: Penalty) -> None:
@@ -101,4 +90,4 @@ def _iterated(
     if n_sketched < 0.75 * ROWS_PER_FUNCTION * size:  # Most rows were dropped, or weigh nothing.
         return None
     corrected = Correction(state, data, intercept, n_sketched).corrected(penalty)
-    return Model(state.training.counting(0, 0, 0.0, "iterative"), corrected) if corrected else None
+    return Model(state.training.with_routes("iterative"), corrected) if corrected else None

@@ -1,4 +1,7 @@
-"""Sums that come from normal equations lose digits. Where that could matter, the rows mend it."""
+"""The direct solution of a state's sums.
+
+Sums that come from normal equations lose digits. Where that could matter, the rows mend it.
+"""
 
 from __future__ import annotations
 
@@ -22,8 +25,11 @@ from fastbasis.solve.penalties import Penalty
 from fastbasis.sparse.solution import SparseSolution
 
 _LEAST_PIVOT = 1e-6  # Below this share of its diagonal, the fit could err by 1e-9.
-_LEAST_RESIDUAL = 1e-8  # Below this share of the sums that it is the difference of, rss is vague.
 _MOST_REDONE = 5000  # Up to so many functions, a dense fit is bearable.
+
+
+def solved_directly(state: State, penalty: Penalty, intercept: bool) -> Model:
+    return Model(state.training, Solver(state, intercept=intercept).solve(penalty))
 
 
 def refined(state: State, model: Model, data: Dataset, penalty: Penalty) -> Model | None:
@@ -33,7 +39,7 @@ def refined(state: State, model: Model, data: Dataset, penalty: Penalty) -> Mode
     if not _feels_rounding(state, model._estimates):
         return model
     corrected = Correction(state, data, model.has_intercept).corrected(penalty)
-    return Model(state.training.counting(0, 0, 0.0, "refined"), corrected) if corrected else None
+    return Model(state.training.with_routes("refined"), corrected) if corrected else None
 
 
 def _feels_rounding(state: State, estimates: Estimates) -> bool:
@@ -42,7 +48,7 @@ def _feels_rounding(state: State, estimates: Estimates) -> bool:
     is_plain = not routes.PLAIN.keys().isdisjoint(training.routes)
     if not is_plain or 2 * gram_cost(training.n_rows, training.form.size) < dense.WORTH_LEEWAY:
         return False
-    norms = linalg.column_norms(sums.upper)[np.argsort(sums.order), None]
+    norms = sums.function_norms[:, None]
     coef = training.scaling.shifted(estimates.working)
     sizes, share = linalg.column_norms(norms * coef), dense.rounding_share(len(norms))
     if (share * sizes**2 > 1e-4 * estimates.rss).any():
@@ -53,6 +59,7 @@ def _feels_rounding(state: State, estimates: Estimates) -> bool:
 
 
 def refined_if_sparse(state: State, model: Model, data: Dataset, penalty: Penalty) -> Model:
+    """The model, after one more pass if its sparse sums have lost too many digits."""
     estimates, training, sums = model._estimates, state.training, state.sums
     found, intercept = estimates.details, estimates.has_intercept
     if not (isinstance(sums, SparseSums) and data.source.rereadable):
@@ -62,14 +69,14 @@ def refined_if_sparse(state: State, model: Model, data: Dataset, penalty: Penalt
         found.least_pivot < _LEAST_PIVOT and not is_chosen and training.form.size <= _MOST_REDONE
     ):
         state = data.add_to(State.empty(training.basis, training.targets).densified())
-        return Model(state.training, Solver(state, intercept=intercept).solve(penalty))
+        return solved_directly(state, penalty, intercept)
     coef = training.scaling.shifted(estimates.working)
     sizes = sums.totals + 2 * sums.half.diagonal() @ coef**2
-    if found.least_pivot >= _LEAST_PIVOT and (estimates.rss >= _LEAST_RESIDUAL * sizes).all():
+    if found.least_pivot >= _LEAST_PIVOT and (estimates.rss >= dense.LEAST_RESIDUAL * sizes).all():
         return model
     total = data.total(training, functools.partial(residual_products, training, coef, False))
     sums = SparseSums(sums.half, total[: len(coef)], total[len(coef) :].diagonal(), coef)
     solver = Solver(replace(state, sums=sums), intercept=intercept)
     better = solver.solve(penalty, start=estimates.alpha if is_chosen else None)
     better = replace(better, total_squares=estimates.total_squares)
-    return Model(training.counting(0, 0, 0.0, "refined"), better)
+    return Model(training.with_routes("refined"), better)

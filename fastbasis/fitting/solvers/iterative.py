@@ -20,6 +20,7 @@ from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates, Solver
 from fastbasis.gram.state import State
 from fastbasis.gram.triangle import Triangle
+from fastbasis.linalg import column_squares
 from fastbasis.solve.penalties import Penalty
 from fastbasis.sources import Chunk
 
@@ -31,7 +32,7 @@ WITHIN_NOISE = 0.01
 
 _DAMPING = 1e-11  # A ridge of this share of each column keeps unpenalised steps finite.
 _ADDED_NOISE = 0.05  # The most that a sketch may add to the noise that the strengths are chosen on.
-_VARIANCE_BIAS = 0.02
+_VARIANCE_BIAS = 0.02  # The most by which a wrong guess of the dof may change the variances.
 _MOST_PLAIN_STEPS = 4
 _MOST_PASSES = 25
 
@@ -52,9 +53,9 @@ class Correction:
     ) -> None:
         self._state, self._data, self._intercept = state, data, intercept
         self._n_sketched, self._shift = n_sketched, state.training.scaling.target_shift
-        sums = state.triangle
-        self._norms = linalg.column_norms(sums.upper)[np.argsort(sums.order)]
-        self._damped = sums.with_rows(np.diag(_DAMPING * self._norms + 1e-150).T, 0 * sums.rhs)
+        self._rough = rough = state.triangle
+        self._norms = rough.function_norms
+        self._damped = rough.with_rows(np.diag(_DAMPING * self._norms + 1e-150).T, 0 * rough.rhs)
         self._history: list[Residuals] = []
 
     def corrected(self, penalty: Penalty) -> Estimates | None:
@@ -70,7 +71,7 @@ class Correction:
                 solver = Solver(state, intercept=self._intercept, totals=self._totals)
                 estimates, guess, length = solver.solve(penalty), dof, np.inf
                 dof = float(np.mean(estimates.posterior.dof_shares.sum(axis=0)))
-                move = self._fitted(self._coef(estimates) - self._history[-1].coef)
+                move = self._rough.fitted(self._coef(estimates) - self._history[-1].coef)
                 is_unbiased = abs(dof - guess) <= _VARIANCE_BIAS * self._n_sketched
                 is_settled = is_unbiased and (not is_chosen or self._is_near(move))
             change, lengths = self._mixture(estimates, state.triangle)
@@ -98,9 +99,12 @@ class Correction:
         if self._has_lost_a_direction(step):
             return None
         # A sketch overstates the variances by a known factor, which this scale takes out.
-        scale, sums = (1 - dof / self._n_sketched) ** -0.5, self._state.triangle
-        step = self._fitted(self._unpenalised(step)) / scale
-        rhs, leftover = scale * self._fitted(last.coef) + step, last.rss - _squares(step)
+        scale, sums = (1 - dof / self._n_sketched) ** -0.5, self._rough
+        step = self._rough.fitted(self._unpenalised(step)) / scale
+        rhs, leftover = (
+            scale * self._rough.fitted(last.coef) + step,
+            last.rss - column_squares(step),
+        )
         return Triangle(scale * sums.upper, sums.order, rhs, leftover.clip(0))
 
     def _whitened_gradient(self) -> np.ndarray:
@@ -109,7 +113,7 @@ class Correction:
 
     def _has_lost_a_direction(self, step: np.ndarray) -> bool:
         """Rare rows may cancel in a sketch. A step then promises far more than there is to gain."""
-        return not (_squares(step) <= 100 * self._history[-1].rss).all()
+        return not (column_squares(step) <= 100 * self._history[-1].rss).all()
 
     def _mixture(self, estimates: Estimates, sums: Triangle) -> tuple[np.ndarray, np.ndarray]:
         """Anderson's acceleration: a step from the mixture of all the points whose step is least.
@@ -121,20 +125,19 @@ class Correction:
         root, variances = estimates.roots.working_root, estimates.roots.variances
         changes, steps = [], []
         for coef, gradient, _ in self._history:
-            misfit = sums.rhs - linalg.product(sums.upper, coef[sums.order])
+            misfit = sums.rhs - sums.fitted(coef)
             missed = gradient - linalg.product(sums.upper.T, misfit)[np.argsort(sums.order)]
             changes.append(linalg.product(root.T, missed) * (1 if variances is None else variances))
             reached = self._coef(estimates) + linalg.product(root, changes[-1])
-            steps.append(self._fitted(reached - coef))
+            steps.append(self._rough.fitted(reached - coef))
         change, step = _least_step(np.array(changes), np.array(steps))
-        return change, np.sqrt([_squares(steps[-1]), _squares(step)])
+        return change, np.sqrt([column_squares(steps[-1]), column_squares(step)])
 
     def _is_near(self, move: np.ndarray) -> bool:
         """Whether the rough sums are a fair model of the true ones, so far from the last pass."""
         noise = self._history[-1].rss / self._state.training.n_rows
-        return bool(
-            (_squares(move) <= _ADDED_NOISE * self._n_sketched * noise + self._exact**2).all()
-        )
+        allowed = _ADDED_NOISE * self._n_sketched * noise + self._exact**2
+        return bool((column_squares(move) <= allowed).all())
 
     def _is_done(self, length: np.ndarray, rate: np.ndarray, dof: float, is_chosen: bool) -> bool:
         """Whether a step of this length leaves little enough. The last left the share `rate`."""
@@ -157,7 +160,7 @@ class Correction:
         user = estimates.user + linalg.product(posterior.user_root, change)
         coef = self._state.training.scaling.shifted(working)
         step = coef - last.coef
-        rss = last.rss + np.einsum("ij,ij->j", step, sums.times(step) - 2 * last.gradient)
+        rss = last.rss + linalg.column_dots(step, sums.times(step) - 2 * last.gradient)
         # The evidence follows the least rss plus penalty, which the rough sums had a little wrong.
         variances = 1.0 if posterior.variances is None else np.maximum(posterior.variances, 1e-300)
         excess = rss - sums.residual_squares(coef) + (change**2 / variances).sum(axis=0)
@@ -176,10 +179,6 @@ class Correction:
 
     def _unpenalised(self, rhs: np.ndarray) -> np.ndarray:
         return linalg.solve_upper(self._damped.upper, rhs)[np.argsort(self._damped.order)]
-
-    def _fitted(self, coef: np.ndarray) -> np.ndarray:
-        """A few compressed rows of √w·Φ·coef."""
-        return linalg.product(self._state.triangle.upper, coef[self._state.triangle.order])
 
     def _pass(self, coef: np.ndarray) -> Residuals:
         training, (size, n_targets), is_first = self._state.training, coef.shape, not self._history
@@ -208,10 +207,6 @@ def residual_products(
     gram = design.only(np.zeros(1, np.intp)).gram(Rows(rows.blocks, rows.weighted))
     moments = np.column_stack([gram[0, 1:], gram.diagonal()[1:]])
     return np.hstack([products, np.pad(moments, ((len(coef), 0), (0, 0)))])
-
-
-def _squares(matrix: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->j", matrix, matrix)
 
 
 def _least_step(points: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -26,7 +26,8 @@ from fastbasis.design.matrix import summarise_sample
 from fastbasis.design.rows import Rows
 from fastbasis.design.scaling import Scaling
 from fastbasis.design.training import Training
-from fastbasis.estimation import Details, Estimates, Solver, penalty_for
+from fastbasis.estimation import Details, Estimates
+from fastbasis.fitting.settings import Settings
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import thread_limit
 from fastbasis.model import Model
@@ -37,14 +38,12 @@ _WORST_RESIDUAL = 1e-7  # Of the targets' spread. Beyond it, the ordinary solver
 Solve = Callable[[np.ndarray], np.ndarray]
 
 
-def square_fit(
-    asked: Basis, basis: Basis, data: Dataset, alpha: Any, penalty: Any, intercept: bool
-) -> Model | None:
+def square_fit(asked: Basis, basis: Basis, data: Dataset, settings: Settings) -> Model | None:
     """The fit, if it is of one radial term with a centre at each row, and at most a linear trend.
 
-    Args:
-        asked: The basis as the user gave it, and `basis` as it was resolved.
+    `asked` is the basis as the user gave it, and `basis` as it was resolved.
     """
+    alpha, penalty, intercept, _ = settings
     is_kernel = isinstance(penalty, str) and penalty in ("kernel", "smooth")
     if not (isinstance(alpha, Real) and (is_kernel or (alpha == 0 and penalty is None))):
         return None
@@ -66,7 +65,8 @@ def square_fit(
     if not np.array_equal(centers, family.centers) or len(distinct_rows(centers)) < len(centers):
         return None
     is_weighted = table.shape[1] > training.form.reader.n_columns + training.targets.n_columns
-    square = _Square(training, family, Rows([table], is_weighted), float(alpha), penalty, intercept)
+    rows = Rows([table], is_weighted)
+    square = _Square(training, family, rows, settings._replace(alpha=float(alpha)))
     with linalg.blas_threads(family.size, thread_limit()):
         return square.model(is_kernel, sum(n_dropped for _, n_dropped in parts))
 
@@ -78,12 +78,8 @@ def _suits(training: Training, family: RadialFamily, is_kernel: bool, intercept:
         return False
     [factor, *more] = others[0].factors
     is_whole = trend.size == 1 + training.basis.n_functions - family.size
-    if (
-        more
-        or not is_whole
-        or trend.degree > int(intercept and is_kernel)
-        or trend.size > family.size
-    ):
+    is_simple = trend.degree <= int(intercept and is_kernel) and trend.size <= family.size
+    if more or not (is_whole and is_simple):
         return False
     needed = SIDE_DEGREES.get(family.kernel, -1) if is_kernel else -1
     return needed < 0 or (intercept and (needed == 0 or set(factor.columns) <= set(trend.columns)))
@@ -98,18 +94,19 @@ def _read(training: Training, partition: Partition) -> list[tuple[np.ndarray, in
 
 @dataclass
 class _Square:
+    """The square system. It also serves as the details of its own estimates."""
+
     training: Training
     family: RadialFamily
     rows: Rows
-    alpha: float
-    penalty: Any
-    intercept: bool
+    settings: Settings
 
     def model(self, is_kernel: bool, n_dropped: int) -> Model | None:
         form, [table], size = self.training.form, self.rows.blocks, self.family.size
+        alpha, _, intercept, _ = self.settings
         weights = table[:, -1:] if self.rows.weighted else np.ones((size, 1))
         targets = table[:, form.reader.n_columns :][:, : self.training.targets.n_columns]
-        mean = (weights * targets).sum(axis=0) / weights.sum() * self.intercept
+        mean = (weights * targets).sum(axis=0) / weights.sum() * intercept
         targets, inputs = targets - mean, table[:, : len(form.degrees)]
         columns = summarise_sample(form, self.rows, size)
         columns = columns.widened(inputs.min(axis=0), inputs.max(axis=0), size)
@@ -118,11 +115,11 @@ class _Square:
         ).counting(size, n_dropped, float(np.log(weights).sum()), "square")
         trend = self._trend(training, inputs)
         process = Process.of(self.family.kernel, *self.family.geometry())
-        solved = _solve(process, trend, targets, self.alpha / weights, is_kernel)
+        solved = _solve(process, trend, targets, alpha / weights, is_kernel)
         if solved is None:
             return None
         coef, slopes, residuals = solved
-        working = np.vstack([slopes if self.intercept else np.zeros((1, len(mean))), coef])
+        working = np.vstack([slopes if intercept else np.zeros((1, len(mean))), coef])
         working[0] += mean
         user = np.empty_like(working)
         for matrix, _, rows, places in form.conversions(training.scaling):
@@ -132,39 +129,33 @@ class _Square:
         shares = weights / weights.sum()
         radial_means = sign_of(process.kernel) * process.times(shares)
         means = np.concatenate([[1.0], trend[:, 1:].T @ shares[:, 0], radial_means[:, 0]])
-        intercept, details = self.intercept, cast(Details, self)
-        return Model(
-            training,
-            Estimates(
-                working,
-                user,
-                rss,
-                total,
-                self.alpha,
-                intercept,
-                intercept,
-                means,
-                [],
-                is_kernel,
-                details,
-            ),
+        estimates = Estimates(
+            working=working,
+            user=user,
+            rss=rss,
+            total_squares=total,
+            alpha=alpha,
+            has_intercept=intercept,
+            spans_constant=intercept,
+            function_means=means,
+            open_labels=[],
+            is_smooth=is_kernel,
+            details=cast(Details, self),
         )
+        return Model(training, estimates)
 
     def _trend(self, training: Training, inputs: np.ndarray) -> np.ndarray:
         """The working functions that go unpenalised: the constant, and each linear one."""
-        if not self.intercept:
+        if not self.settings.intercept:
             return np.empty((len(inputs), 0))
-        used = np.searchsorted(
-            training.form.reader.request.numbers, training.form.blocks[0].columns
-        )
+        used = training.form.inputs_of(training.form.blocks[0])
         scaled = (inputs - training.scaling.shift) / training.scaling.scale
         return np.hstack([np.ones((len(inputs), 1)), scaled[:, used]])
 
     @functools.cached_property
     def _ordinary(self) -> Estimates:
         state = State.without_rows(self.training).with_rows(self.rows, is_last=True).flushed()
-        penalty = penalty_for(self.training.basis, self.alpha, self.penalty)
-        return Solver(state, intercept=self.intercept).solve(penalty)
+        return self.settings.solve(state)
 
     def __getattr__(self, name: str) -> Any:
         """The details of `Estimates`."""

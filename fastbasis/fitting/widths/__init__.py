@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from fastbasis.bases import Basis
-from fastbasis.bases.basis import with_families
+from fastbasis.bases.algebra import with_families
+from fastbasis.bases.basis import AnyBasis
 from fastbasis.bases.columns import Scope
 from fastbasis.bases.facts import Learn
 from fastbasis.bases.families.centers import Standard, distinct_rows
@@ -20,10 +21,8 @@ from fastbasis.fitting.widths.search import Search
 from fastbasis.kernels.threads import blas_limited_to
 from fastbasis.sources.sample import Sample
 
-AnyBasis = TypeVar("AnyBasis", bound=Basis)
-
 _DRAFT_CENTERS = 30  # For a radial term whose own turn is still to come.
-_MOST_WILD = 0.05  # Of the rows. Any more, and they are the data's own tail.
+_MOST_WILD = 0.05  # If a larger share of the rows is wild, they are the data's own tail.
 _LEAST_ROWS = 4
 
 

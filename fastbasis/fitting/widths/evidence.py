@@ -7,6 +7,7 @@ target's σ and α are set to their best values, so only the widths are left.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -73,13 +74,10 @@ class SmallFit:
         return _side_by_side(lambda n: task(slice(starts[n], starts[n] + _BLOCK)), len(starts))
 
     def spectrum(self, width: np.ndarray) -> _Spectrum:
-        matrix = sign_of(self.kernel) * radial_values(
-            self.kernel, self.centers, self.centers, width
-        )
+        values_at = functools.partial(radial_values, self.kernel, centers=self.centers, width=width)
+        matrix = sign_of(self.kernel) * values_at(self.centers)
         jitter = _JITTER * abs(matrix).max()
-        functions = radial_values(
-            self.kernel, self.points, self.centers, width, out=self._functions
-        )
+        functions = values_at(self.points, out=self._functions)
         if self.allowed is not None:
             matrix = self.allowed.T @ matrix @ self.allowed
         root = linalg.invert_upper(scipy.linalg.cholesky(matrix + jitter * np.eye(self.size)))
@@ -91,9 +89,8 @@ class SmallFit:
             np.multiply(self.gains[:, :, None], (functions @ root)[:, None], out=by_copy)
         overlaps = whitened.T @ self.free
         blas.dgemm(-1.0, overlaps, self.free.T, 1.0, whitened.T, overwrite_c=True)
-        values, vectors = np.linalg.eigh(
-            sum(self._by_blocks(lambda r: whitened[r].T @ whitened[r]))
-        )
+        gram = sum(self._by_blocks(lambda rows: whitened[rows].T @ whitened[rows]))
+        values, vectors = np.linalg.eigh(gram)
         return _Spectrum(root, vectors, values.clip(0), vectors.T @ (whitened.T @ self.targets))
 
     def misfit(self, spectrum: _Spectrum, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -105,7 +102,7 @@ class SmallFit:
     def gradient(
         self, width: np.ndarray, spectrum: _Spectrum, strengths: np.ndarray, precisions: np.ndarray
     ) -> np.ndarray:
-        """Of Σ (precision·misfit + log det) over the targets, by the log widths."""
+        """The derivatives of Σ (precision·misfit + log det) over the targets, by the log widths."""
         root, vectors, values, pulls = spectrum
         variances = 1 / (values[:, None] + strengths)
         solution = pulls * variances

@@ -19,9 +19,8 @@ def narrowed_to_interpolate(kernel: str, rows: Observations, width: np.ndarray) 
     rows = rows.take(distinct_rows(rows.points))
     from_middle = np.square(rows.points / width).sum(axis=1)
     rows = rows.take(np.argsort(from_middle, kind="stable")[:_MOST_ROWS])
-    targets = rows.targets / np.maximum(
-        rows.roots, 1e-300
-    )  # Weights mean nothing to an interpolant.
+    # Weights mean nothing to an interpolant.
+    targets = rows.targets / np.maximum(rows.roots, 1e-300)
     targets = targets - targets.mean(axis=0)
     gap = nearest_gap(rows.points / width)
     best, least, times = width, np.inf, min(1.0, 4096 * gap)

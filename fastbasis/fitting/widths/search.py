@@ -38,7 +38,7 @@ class Search:
     is_shared: bool
 
     def widths(self) -> np.ndarray | None:
-        """None if the other terms leave nothing of the targets to learn from."""
+        """The best widths, or None if the other terms leave nothing to learn from."""
         even = np.zeros(self._n_inputs)
         fit = self._whole(even, _ROUGH_CENTERS, _ROUGH_ROWS)
         if fit.n_contrasts < 3 or (fit.totals < 1e-16 * np.square(self.rows.targets).sum(0)).all():
@@ -62,9 +62,8 @@ class Search:
             seen = _seen_alone(fit.points, residuals_of(fit, np.exp(logs)))
             if (is_recalled := is_idle & (seen < np.inf)).any():
                 start = _on_grid(np.where(is_recalled, np.maximum(seen + 1, logs.min()), logs))
-                trials.append(
-                    self._descend([self._whole(start, _CENTERS, _ROWS)], start, _STEPS // 2)
-                )
+                fit = self._whole(start, _CENTERS, _ROWS)
+                trials.append(self._descend([fit], start, _STEPS // 2))
         return min(trials, key=lambda trial: trial[0])[1]
 
     @property
@@ -131,10 +130,8 @@ class Search:
             if len(best) > 3 and best[-4] - best[-1] < _SETTLED * n_rows:
                 raise StopIteration
 
-        bounds, options = (
-            [_LOG_BOUNDS] * len(start),
-            {"maxfun": n_steps, "maxls": 5, "gtol": 0.1 / scale},
-        )
+        bounds = [_LOG_BOUNDS] * len(start)
+        options = {"maxfun": n_steps, "maxls": 5, "gtol": 0.1 / scale}
         minimize(
             objective, start, jac=True, bounds=bounds, options=options, callback=stop_once_settled
         )
