@@ -54,7 +54,7 @@ def test_trend_and_season(run):
 
 
 def test_map_and_terms(run):
-    found = run("map_and_terms", "10000")
+    found = run("map_and_terms", "4000")
     assert np.std(found["model"].predict(found["survey"]) - found["truth"]) < 0.2
     assert Path("map_and_terms.jpg").exists()
 

@@ -138,6 +138,12 @@ def test_panels_follow_the_terms_or_the_choice(table, basis, inputs, expected, w
     assert [ax.get_xlabel() for ax in np.ravel(axes)] == expected
 
 
+def test_the_cuts_through_a_term_of_many_inputs_share_a_scale(table):
+    axes = fb.fit(fb.Polynomial(2).on("a", "b", "t"), table, "y").plot()
+    assert len({ax.get_ylim() for ax in axes}) == 1
+    assert axes[0].get_title("right") == "other inputs held fixed"
+
+
 def test_each_level_has_its_own_curve(table):
     y = table.a * table.g.map({"p": 1, "q": 2, "r": 3})
     ax = fb.fit(fb.Linear().on("a") * fb.Categorical().on("g"), table, y).plot(table, y)
@@ -227,7 +233,7 @@ def test_a_probability_has_no_band_for_new_data(table):
 def test_each_group_has_a_panel_with_its_own_rows(table):
     models = fb.fit(fb.Linear().on("a"), table, "y", by="g")
     for ax, (label, rows) in zip(models.plot(table, "y"), table.groupby("g"), strict=True):
-        assert ax.get_title("left") == label
+        assert ax.get_title("left") == f"g = {label}"
         assert sorted(points(ax).tolist()) == sorted(rows[["a", "y"]].to_numpy().tolist())
         assert_allclose(np.polyfit(*ax.lines[0].get_data(), 1), np.polyfit(rows.a, rows.y, 1))
 

@@ -75,11 +75,23 @@ def plot_model(
         add_note(axes[0], f"points sampled from {data.n_rows:,} rows")
     for place, (label, own) in enumerate(itertools.islice(models.items(), n_groups)):
         rows, own_axes = data and data.of_group(place), axes[place * n_each : (place + 1) * n_each]
-        for own_ax, piece in zip(own_axes, _slices(own, rows, inputs, targets), strict=False):
+        drawn = list(zip(own_axes, _slices(own, rows, inputs, targets), strict=False))
+        for own_ax, piece in drawn:
             draw(own_ax, piece, level, legend=piece.is_whole and len(axes) == 1, std=std)
-            if label is not None:
-                own_ax.set_title(*shortened([str(label)]), loc="left", fontsize="medium", **PLAIN)
+            if isinstance(model, Mapping):
+                title = " = ".join(shortened([model.by or "group", str(label)]))
+                own_ax.set_title(title, loc="left", fontsize="medium", **PLAIN)
+        _match_scales([own_ax for own_ax, s in drawn if s.interacts and len(s.panel) == 1])
     return one_or_many(axes)
+
+
+def _match_scales(axes: list[Any]) -> None:
+    """Put the cuts through one fit on one scale, so that an input that hardly matters looks so."""
+    for title in {ax.get_ylabel() for ax in axes}:
+        alike = [ax for ax in axes if ax.get_ylabel() == title]
+        limits = np.array([ax.get_ylim() for ax in alike])
+        for ax in alike:
+            ax.set_ylim(limits.min(), limits.max())
 
 
 def _slices(model: Model, data: Sample | None, inputs: Any, targets: list[int]) -> Iterator[Slice]:
