@@ -177,3 +177,15 @@ def test_moments_of_one_spline_term_give_its_gram_matrix(basis, n_targets, monke
     np.testing.assert_allclose(statistics.gram, design.T * weights @ design, atol=1e-10)
     np.testing.assert_allclose(statistics.rhs, design.T * weights @ Y, atol=1e-10)
     np.testing.assert_allclose(statistics.target_squares, weights @ Y**2)
+
+
+def test_thin_tails_leave_a_smoothed_fit_to_the_sparse_route(rng, monkeypatch):
+    """Without the tail beyond 7, two splines would reach only the rows at 6.5."""
+    monkeypatch.setattr(routes.dense, "WORTH_LEEWAY", 0)
+    X = rng.uniform(0, 5, (20_000, 3))
+    X[:2000, 0], X[2000:2030, 0], X[-1, 0] = 6.5, rng.uniform(7, 8, 30), 20
+    basis, y = fb.Spline(41, bounds=(0, 40)), rng.normal(np.sin(X).sum(axis=1))
+    model, exact = fb.fit(basis, X, y), fb.fit(basis, X, y, solver="direct")
+    assert (model.route, exact.route) == ("sparse", "whitened")
+    assert model.rank == exact.rank
+    np.testing.assert_allclose(model.predict(X, True), exact.predict(X, True), rtol=1e-7, atol=1e-8)

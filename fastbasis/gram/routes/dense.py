@@ -118,8 +118,22 @@ def _roughly(gram: np.ndarray, design: Design, ridge: float) -> Triangle | None:
     factor = factorize(gram, design, ROUGH_LIMIT)
     if factor or not (ridge and factorize(gram, design, ROUGH_LIMIT, _ridge(design, ridge))):
         return factor
+    return within_rounding(gram, design)
+
+
+def within_rounding(gram: np.ndarray, design: Design) -> Triangle | None:
+    """The factor of a Gram matrix that may be singular, with its rounding added to the diagonal."""
     size = design.form.size
     return factorize(gram, design, np.inf, rounding_share(size) * gram.diagonal()[:size])
+
+
+def may_be_rough_outside(is_apart: np.ndarray, batch: Batch, gram: np.ndarray) -> bool:
+    """Whether a batch has leeway, and could use it if only some functions were summed with care."""
+    if _leeway(batch) is None:
+        return False
+    total = plus_earlier(gram, batch.before)
+    shift = is_apart * total.diagonal()[: len(is_apart)] * (1e3 / ROUGH_LIMIT)
+    return factorize(total, batch.design, ROUGH_LIMIT, shift) is not None
 
 
 def plus_earlier(gram: np.ndarray, before: Triangle) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 from fastbasis.design.matrix import Design
 from fastbasis.design.rows import BATCH_BYTES, Rows
 from fastbasis.gram.routes import dense, spline_moments, whitened
-from fastbasis.gram.routes.batch import CALL, DOUBT, Batch, Offer, qr_cost
+from fastbasis.gram.routes.batch import CALL, DOUBT, Batch, Offer
 from fastbasis.gram.triangle import Triangle
 from fastbasis.kernels.runner import Blocks
 from fastbasis.kernels.steps.arithmetic import weigh
@@ -24,7 +24,6 @@ from fastbasis.kernels.sums.sparse import CYCLES_PER_UPDATE, scatter_gram
 
 _FEW_ROWS = 10  # A function is rarely used if its values add up to less than this.
 _MOST_IN_TAILS = 0.2  # Of the rows.
-_MOST_TRIES = 12
 
 
 def cost(design: Design, n_rows: int) -> float:
@@ -77,39 +76,22 @@ def _add_tails_apart(batch: Batch, gram: np.ndarray) -> Triangle | None:
     is_rare, step = _rarely_used(design, gram, len(rows) / n_parts), -(-len(rows) // n_parts)
     if not is_rare.any() and sums.is_zero():
         return None
+    is_rough = dense.may_be_rough_outside(is_rare, batch, gram)
     blank, weighted = Triangle.zero(*sums.rhs.shape), replace(design, weighted=True)
     for start in range(0, len(rows), step):
         part = rows[start : start + step]
-        found = _without_tails(Batch(blank, weighted, part, 0, batch.leeway), design, is_rare)
-        if found is None:
+        is_in_tail = design.matvec(part, is_rare[:, None].astype(float))[:, 0] != 0
+        if np.count_nonzero(is_in_tail) > _MOST_IN_TAILS * len(part):
             return None
-        common, is_in_tail = found
+        rest = Batch(blank, weighted, part.weighted_by(~is_in_tail), 0)
+        if is_rough:  # Alone, these rows may not tell the splines at the tails' edges apart.
+            common = dense.within_rounding(_gram(weighted, rest.rows), design)
+        else:
+            common = dense.add(rest, _gram)
+        if common is None:
+            return None
         sums = whitened.add(sums.merged(common), design, part[np.flatnonzero(is_in_tail)])
     return sums
-
-
-def _without_tails(
-    batch: Batch, design: Design, is_rare: np.ndarray
-) -> tuple[Triangle, np.ndarray] | None:
-    """The sums of the rows that reach no rare function, and a mask of the other rows.
-
-    Without those rows, more functions may be rare. They are added to `is_rare`, for another try.
-    """
-    each = cost(design, len(batch.rows)) + qr_cost(design.size / 12, design.size)
-    affordable = int(whitened.cost(len(batch.rows), design.size) / (3 * each))
-    for _ in range(min(1 + affordable, _MOST_TRIES)):
-        is_in_tail = design.matvec(batch.rows, is_rare[:, None].astype(float))[:, 0] != 0
-        n_left = len(batch.rows) - np.count_nonzero(is_in_tail)
-        if n_left < (1 - _MOST_IN_TAILS) * len(batch.rows):
-            return None
-        rest = replace(batch, rows=batch.rows.weighted_by(~is_in_tail))
-        gram = _gram(rest.design, rest.rows)
-        if (common := dense.add(rest, _gram, gram)) is not None:
-            return common, is_in_tail
-        if not (newly_rare := _rarely_used(design, gram, n_left) & ~is_rare).any():
-            return None
-        is_rare |= newly_rare
-    return None
 
 
 def _rarely_used(design: Design, gram: np.ndarray, n_rows: float) -> np.ndarray:
