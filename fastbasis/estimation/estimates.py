@@ -118,7 +118,7 @@ class Estimates:
             array.setflags(write=False)
 
     def _detail(self, name: str) -> Any:
-        with threads_for(len(self.working)):
+        with threads_for(*self.working.shape):
             return getattr(self.details, name)
 
     @functools.cached_property
@@ -177,5 +177,5 @@ class Estimates:
         return cls(**own, details=saved)
 
 
-def threads_for(size: int) -> contextlib.AbstractContextManager[None]:
-    return linalg.blas_threads(size, thread_limit(), size * size)
+def threads_for(size: int, n_targets: int) -> contextlib.AbstractContextManager[None]:
+    return linalg.blas_threads(size, thread_limit(), size * (size + n_targets))

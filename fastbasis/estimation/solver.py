@@ -120,7 +120,7 @@ class Solver:
             working, user, rss, strengths = found[:4]
             user, spans_constant = centred(user), self._spans_constant(None)
         else:
-            with threads_for(training.form.size):
+            with threads_for(training.form.size, len(self._shift)):
                 solution = self._solutions_for(penalty).under(penalty, first, scale)
                 working, user = solution.coefficients()
                 rss, spans_constant = solution.residual_squares, self._spans_constant(solution)
@@ -150,7 +150,7 @@ class Solver:
 
     def _within(self, inequalities: Any, free: Estimates) -> Estimates:
         """The fit under inequalities. It keeps the strengths and the posterior of the free fit."""
-        with threads_for(len(free.working)):
+        with threads_for(*free.working.shape):
             working, user = constrained(
                 free.working,
                 free.user,
@@ -174,7 +174,7 @@ class Solver:
 
     def _by_lasso(self, penalty: Penalty, scale: float | None) -> Estimates:
         strengths, blocks = penalty.strengths, self._training.form.blocks
-        with threads_for(self._training.form.size):
+        with threads_for(self._training.form.size, len(self._shift)):
             if isinstance(strengths, str):
                 fit = self.lasso.chosen(strengths, scale)
                 strengths = fit.alphas[None]
