@@ -118,7 +118,7 @@ SKLEARN = on_features(
     lambda problem: Ridge(problem.options["alpha"], solver="cholesky", copy_X=False),
     is_linear=True,
 )
-LASSO_CV = on_features("`LassoCV`", lambda _: LassoCV(precompute=True, n_jobs=N_CORES))
+LASSO_CV = on_features("`LassoCV`", lambda _: LassoCV())
 GAUSSIAN_PROCESS = Side("`GaussianProcessRegressor`", gaussian_process_fit)
 LINEAR_INTERPOLATION = Side("linear interpolation", linear_interpolation)
 LSQ_SPLINE = Side("`make_lsq_spline`, presorted", lsq_spline_fit, sorted_by_first_input, True)

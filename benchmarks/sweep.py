@@ -11,7 +11,10 @@ from .harness import Side, Timer, interleave
 from .workloads import WORKLOADS
 
 SIZES = [step * 10**power for power in range(4, 8) for step in (1, 3)] + [10**8]
-NAMES = ["plane-1e6", "tensor", "additive", "poly-3-8", "gauss-64"]
+NAMES = [
+    *("plane-1e6", "tensor", "additive", "poly-3-8", "gauss-64"),
+    *("real-200", "binomial", "by", "lasso", "random-effects"),
+]
 MOST_SECONDS, MOST_BYTES = 30, 4e9
 
 
