@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from fastbasis.sources import CSV
     from fastbasis.statistics import Statistics
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CSV",
