@@ -182,14 +182,10 @@ def map_rows(
     reader: Reader,
     source: Source,
     out: np.ndarray | None = None,
-    weights: list[np.ndarray] | None = None,
     run: Run = evaluate,
     order: Literal["C", "F"] = "C",
 ) -> np.ndarray:
-    """What the program leaves in consecutive slots, as an (N, len(slots)) array.
-
-    If the source has weights, they are appended to `weights` a chunk at a time.
-    """
+    """What the program leaves in consecutive slots, as an (N, len(slots)) array."""
     is_borrowed = out is not None
     if is_borrowed:
         _check_out(out, source.n_rows, len(slots))
@@ -207,8 +203,6 @@ def map_rows(
         if part.size:
             run(program, blocks, Output(slots[0], part))
         done += chunk.n_rows
-        if weights is not None and chunk.weights is not None:
-            weights.append(chunk.weights)
     if out is None:
         return np.concatenate(parts)
     if done != len(out):

@@ -6,6 +6,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from types import UnionType
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -36,6 +37,10 @@ class Term(NamedTuple):
 
     factors: tuple[Factor, ...]
     places: np.ndarray
+
+    def has(self, kind: type | UnionType) -> bool:
+        """Whether the functions of some factor are of this class."""
+        return any(isinstance(factor.functions, kind) for factor in self.factors)
 
     @property
     def columns(self) -> tuple[int, ...]:
@@ -68,6 +73,10 @@ def numbered_repeats(names: Iterable[str]) -> list[str]:
 def term_labels(terms: Sequence[Term], schema: Schema) -> list[str]:
     """A distinct name for each term, such as "Spline(lon) * Spline(lat)"."""
     return numbered_repeats(" * ".join(f.label(schema) for f in term.factors) for term in terms)
+
+
+def terms_by_label(terms: Sequence[Term], schema: Schema) -> dict[str, Term]:
+    return dict(zip(term_labels(terms, schema), terms, strict=True))
 
 
 def split_linear(terms: Sequence[Term]) -> list[Term]:

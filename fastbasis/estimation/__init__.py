@@ -1,17 +1,10 @@
 """From a state to estimates."""
 
-from fastbasis.estimation.estimates import Estimates
-from fastbasis.estimation.solver import (
-    Details,
-    Solver,
-    coordinates_of,
-    no_rows,
-    penalty_for,
-    require_memory,
-)
+from fastbasis.estimation.estimates import Deferred, Estimates
+from fastbasis.estimation.solver import Solver, coordinates_of, no_rows, penalty_for, require_memory
 
 __all__ = [
-    "Details",
+    "Deferred",
     "Estimates",
     "Solver",
     "coordinates_of",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -42,7 +42,7 @@ class _Saved(NamedTuple):
 
 
 @dataclass
-class Pending:
+class DenseDetails:
     """The details of a dense solution, worked out when they are asked for."""
 
     solution: Solution
@@ -73,6 +73,8 @@ class Pending:
 
 
 class LassoDetails(NamedTuple):
+    """The rank and the condition are those of the unpenalised problem."""
+
     problem: Problem
     log_evidence: np.ndarray
     posterior: Posterior
@@ -96,7 +98,7 @@ class Deferred:
         return getattr(self._fit(), name)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Estimates:
     """All that a model knows beyond its basis and counters. Arrays have a last axis of targets."""
 
@@ -110,12 +112,21 @@ class Estimates:
     function_means: np.ndarray  # Of the working functions, over the training rows.
     open_labels: list[int]  # The columns in which nothing is known of a label that is no level.
     is_smooth: bool  # Whether the penalty was the basis's own, and not ridge or a matrix.
-    is_lasso: bool = field(default=False, kw_only=True)  # Then the posterior has only the dof.
+    is_lasso: bool = False  # Then the posterior has only the dof.
     details: Details
 
     def __post_init__(self) -> None:
         for array in (self.working, self.user, self.rss):
             array.setflags(write=False)
+
+    @property
+    def strengths(self) -> list[Any]:
+        """The values in `alpha`. Each is a number, or an array with one for each target."""
+        return list(self.alpha.values()) if isinstance(self.alpha, dict) else [self.alpha]
+
+    @property
+    def is_penalised(self) -> bool:
+        return any(map(np.any, self.strengths))
 
     def _detail(self, name: str) -> Any:
         with threads_for(*self.working.shape):
@@ -140,7 +151,7 @@ class Estimates:
     @property
     def solution(self) -> Solution | None:
         """The dense solver's own result, if that is where these came from."""
-        return self.details.solution if isinstance(self.details, Pending) else None
+        return self.details.solution if isinstance(self.details, DenseDetails) else None
 
     @functools.cached_property
     def roots(self) -> Posterior:
@@ -151,7 +162,7 @@ class Estimates:
     def draws(self, count: int) -> np.ndarray:
         """Working coefficients drawn from the posterior about 0, without its root if possible."""
         rng = np.random.default_rng(0)
-        if isinstance(self.details, Pending):
+        if isinstance(self.details, DenseDetails):
             return self.details.solution.draws(rng.standard_normal((len(self.working), count)))
         root = self.roots.working_root
         return linalg.product(root, rng.standard_normal((root.shape[1], count)))

@@ -23,10 +23,10 @@ from fastbasis.design.training import Training
 from fastbasis.design.working import WorkingForm
 from fastbasis.estimation.estimates import (
     Deferred,
+    DenseDetails,
     Details,
     Estimates,
     LassoDetails,
-    Pending,
     threads_for,
 )
 from fastbasis.gram.sparse_sums import SparseSums, require_dense
@@ -41,6 +41,9 @@ from fastbasis.solve.problem import Problem
 from fastbasis.solve.shapes import constrained
 from fastbasis.solve.solution import Solution, Solutions
 from fastbasis.sparse import solution as sparse
+
+_N_MATRICES = 5  # A dense fit holds at most so many M×M matrices, with the sums.
+_SURE_BYTES = 1e8  # So much memory is taken to be free, without asking.
 
 
 class Solver:
@@ -68,7 +71,7 @@ class Solver:
     @functools.cached_property
     def _factor(self) -> Triangle:
         factor, training = self._state.triangle, self._training
-        require_memory(training.form.size, 4)  # The sums are the fifth.
+        require_memory(training.form.size, _N_MATRICES - 1)  # The sums are held already.
         if self._intercept:
             return factor
         # Nothing can take up the targets' shift, so it goes back into them.
@@ -124,7 +127,7 @@ class Solver:
                 solution = self._solutions_for(penalty).under(penalty, first, scale)
                 working, user = solution.coefficients()
                 rss, spans_constant = solution.residual_squares, self._spans_constant(solution)
-            details, strengths = Pending(solution, training, centred), solution.strengths
+            details, strengths = DenseDetails(solution, training, centred), solution.strengths
             user = centred(user) if np.isfinite(user).all() else user
             working[0] += self._shift
             user[0] += self._shift
@@ -134,17 +137,14 @@ class Solver:
             )
         is_chosen = isinstance(penalty.strengths, str)
         estimates = Estimates(
-            working,
-            user,
-            rss,
-            self._total_squares(about_mean=spans_constant),
-            penalty.as_alpha(strengths if is_chosen else np.array(penalty.strengths)),
-            self._intercept,
-            spans_constant,
-            self._means,
-            open_labels(training.form.blocks, self._means),
-            penalty.is_smooth,
-            details,
+            working=working,
+            user=user,
+            rss=rss,
+            alpha=penalty.as_alpha(strengths if is_chosen else np.array(penalty.strengths)),
+            open_labels=open_labels(training.form.blocks, self._means),
+            is_smooth=penalty.is_smooth,
+            details=details,
+            **self._of_rows(spans_constant),
         )
         return estimates if penalty.is_quadratic else self._within(penalty.inequalities, estimates)
 
@@ -183,19 +183,25 @@ class Solver:
         no_evidence, posterior = np.full(len(fit.rss), np.nan), fit.posterior(self._intercept)
         spans_constant = self._intercept or next(partitions(blocks), None) is not None
         return Estimates(
-            fit.working,
-            fit.user,
-            fit.rss,
-            self._total_squares(about_mean=spans_constant),
-            penalty.as_alpha(strengths),
-            self._intercept,
-            spans_constant,
-            self._means,
-            [],
-            False,
-            LassoDetails(self._solutions_for(penalty).problem, no_evidence, posterior),
+            working=fit.working,
+            user=fit.user,
+            rss=fit.rss,
+            alpha=penalty.as_alpha(strengths),
+            open_labels=[],
+            is_smooth=False,
             is_lasso=True,
+            details=LassoDetails(self._solutions_for(penalty).problem, no_evidence, posterior),
+            **self._of_rows(spans_constant),
         )
+
+    def _of_rows(self, spans_constant: bool) -> dict[str, Any]:
+        """The fields of `Estimates` that do not depend on the penalty."""
+        return {
+            "total_squares": self._total_squares(about_mean=spans_constant),
+            "has_intercept": self._intercept,
+            "spans_constant": spans_constant,
+            "function_means": self._means,
+        }
 
     def adopting(
         self,
@@ -249,10 +255,10 @@ def centring(
     return Centring(terms, blocks, totals, intercept=intercept, is_free=is_free)
 
 
-def require_memory(size: int, n_matrices: int = 5) -> None:
+def require_memory(size: int, n_matrices: int = _N_MATRICES) -> None:
     """Refuse a dense fit of so many working functions, if memory cannot hold its matrices."""
     needed = 8 * n_matrices * size**2
-    if needed > 1e8 and needed > (room := available_bytes()):
+    if needed > _SURE_BYTES and needed > (room := available_bytes()):
         raise ValueError(
             f"A fit of {size - 1:,} functions needs {needed / 1e9:.1f} GB of memory, and "
             f"{room / 1e9:.1f} GB is free. Use fewer functions, or local ones such as splines."
@@ -267,7 +273,7 @@ def no_rows(n_dropped: int) -> ValueError:
 
 @functools.lru_cache(maxsize=4)
 def _coordinates(form: WorkingForm, placement: Placement, intercept: bool) -> Coordinates:
-    """Kept, since scalings are coarse: fits of like data, and all its folds, often share one."""
+    """They are cached, since scalings are coarse: like data and its folds often share one."""
     return coordinates(form.conversions(Scaling.placed(placement)), intercept=intercept)
 
 

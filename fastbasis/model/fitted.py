@@ -12,7 +12,7 @@ import numpy as np
 
 from fastbasis.bases import Basis
 from fastbasis.bases.families.random import Random
-from fastbasis.bases.terms import split_linear, term_labels
+from fastbasis.bases.terms import split_linear, terms_by_label
 from fastbasis.design.centring import is_flexible
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
@@ -34,7 +34,10 @@ class TermInfo(NamedTuple):
 
 
 class Fitted:
-    """The side of `Model` that needs no new rows."""
+    """The side of `Model` that needs no new rows.
+
+    Its names with an underscore are hidden from users, and are shared within the package.
+    """
 
     _noise = Noise()
 
@@ -54,7 +57,7 @@ class Fitted:
 
     @property
     def intercept(self) -> Any:
-        """0 if the fit had none."""
+        """The constant term, which is 0 if the fit had none."""
         return self._shaped(self._estimates.user[0])
 
     @property
@@ -116,12 +119,10 @@ class Fitted:
     @functools.cached_property
     def terms(self) -> list[TermInfo]:
         """The additive parts: a term for each input of an additive family, and of `Linear`."""
-        terms = split_linear(self.basis.terms)
+        terms = terms_by_label(split_linear(self.basis.terms), self.basis.resolved_schema)
         return [
             TermInfo(label, term.places.ravel(), term.columns, is_flexible(term))
-            for term, label in zip(
-                terms, term_labels(terms, self.basis.resolved_schema), strict=True
-            )
+            for label, term in terms.items()
         ]
 
     @property
@@ -148,7 +149,7 @@ class Fitted:
 
     @property
     def converged(self) -> bool:
-        """If not, `fit` warned, and the summary gives the cause."""
+        """Whether the fit converged. If not, `fit` warned, and the summary gives the cause."""
         return self._noise.problem is None
 
     def _remarks(self) -> Iterator[str]:
@@ -172,21 +173,16 @@ class Fitted:
         """R² in training: about the mean if the model spans the constant, and otherwise about 0."""
         return self._shaped(r_squared(self._estimates.rss, self._estimates.total_squares))
 
-    @property
-    def _strengths(self) -> list[Any]:
-        alpha = self._estimates.alpha
-        return list(alpha.values()) if isinstance(alpha, dict) else [alpha]
-
     def _by_target(self, values: np.ndarray) -> Any:
         """An array if the targets have strengths of their own, and otherwise one number."""
-        if len(values) > 1 or any(map(np.ndim, self._strengths)):
+        if len(values) > 1 or any(map(np.ndim, self._estimates.strengths)):
             return np.broadcast_to(values, self._estimates.rss.shape)
         return float(values[0])
 
     @functools.cached_property
     def dof(self) -> Any:
         """The effective number of parameters, with the intercept."""
-        if not any(map(np.any, self._strengths)):
+        if not self._estimates.is_penalised:
             return float(self.rank)
         return self._by_target(self._estimates.posterior.dof_shares.sum(axis=0))
 
@@ -209,11 +205,13 @@ class Fitted:
 
     @property
     def _spare_rows(self) -> Any:
+        """N − dof, or NaN if that is 0 but for rounding."""
         spare = self.effective_rows - self.dof
         return np.where(spare > 1e-9 * self.effective_rows, spare, np.nan)[()]
 
     @functools.cached_property
     def _sigmas(self) -> np.ndarray:
+        """For each target, the noise that the posterior is to be multiplied by."""
         return np.sqrt(self._estimates.rss / self._spare_rows)
 
     @property
@@ -224,8 +222,8 @@ class Fitted:
     @property
     def random_std(self) -> dict[str, Any]:
         """The standard deviation of the effects of each `Random` term, by its label."""
-        terms, alpha, deviations = self.basis.terms, self.alpha, {}
-        for term, label in zip(terms, term_labels(terms, self.basis.resolved_schema), strict=True):
+        alpha, deviations = self.alpha, {}
+        for label, term in terms_by_label(self.basis.terms, self.basis.resolved_schema).items():
             flexible = [own.functions for own in term.factors if own.functions.is_flexible]
             if flexible and all(isinstance(own, Random) for own in flexible):
                 strength = alpha[label] if isinstance(alpha, dict) else alpha
@@ -241,7 +239,7 @@ class Fitted:
 
     @property
     def log_likelihood(self) -> Any:
-        """Of the training targets, at `beta`."""
+        """The log likelihood of the training targets, at `beta`."""
         log_precision = np.log(self.beta / (2 * np.pi)) + self._training.mean_log_weight
         return self.effective_rows / 2 * (log_precision - 1)
 
@@ -277,7 +275,7 @@ class Fitted:
 
     @property
     def covariance(self) -> np.ndarray:
-        """Of `coef`: sigma² times the inverse penalised Gram matrix. NaN where undetermined."""
+        """The covariance of `coef`: sigma² over the penalised Gram matrix, NaN if undetermined."""
         self._require_error_bars()
         return self._shaped(self._estimates.posterior.covariance() * self._sigmas**2)
 
@@ -288,7 +286,7 @@ class Fitted:
 
     @property
     def stderr(self) -> np.ndarray:
-        """Of `coef`. It is NaN for a coefficient that the data does not determine."""
+        """The standard errors of `coef`, with NaN for those that the data does not determine."""
         return self._shaped(self._stderrs[1:])
 
     @property

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbasis.bases import Basis
-from fastbasis.checks import count
 from fastbasis.design.training import Training
 from fastbasis.kernels.threads import limited_to
 from fastbasis.model.model import Model
 from fastbasis.model.other_noise import model_from_document
-from fastbasis.model.reports.summary import Summary, abridged
+from fastbasis.model.reports.tables import Summary, abridged, row_limit, rows_used
 from fastbasis.sources import Chunk, Kind, Source, find_labels, is_dask, open_source, to_seconds
 from fastbasis.sources.chunk import rows_per_chunk
 from fastbasis.sources.labels import as_labels
@@ -110,26 +109,20 @@ class GroupedModel(Mapping[Any, Model]):
 
     def summary(self, max_rows: int | None = 60) -> Summary:
         """A table with a row for each group. With several targets it shows the first."""
-        limit = None if max_rows is None else count("max_rows", max_rows, least=5)
+        limit = row_limit(max_rows)
         labels, first = list(self), self._model_at(0)
 
         def row(place: int) -> tuple[str, ...]:
             model = self._model_at(place)
             dof, r2, sigma = (np.ravel(value)[0] for value in (model.dof, model.r2, model.sigma))
-            return (
-                str(labels[place]),
-                f"{model.n_rows:,}",
-                f"{dof:.2f}",
-                f"{r2:.6f}",
-                f"{sigma:.5g}",
-            )
+            figures = f"{model.n_rows:,}", f"{dof:.2f}", f"{r2:.6f}", f"{sigma:.5g}"
+            return str(labels[place]), *figures
 
         terms = " + ".join(term.label for term in first.terms)
-        dropped = f" ({self.n_dropped:,} more dropped)" if self.n_dropped else ""
         header = (self.by or "group", "rows", "effective dof", "R²", "sigma")
         return Summary((
             f"{first.target_labels[0]} ~ {terms}",
-            f"{len(self):,} groups, {self.n_rows:,} rows{dropped}",
+            f"{len(self):,} groups, {rows_used(self.n_rows, self.n_dropped)}",
             abridged(header, range(len(labels)), row, limit),
         ))  # fmt: skip
 
@@ -223,9 +216,8 @@ class GroupedModel(Mapping[Any, Model]):
         places = find_labels(self._levels, labels)
         if (places < 0).any():
             new = int(np.argmin(places))
-            [label] = self._grouping._replace(kind=chunk.origin.group_kind).shown(
-                [labels.item(new)]
-            )
+            as_given = self._grouping._replace(kind=chunk.origin.group_kind)
+            [label] = as_given.shown([labels.item(new)])
             raise ValueError(
                 f"{self._unknown(label)}. It is in {chunk.describe_row(groups[new][0])}. Leave "
                 f"such rows out, or fit again with rows of that group."

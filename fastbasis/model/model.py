@@ -13,9 +13,10 @@ from fastbasis.checks import choice, count
 from fastbasis.estimation import Estimates
 from fastbasis.kernels.runner import evaluate
 from fastbasis.kernels.threads import limited_to
-from fastbasis.model.error_bars.dense import Uncertainty
+from fastbasis.model.error_bars.base import ErrorBars
+from fastbasis.model.error_bars.dense import DenseErrorBars
 from fastbasis.model.error_bars.draws import draw_predictors
-from fastbasis.model.error_bars.sparse import SparseUncertainty
+from fastbasis.model.error_bars.sparse import SparseErrorBars
 from fastbasis.model.fitted import Fitted
 from fastbasis.model.predicting.grid import Grid
 from fastbasis.model.predicting.new_rows import NewRows
@@ -23,7 +24,8 @@ from fastbasis.model.predicting.programs import Outputs, Predictor
 from fastbasis.model.predicting.scoring import score
 from fastbasis.model.predicting.shares import Shares
 from fastbasis.model.reports.sobol import sobol_indices
-from fastbasis.model.reports.summary import Summary, summarise
+from fastbasis.model.reports.summary import summarise
+from fastbasis.model.reports.tables import Summary
 from fastbasis.noise import Likelihood, Normal
 from fastbasis.sources import Chunk, Source, check_missing, is_dask, open_source
 from fastbasis.sources.opening import IfPresent
@@ -34,6 +36,9 @@ from fastbasis.storage.states import training_from_document, training_to_documen
 
 if TYPE_CHECKING:
     from fastbasis.model.reports.check import Check
+
+# A residual is mere rounding below these shares of its target's size and of its deviation.
+_LEVEL_ROUNDING, _SPREAD_ROUNDING = 1e-12, 1e-8
 
 
 class Model(Fitted):
@@ -47,15 +52,15 @@ class Model(Fitted):
         return Predictor(self._training, self._estimates)
 
     @functools.cached_property
-    def _uncertainty(self) -> Uncertainty | SparseUncertainty:
+    def _error_bars(self) -> ErrorBars:
         self._require_error_bars()
         if isinstance(posterior := self._estimates.posterior, SparsePosterior):
-            return SparseUncertainty(self._training, self._estimates, posterior)
-        return Uncertainty(self._training, self._estimates)
+            return SparseErrorBars(self._training, self._estimates, posterior)
+        return DenseErrorBars(self._training, self._estimates)
 
     @functools.cached_property
     def _shares(self) -> Shares:
-        return Shares(self._training, self._estimates, [term.places for term in self.terms])
+        return Shares(self._training, self._estimates, self.terms)
 
     def summary(self, max_rows: int | None = 60) -> Summary:
         """The coefficients and the flexible terms as tables: text, or HTML in a notebook.
@@ -71,10 +76,8 @@ class Model(Fitted):
         one, for standard normal inputs. The inputs are independent, and in the order of training.
         """
         first, total = sobol_indices(self.basis, self._estimates.user[1:])
-        if (
-            self._estimates.posterior.is_undetermined[1:].any()
-            and self.rank < self.basis.n_functions
-        ):
+        is_open = self._estimates.posterior.is_undetermined[1:].any()
+        if is_open and self.rank < self.basis.n_functions:
             raise ValueError(
                 f"The data determines only {self.rank:,} of the {self.basis.n_functions:,} "
                 f'coefficients, so it does not determine the indices. Fit with penalty="lasso".'
@@ -136,19 +139,25 @@ class Model(Fitted):
         return Grid(self, shape, at).dataset(threads)
 
     def _mean_and_its_std(self, X: Any, threads: int | None = None) -> tuple[Any, Any]:
-        """On the scale of y, at an offset of 0."""
-        predictor, std = self._on_link_scale._mean_and_std(X, None, threads, with_noise=False)
+        """Both are on the scale of y, at an offset of 0."""
+        rows = NewRows(open_source(X, targets=False, keep=self.basis.named_columns))
+        predictor, std = self._on_link_scale._predictor_and_std(rows, threads, with_noise=False)
         if self._link.link_name != "identity":
             std = (self._mean_of(predictor + std) - self._mean_of(predictor - std)) / 2
         return self._mean_of(predictor), std
 
     def _offset(self, offset: Any) -> Any:
+        """The given offset, or else the column that the fit used."""
         column = self._noise.offset_column
         return IfPresent(column) if offset is None and column is not None else offset
 
     def _new_rows(self, X: Any, sample_weight: Any, offset: Any) -> NewRows:
         offset, keep = self._offset(offset), self.basis.named_columns
         return NewRows(open_source(X, None, sample_weight, offset=offset, targets=False, keep=keep))
+
+    def _with_targets(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Source:
+        offset, keep = self._offset(offset), self.basis.named_columns
+        return open_source(X, y, sample_weight, offset=offset, keep=keep)
 
     def _mean_of(self, predictor: Any) -> Any:
         """The inverse of the link."""
@@ -164,28 +173,20 @@ class Model(Fitted):
         return self
 
     def _observation_std(self, rows: NewRows, threads: int | None) -> tuple[Any, Any]:
-        mean, std = self._mean_and_std(rows.source, None, threads, with_noise=True)
-        return rows.plus_offsets(mean), std
+        return self._predictor_and_std(rows, threads, with_noise=True)
 
-    def _mean_and_std(
-        self, X: Any, sample_weight: Any, threads: int | None, *, with_noise: bool
+    def _predictor_and_std(
+        self, rows: NewRows, threads: int | None, *, with_noise: bool
     ) -> tuple[Any, Any]:
-        source = open_source(X, None, sample_weight, targets=False, keep=self.basis.named_columns)
-        weights = [np.empty(0)]
+        """The linear predictor, with its offsets, and its standard deviation."""
         with limited_to(threads):
-            means, variances = self._uncertainty.at(source, weights)
-        given = np.concatenate(weights)[:, None] if len(weights) > 1 else self._training.new_weight
-        if len(weights) > 1 and np.any(given < 0):
-            raise ValueError(
-                f"sample_weight is negative in row {np.argmax(given < 0)}. Weights are relative "
-                f"precisions: give 0 or more."
-            )
+            means, variances = self._error_bars.at(rows.source)
+        weights = rows.weights(self._training.new_weight)
         if with_noise:
             with np.errstate(divide="ignore"):
-                variances += self._training.weight_scale / given
-        return self._shaped(means), self._shaped(
-            _times(np.sqrt(variances, variances), self._sigmas)
-        )
+                variances += self._training.weight_scale / weights
+        std = _times(np.sqrt(variances, out=variances), self._sigmas)
+        return rows.plus_offsets(self._shaped(means)), self._shaped(std)
 
     def interval(
         self,
@@ -201,8 +202,7 @@ class Model(Fitted):
         reach = self._t_quantile(level)
         with_noise = choice("kind", kind, ["observation", "mean"]) == "observation"
         rows = self._new_rows(X, sample_weight, offset)
-        mean, half = self._mean_and_std(rows.source, None, threads, with_noise=with_noise)
-        mean = rows.plus_offsets(mean)
+        mean, half = self._predictor_and_std(rows, threads, with_noise=with_noise)
         half = _times(half, reach)
         return mean - half, mean + half
 
@@ -227,7 +227,7 @@ class Model(Fitted):
         """
         reach = self._t_quantile(level)
         with limited_to(threads):
-            difference, variances = self._uncertainty.differences(X, reference, self._link)
+            difference, variances = self._error_bars.differences(X, reference, self._link)
         half = _times(np.sqrt(variances), reach * self._sigmas)
         low, high = difference - half, difference + half
         return self._shaped(difference), self._shaped(low), self._shaped(high)
@@ -246,9 +246,7 @@ class Model(Fitted):
         """
         estimates, labels = self._estimates, [term.label for term in self.terms]
         if not return_std:
-            parts = [
-                self._shares.part(n, estimates.working, estimates.user) for n in range(len(labels))
-            ]
+            parts = [self._shares.part(t, estimates.working, estimates.user) for t in self.terms]
             shares = self._run(self._predictor.values(np.hstack(parts)), X, threads)
             return dict(zip(labels, map(self._shaped, np.hsplit(shares, len(labels))), strict=True))
         source = open_source(X, targets=False)
@@ -257,11 +255,9 @@ class Model(Fitted):
                 "The terms' error bars read X once for each term. Pass a list or a table."
             )
         means, stds = {}, {}
-        for index, term in enumerate(self.terms):
+        for term in self.terms:
             with limited_to(threads):
-                mean, variances = self._uncertainty.of_term(
-                    source, self._shares, index, term.label, term.columns
-                )
+                mean, variances = self._error_bars.of_term(source, self._shares, term)
             means[term.label] = self._shaped(mean)
             stds[term.label] = self._shaped(_times(np.sqrt(variances), self._sigmas))
         return means, stds
@@ -280,9 +276,8 @@ class Model(Fitted):
         They are per second for dates, and 0 for labels and unused columns. Only under a
         link do they depend on the `offset`.
         """
-        slopes = self._run(
-            self._predictor.gradients, self._new_rows(X, None, offset).source, threads
-        )
+        rows = self._new_rows(X, None, offset)
+        slopes = self._run(self._predictor.gradients, rows.source, threads)
         n_targets = self._training.targets.n_columns
         return self._shaped(slopes.reshape(len(slopes), slopes.shape[1] // n_targets, n_targets))
 
@@ -297,8 +292,7 @@ class Model(Fitted):
         threads: int | None = None,
     ) -> Any:
         """R² on new data, or the share of deviance explained, about their own mean. It streams."""
-        offset, keep = self._offset(offset), self.basis.named_columns
-        source = open_source(X, y, sample_weight, offset=offset, keep=keep)
+        source = self._with_targets(X, y, sample_weight, offset)
         with limited_to(threads):
             return self._shaped(
                 score(self._training, self._predictor, self._noise, source, check_missing(missing))
@@ -317,8 +311,7 @@ class Model(Fitted):
         """What the residuals of these rows say against the model, with remedies. It streams."""
         from fastbasis.model.reports.check import check
 
-        offset, keep = self._offset(offset), self.basis.named_columns
-        source = open_source(X, y, sample_weight, offset=offset, keep=keep)
+        source = self._with_targets(X, y, sample_weight, offset)
         standardise = functools.partial(self._standardised, source)
         with limited_to(threads):
             return check(self, source, check_missing(missing), standardise)
@@ -329,7 +322,7 @@ class Model(Fitted):
         targets = np.hstack(chunk.targets, dtype=np.float64)
         means = self.predict(OneChunk(source, chunk)).reshape(targets.shape)
         errors, columns = targets - means, self._training.columns
-        rounding = 1e-12 * columns.magnitudes + 1e-8 * columns.deviation
+        rounding = _LEVEL_ROUNDING * columns.magnitudes + _SPREAD_ROUNDING * columns.deviation
         errors[abs(errors) < rounding[-targets.shape[1] :]] = 0.0
         errors *= 1.0 if chunk.weights is None else np.sqrt(chunk.weights)[:, None]
         return means, errors / np.where(self.sigma > 0, self.sigma, 1.0)

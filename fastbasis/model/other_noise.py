@@ -24,7 +24,7 @@ _KNOWN = 1e12  # Degrees of freedom, on which Student's t is the normal law.
 
 
 class NoisyModel(Model):
-    """Under a family, this is the model of the linear predictor."""
+    """A fit with an offset, sandwich errors or AR(1) errors; or a family's linear predictor."""
 
     def __init__(self, training: Training, estimates: Estimates, noise: Noise) -> None:
         super().__init__(training, estimates)
@@ -56,7 +56,7 @@ class NoisyModel(Model):
 
     @property
     def _log_determinant(self) -> float:
-        """Of the errors' correlation matrix."""
+        """The log determinant of the errors' correlation matrix."""
         return (self.n_rows - 1) * math.log1p(-(self.ar1**2))
 
     def _remarks(self) -> Iterator[str]:
@@ -84,7 +84,7 @@ class NoisyModel(Model):
 
 
 class GeneralisedModel(NoisyModel):
-    """The mean is the inverse link of the linear predictor."""
+    """A fit under a family of noise. The mean is the inverse link of the linear predictor."""
 
     @functools.cached_property
     def _on_link_scale(self) -> Model:
@@ -99,7 +99,7 @@ class GeneralisedModel(NoisyModel):
             return self._link.mean(predictor)
 
     def _number(self, value: float) -> Any:
-        """In the shape that y had."""
+        """One number, in the shape that y had."""
         return self._shaped(np.array([value]))
 
     @property
@@ -133,14 +133,9 @@ class GeneralisedModel(NoisyModel):
 
     @property
     def _n_parameters(self) -> Any:
-        """With the shapes. As under Gaussian noise, the scale does not count."""
+        """The family's shapes count. As under Gaussian noise, the scale does not count."""
         family = self._noise.family
         return self.dof + len(astuple(family)) - hasattr(family, "sigma")
-
-    def _predictor_and_std(self, rows: NewRows, threads: int | None) -> tuple[Any, Any, Any]:
-        """With the rows' weights."""
-        predictor, std = self._mean_and_std(rows.source, None, threads, with_noise=False)
-        return rows.plus_offsets(predictor), std, self._weights_of(rows)
 
     def _weights_of(self, rows: NewRows) -> Any:
         usual = 1.0 if self._noise.family.counts_rows else self.typical_weight
@@ -155,10 +150,8 @@ class GeneralisedModel(NoisyModel):
         return means, (np.hstack(chunk.targets) - means) / np.sqrt(np.maximum(variances, 1e-100))
 
     def _observation_std(self, rows: NewRows, threads: int | None) -> tuple[Any, Any]:
-        family, (predictor, std, weights) = (
-            self._noise.family,
-            self._predictor_and_std(rows, threads),
-        )
+        predictor, std = self._predictor_and_std(rows, threads, with_noise=False)
+        family, weights = self._link, self._weights_of(rows)
         with np.errstate(all="ignore"):
             mean = family.mean(predictor)
             noise = family.variance(mean, weights, self._noise.scale)
@@ -178,10 +171,10 @@ class GeneralisedModel(NoisyModel):
         """(low, high) for a new "observation" or for the "mean", on the scale of y."""
         reach, kind = self._t_quantile(level), choice("kind", kind, ["observation", "mean"])
         rows = self._new_rows(X, sample_weight, offset)
-        predictor, std, weights = self._predictor_and_std(rows, threads)
+        predictor, std = self._predictor_and_std(rows, threads, with_noise=False)
         if kind == "mean":
             return self._mean_of(predictor - reach * std), self._mean_of(predictor + reach * std)
-        return self._observation_interval(predictor, reach * std, weights, level)
+        return self._observation_interval(predictor, reach * std, self._weights_of(rows), level)
 
     def gradient(self, X: Any, *, offset: Any = None, threads: int | None = None) -> np.ndarray:
         """The (N, D) slopes of the mean, on the scale of y."""
@@ -229,8 +222,7 @@ def with_offset(model: Model, noise: Noise) -> Model:
 
 
 def model_from_document(document: dict[str, Any]) -> Model:
-    model = object.__new__(
-        model_class(document["noise"]["family"]) if "noise" in document else Model
-    )
+    kind = model_class(document["noise"]["family"]) if "noise" in document else Model
+    model = object.__new__(kind)
     model.__setstate__(document)
     return model

@@ -52,7 +52,7 @@ class Robust:
         n_clusters = 0 if self._labels is None else len(self._labels)
         if not model._sigmas[0] > 0:  # The fit is exact, and has no error bars to mend.
             return fit._replace(noise=fit.noise._replace(n_clusters=n_clusters))
-        is_chosen = isinstance(settings.alpha, str) and _is_penalised(fit)
+        is_chosen = isinstance(settings.alpha, str) and fit.estimates.is_penalised
         if is_chosen and not self._scale and 0 < n_clusters < _CLUSTERS_PER_DOF * model.dof:
             self._scale = model._sigmas[0] ** 2 * n_rows / n_clusters  # The most that it can be.
             fit = self._method(basis, settings._replace(scale=self._scale), fit)
@@ -89,7 +89,7 @@ class Robust:
         correction = n_groups / (n_groups - 1) * (n_rows - 1) / max(n_rows - dof, 1)
         if self._labels is None and fit.noise.family != Normal():
             correction = 1.0
-        if not _is_penalised(fit):
+        if not fit.estimates.is_penalised:
             return _Sandwich(directions, correction * meat, model_scale, model_scale)
         gram = linalg.product(root.T, fit.state.sums.times(root))
         penalty = np.eye(len(gram)) - gram
@@ -99,8 +99,3 @@ class Robust:
         correction = max(correction, 1 / (1 - min(used, 0.5)) ** 2)
         middle = correction * (meat + scale * penalty)
         return _Sandwich(directions, middle, correction * scale, model_scale)
-
-
-def _is_penalised(fit: Fit) -> bool:
-    alpha = fit.estimates.alpha
-    return bool(np.any(list(alpha.values()) if isinstance(alpha, dict) else alpha))

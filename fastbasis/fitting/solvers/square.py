@@ -10,7 +10,6 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, cast
 
 import numpy as np
 import scipy.linalg
@@ -26,7 +25,7 @@ from fastbasis.design.matrix import summarise_sample
 from fastbasis.design.rows import Rows
 from fastbasis.design.scaling import Scaling
 from fastbasis.design.training import Training
-from fastbasis.estimation import Details, Estimates
+from fastbasis.estimation import Deferred, Estimates
 from fastbasis.fitting.settings import Settings
 from fastbasis.gram.state import State
 from fastbasis.kernels.threads import thread_limit
@@ -140,7 +139,7 @@ class _Square:
             function_means=means,
             open_labels=[],
             is_smooth=is_kernel,
-            details=cast(Details, self),
+            details=Deferred(self._ordinary),
         )
         return Model(training, estimates)
 
@@ -152,14 +151,9 @@ class _Square:
         scaled = (inputs - training.scaling.shift) / training.scaling.scale
         return np.hstack([np.ones((len(inputs), 1)), scaled[:, used]])
 
-    @functools.cached_property
     def _ordinary(self) -> Estimates:
         state = State.without_rows(self.training).with_rows(self.rows, is_last=True).flushed()
         return self.settings.solve(state)
-
-    def __getattr__(self, name: str) -> Any:
-        """The details of `Estimates`."""
-        return getattr(self._ordinary, name)
 
 
 def _solve(

@@ -12,7 +12,7 @@ import numpy as np
 from fastbasis.bases.families.random import Random
 from fastbasis.bases.families.surface import Surface
 from fastbasis.bases.matrix import fill_product
-from fastbasis.bases.terms import Factor, Term, term_labels
+from fastbasis.bases.terms import Factor, Term, terms_by_label
 from fastbasis.design.roughness import flexible_terms
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
@@ -25,7 +25,7 @@ _MOST_OTHERS = 2000  # Beside more functions than this, a product is taken to be
 
 
 class Beyond:
-    """One term's, at unit noise and for the targets that `scales` marks with 1.
+    """That variance for one term, at unit noise and for the targets that `scales` marks with 1.
 
     It has the interface of `Unreached`.
     """
@@ -121,12 +121,12 @@ def beyond_terms(training: Training, estimates: Estimates) -> Iterator[Beyond]:
     basis, alpha = training.basis, estimates.alpha
     if not any(isinstance(family, Random | Surface) for family in basis.families()):
         return
-    labels, flexible = term_labels(basis.terms, basis.resolved_schema), flexible_terms(basis)
-    for term, label in zip(basis.terms, labels, strict=True):
-        if not any(isinstance(own.functions, Random | Surface) for own in term.factors):
+    flexible = flexible_terms(basis)
+    for label, term in terms_by_label(basis.terms, basis.resolved_schema).items():
+        if not term.has(Random | Surface):
             continue
         if not estimates.is_smooth:  # Plain ridge is a prior for a new level too, but no other is.
-            if any(isinstance(own.functions, Surface) for own in term.factors):
+            if term.has(Surface):
                 continue
             flexible[label] = flexible[label]._replace(margins=[Margin("penalty", 0, None)])
         names = [margin.label for margin in flexible[label].margins]

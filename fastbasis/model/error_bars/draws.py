@@ -9,7 +9,6 @@ import numpy as np
 from fastbasis import linalg
 from fastbasis.kernels.runner import Output, evaluate
 from fastbasis.model.error_bars.beyond import Beyond
-from fastbasis.model.error_bars.dense import priors_beyond
 from fastbasis.model.error_bars.unreached import Unreached
 from fastbasis.sources import Chunk, Source
 
@@ -35,9 +34,8 @@ def draw_predictors(
         parts.append(np.hstack(reader.blocks(chunk), dtype=np.float64))
         return chunk
 
-    means, variances = model._uncertainty.at(source.mapped(keep), [])
+    means, variances = model._error_bars.at(source.mapped(keep))
     table, draws = np.vstack(parts), np.empty((n_targets, len(means), n_draws))
-    unreached = priors_beyond(training, model._estimates)
     step = int(np.clip(_VALUES_AT_ONCE / training.form.size, 1, _DRAWS_AT_ONCE))
     spare_rows = np.broadcast_to(model._spare_rows, n_targets)
     for target, own in enumerate(draws):
@@ -45,7 +43,7 @@ def draw_predictors(
             some = own[:, start : start + step]
             program, slots = model._predictor.values(posterior.draws(rng, some.shape[1], target))
             evaluate(program, [table], Output(slots[0], some))
-        for term in unreached:
+        for term in model._error_bars.priors:
             _add_unreached(own, term, term.scales[target % len(term.scales)], table, rng)
         spare = spare_rows[target]
         own *= model._sigmas[target] * np.sqrt(spare / rng.chisquare(spare, n_draws))

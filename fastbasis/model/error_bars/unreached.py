@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,15 +17,13 @@ from fastbasis import linalg
 from fastbasis.bases.families.kernel_matrix import SIDE_DEGREES, KernelFactor
 from fastbasis.bases.families.radial import RadialFamily
 from fastbasis.bases.matrix import fill_product, product_stencil
-from fastbasis.bases.terms import Term, term_labels
+from fastbasis.bases.terms import Term, terms_by_label
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
 from fastbasis.kernels.program import Program
 from fastbasis.kernels.runner import Blocks, Output, evaluate
 from fastbasis.kernels.steps.matrix import allocate_zeros, sum_squares
-from fastbasis.model.error_bars.beyond import Beyond
 
-_MOST_REFERENCE = 500  # Of more reference rows than this, an even sample stands for all.
 _MOST_USUAL = 0.9  # Of the variance. Functions that are too narrow leave nearly all of it anywhere.
 
 
@@ -43,7 +41,7 @@ class _Kernel(NamedTuple):
 
 
 class Unreached:
-    """One term's, at unit noise. `scales` is 1/α, for each target or for all."""
+    """The unreached variance of one term, at unit noise. `scales` is 1/α, by target or for all."""
 
     def __init__(self, label: str, term: Term, training: Training, scales: np.ndarray) -> None:
         reader, n_rows = training.form.reader, training.n_rows
@@ -119,13 +117,11 @@ def _left_out_variance(factor: KernelFactor) -> float:
 
 def unreached_terms(training: Training, estimates: Estimates) -> Iterator[Unreached]:
     """One for each radial term that the fit held by the kernel penalty."""
-    basis, alpha = training.basis, estimates.alpha
-    labels = term_labels(basis.terms, basis.resolved_schema)
-    for term, label in zip(basis.terms, labels, strict=True) if estimates.is_smooth else ():
-        if term.places.size and any(
-            isinstance(own.functions, RadialFamily) for own in term.factors
-        ):
-            strengths = np.atleast_1d(_strength(alpha, term, label))
+    if not estimates.is_smooth:
+        return
+    for label, term in terms_by_label(training.basis.terms, training.basis.resolved_schema).items():
+        if term.places.size and term.has(RadialFamily):
+            strengths = np.atleast_1d(_strength(estimates.alpha, term, label))
             if strengths.all():
                 scales = np.maximum(1 / strengths, _least_scales(term, training, estimates))
                 yield Unreached(label, term, training, scales[: len(strengths)])
@@ -153,32 +149,3 @@ def _strength(alpha: object, term: Term, label: str) -> np.ndarray:
     roughness = (own.functions.roughness() for own in term.factors)
     first = next(axis for axis, own in enumerate(roughness) if own and own.free is None)
     return alpha[label if label in alpha else f"{label} [{first}]"]
-
-
-class Spread:
-    """The unreached variance of a row's value less the mean over some reference rows.
-
-    Rows come as the reader's columns, with the slope of the link as one more.
-    """
-
-    def __init__(self, terms: Sequence[Unreached | Beyond]) -> None:
-        self._terms, self._n_rows, self._step = terms, 0, 1
-        self._reference = np.empty((0, 0))
-
-    def add_reference(self, rows: np.ndarray) -> None:
-        kept = self._reference.reshape(-1, rows.shape[1])
-        kept = np.vstack([kept, rows[-self._n_rows % self._step :: self._step]])
-        while len(kept) > _MOST_REFERENCE:
-            kept, self._step = kept[::2], 2 * self._step
-        self._reference, self._n_rows = kept, self._n_rows + len(rows)
-
-    def variances(self, rows: np.ndarray) -> np.ndarray:
-        reference, total = self._reference, np.zeros((len(rows), 1))
-        shares, slopes = reference[:, -1] / len(reference), rows[:, -1]
-        for term in self._terms:
-            both = np.vstack([rows, reference])[:, :-1]
-            with_mean = term.covariances(both, reference[:, :-1]) @ shares
-            own = slopes * term.variances([rows[:, :-1]]) - 2 * with_mean[: len(rows)]
-            own = np.maximum(slopes * own + shares @ with_mean[len(rows) :], 0)
-            total = total + own[:, None] * term.scales
-        return total

@@ -24,7 +24,16 @@ class NewRows:
         return chunk
 
     def weights(self, default: float) -> Any:
-        return np.concatenate(self._weights) if self._weights else default
+        """A column with the weights of the rows that were read, or `default` if they had none."""
+        if not self._weights:
+            return default
+        weights = np.concatenate(self._weights)[:, None]
+        if np.any(weights < 0):
+            raise ValueError(
+                f"sample_weight is negative in row {np.argmax(weights < 0)}. Weights are relative "
+                f"precisions: give 0 or more."
+            )
+        return weights
 
     def plus_offsets(self, predictor: np.ndarray) -> np.ndarray:
         if self._offsets:

@@ -11,7 +11,8 @@ import numpy as np
 from fastbasis.bases.terms import Term
 from fastbasis.model.fitted import Fitted
 from fastbasis.model.reports import residuals as tests
-from fastbasis.model.reports.summary import Summary, whole_number_note
+from fastbasis.model.reports.notes import whole_number_note
+from fastbasis.model.reports.tables import Summary
 from fastbasis.sources import Chunk, Missing, Source, screen
 
 _LEVEL = 1e-3  # The most often that each test may speak against a sound model.

@@ -35,7 +35,7 @@ class TermTests:
         self._model, self._posterior = model, model._estimates.posterior
         labels = [term.label for term in model.terms]
         self._terms = dict(zip(labels, split_linear(model.basis.terms), strict=True))
-        is_penalised = any(map(np.any, model._strengths))
+        is_penalised = model._estimates.is_penalised
         self._is_ridge = is_penalised and not model._estimates.is_smooth  # If not, it is refused.
         self._flexible = flexible_terms(model.basis) if is_penalised and not self._is_ridge else {}
         self.p_values = functools.cache(self._p_values)
@@ -82,9 +82,8 @@ class TermTests:
         if model._estimates.is_lasso or isinstance(model.alpha, Mapping):
             return False
         if model._noise.sandwich_ratios and isinstance(self._posterior, Posterior):
-            deviations = linalg.column_norms(
-                self._root(np.arange(model.basis.n_functions) + 1, 0).T
-            )
+            root = self._root(np.arange(model.basis.n_functions) + 1, 0)
+            deviations = linalg.column_norms(root.T)
         else:
             deviations = self._posterior.deviations()[1:, 0]
         free = model.basis.n_functions + model.has_intercept
@@ -92,7 +91,7 @@ class TermTests:
         return abs(free - taken - np.ravel(model.dof)[0]) < 1e-5 * free
 
     def _root(self, places: np.ndarray, target: int) -> np.ndarray:
-        """Of the covariance of some of θ at unit noise, as it would be without a sandwich."""
+        """A root of the covariance of some of θ at unit noise, as if there were no sandwich."""
         if isinstance(self._posterior, Posterior):
             return self._for_target(self._posterior.user_root[places], target)
         return self._posterior.root_of(places, target)
