@@ -54,6 +54,7 @@ def state_to_document(state: State, *, for_file: bool) -> dict[str, Any]:
     factor = state.sums._asdict() if state.training.n_rows else None
     if factor and state.is_sparse:
         factor["half"] = sparse_to_document(factor["half"])
+        del factor["reference"]  # Only the sums inside a fit have one.
     return training_to_document(state.training, for_file=for_file) | {"factor": factor}
 
 
