@@ -100,8 +100,13 @@ class Statistics:
             self._state = self._state and self._state.flushed()
             return self._state
 
+    def _filled(self) -> State:
+        if (state := self._flushed()) is None:
+            raise no_rows(n_dropped=0)
+        return state
+
     def __add__(self, other: Statistics) -> Statistics:
-        """As if one had seen the rows of both. Neither is changed."""
+        """The statistics of the rows of both. Neither is changed."""
         if not isinstance(other, Statistics):
             return NotImplemented
         own, theirs = self._flushed(), other._flushed()
@@ -116,7 +121,7 @@ class Statistics:
         return self._of(filled._basis, own or theirs)
 
     def __radd__(self, other: object) -> Statistics:
-        """So that `sum(statistics)` works."""
+        """This lets `sum(statistics)` start from 0."""
         return copy.copy(self) if isinstance(other, int) and other == 0 else NotImplemented
 
     def __imul__(self, factor: float) -> Self:
@@ -148,8 +153,7 @@ class Statistics:
     ) -> Model:
         """The model for one penalty, as `fit` gives it. The statistics stay usable."""
         with limited_to(threads):
-            if (state := self._flushed()) is None:
-                raise no_rows(n_dropped=0)
+            state = self._filled()
             terms = penalty_for(self.basis, alpha, penalty)
             return Model(state.training, Solver(state, intercept=intercept).solve(terms))
 
@@ -161,8 +165,7 @@ class Statistics:
         By default there are 100 strengths, which fall from the least that leaves every one 0.
         """
         with limited_to(threads):
-            if (state := self._flushed()) is None:
-                raise no_rows(n_dropped=0)
+            state = self._filled()
             penalty_for(self.basis, "auto", "lasso")  # It refuses shapes.
             lasso = Solver(state, intercept=intercept).lasso
             alphas = lasso.alphas() if alphas is None else np.array(alphas, ndmin=1)

@@ -13,7 +13,7 @@ class Scope(NamedTuple):
 
     source: Schema
     columns: tuple[int | str, ...]
-    picked: tuple[int, ...] | None = None  # By the nearest `.on`, if there is one.
+    picked: tuple[int, ...] | None = None  # What the nearest `.on` picked, if there is one.
 
     @classmethod
     def whole(cls, source: Schema) -> Scope:
@@ -75,7 +75,7 @@ Names = tuple[str, ...] | None
 
 
 def column_names(table: Any) -> Names:
-    """Those of a pandas, Polars or Arrow table."""
+    """The names of the columns of a pandas, Polars or Arrow table."""
     return _as_names(getattr(table, "column_names", getattr(table, "columns", ())))
 
 

@@ -163,7 +163,7 @@ class SparseRows:
         return self.of_table(evaluate(self.program, blocks, Output(self.slots[0], table)))
 
     def of_table(self, table: np.ndarray) -> csr_array:
-        """From what the program leaves in its slots."""
+        """The matrix, from what the program leaves in its slots."""
         data, starts = table[:, : self.width].flatten(), table[:, self.width :]
         columns = [np.empty((len(table), 0), np.int32)] + [
             own.take(np.nan_to_num(start).astype(np.intp)[:, None] + offsets)

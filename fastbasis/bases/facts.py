@@ -61,7 +61,7 @@ def _sampled_rows(start: int, stop: int, level: int) -> np.ndarray:
 
 
 def _level(n_rows: int, size: int) -> int:
-    """The lowest at which a sample of so many rows has at most `size`."""
+    """The lowest level at which a sample of so many rows has at most `size`."""
     return ((n_rows - 1) // size).bit_length()
 
 

@@ -266,7 +266,7 @@ class Family(Basis):
         return self.planned_count(len(columns), self._facts(columns, learn))
 
     def _facts(self, columns: tuple[int, ...], learn: Learn | None) -> Facts | None:
-        """None if it needs none, or there is no data to learn from."""
+        """The facts that it needs, or None if it needs none or there is no data."""
         needs = self.needs()
         return learn(columns, needs) if learn and needs != Needs() else None
 

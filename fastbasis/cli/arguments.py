@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import re
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from fastbasis import __version__
@@ -42,18 +43,15 @@ def _separator(text: str) -> str:
     return "\t" if text in ("tab", r"\t") else text
 
 
-def _alpha(text: str) -> str | float:
-    try:
-        return text if text in ("auto", "gcv") else float(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"give auto, gcv or a number, not {text!r}") from None
+def _number_or(*words: str) -> Callable[[str], str | float]:
+    """The type of a flag that takes a number, or one of some words."""
 
+    def parse(text: str) -> str | float:
+        with contextlib.suppress(ValueError):
+            return text if text in words else float(text)
+        raise argparse.ArgumentTypeError(f"give {', '.join(words)} or a number, not {text!r}")
 
-def _correlation(text: str) -> str | float:
-    try:
-        return text if text == "auto" else float(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"give auto or a number, not {text!r}") from None
+    return parse
 
 
 def _level(text: str) -> float:
@@ -133,7 +131,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add(
         "--alpha",
         metavar="A",
-        type=_alpha,
+        type=_number_or("auto", "gcv"),
         default="auto",
         help="the penalty's strength: auto (the default), gcv, or a number; 0 is least squares",
     )
@@ -148,7 +146,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add(
         "--ar1",
         metavar="R",
-        type=_correlation,
+        type=_number_or("auto"),
         help="the correlation between the errors of neighbouring rows, or auto",
     )
     add(

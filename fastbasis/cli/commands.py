@@ -77,8 +77,7 @@ def _open_inputs(
     keep, targets = model.basis.named_columns, model.target_names or ()
     roles = {"offset": model._offset(options.offset), "groups": by, "groups_title": "by"}
     source = open_source(files, None, options.weights, targets=False, keep=keep, **roles)
-    fitted = model.basis.schema
-    assert fitted is not None
+    fitted = model.basis.resolved_schema
     are_positions = targets and not source.schema.names and all(map(str.isdigit, targets))
     if are_positions and len(source.schema) == len(fitted) + len(targets):
         return open_source(files, targets, options.weights, **roles)
@@ -88,10 +87,9 @@ def _open_inputs(
 def _predictions(
     model: Model | GroupedModel, source: Source, options: Namespace
 ) -> Iterator[np.ndarray]:
-    assert model.basis.schema is not None
     with Reporter(None, source.n_rows) as reporter:
         advance = reporter.next_pass()
-        for chunk in Reader(model.basis.terms, model.basis.schema).chunks(source):
+        for chunk in Reader(model.basis.terms, model.basis.resolved_schema).chunks(source):
             rows, threads = OneChunk(source, chunk), options.threads
             values = model.predict(rows, return_std=options.std, threads=threads)
             columns = [*values] if options.std else [values]

@@ -225,7 +225,7 @@ def open_labels(blocks: Sequence[Block], means: np.ndarray) -> list[int]:
     """The columns that let a new label through as zeros, though no training row had one.
 
     Args:
-        means: Those of the working functions over the training rows.
+        means: The means of the working functions over the training rows.
     """
     lenient, trained = set(), set()
     for block in blocks:

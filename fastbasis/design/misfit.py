@@ -52,7 +52,7 @@ class CellGrid(NamedTuple):
 
     @classmethod
     def of(cls, block: Block) -> CellGrid:
-        """With a cell for each interval."""
+        """The grid with a cell for each interval."""
         axes: list[tuple[KnotVector | None, int]] = [(None, len(block.monomials))]
         for functions, _ in block.factors:
             own = [(line, line.size) for line in functions.knot_lines()]

@@ -19,7 +19,7 @@ MOST_LEVELS = 50
 
 
 def flexible_terms(basis: Basis) -> dict[str, Flexible]:
-    """By the label of the term."""
+    """The penalties of each flexible term, by its label."""
     terms, schema = basis.terms, basis.resolved_schema
     if not any(map(is_flexible, terms)):
         return {}

@@ -20,7 +20,7 @@ from fastbasis.sources.sample import Sample
 
 
 def resolved_for_fit(basis: AnyBasis, data: Dataset, purpose: Purpose = ONE_FIT) -> AnyBasis:
-    """A stream can be read only once, so its basis must be complete already."""
+    """The resolved basis. A stream can be read only once, so its basis must be complete."""
     if not data.source.rereadable:
         return basis.completed_for(data.source)
     return resolved_on(basis, data, purpose=purpose)
@@ -51,7 +51,7 @@ def resolved_on(
 
 
 def _fitting_limit(basis: Basis, scope: Scope) -> int:
-    """As far as the arguments show it. Functions that are not local are non-zero at every row."""
+    """The most functions that a fit takes, as far as the arguments alone show it."""
     pairs = list(zip(basis.families(), basis.leaves(scope), strict=True))
     dense = [f.planned_count(len(leaf.columns), None) or 0 for f, leaf in pairs if not f.is_local]
     return fitting_limit(sum(dense)) if len(dense) < len(pairs) else MAX_FITTED

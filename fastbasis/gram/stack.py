@@ -41,7 +41,7 @@ class Stack(NamedTuple):
     def of_rows(
         cls, training: Training, rows: Rows, groups: np.ndarray, counts: np.ndarray
     ) -> Stack:
-        """From one block of rows that are sorted by group, in the scaling of `training`."""
+        """The sums of one block of rows that are sorted by group, in the scaling of `training`."""
         [matrix], edges = rows.blocks, np.append(0, counts.cumsum())
         n_read, n_targets = training.form.reader.n_columns, training.targets.n_columns
         summaries = summarise_groups(matrix, rows.weighted, edges).swapaxes(0, 1)
@@ -61,7 +61,7 @@ class Stack(NamedTuple):
 
     @property
     def columns(self) -> ColumnSummary:
-        """With a row for each group in every field."""
+        """The summaries, with a row for each group in every field."""
         return ColumnSummary(*self.summaries.swapaxes(0, 1))
 
     def suits(self, form: WorkingForm, scaling: Scaling) -> np.ndarray:

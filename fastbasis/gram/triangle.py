@@ -32,7 +32,7 @@ class Triangle(NamedTuple):
 
     @classmethod
     def of_augmented(cls, factor: np.ndarray, order: np.ndarray) -> Triangle:
-        """From the triangular factor of [Φ[:, order], y]."""
+        """The sums that the triangular factor of [Φ[:, order], y] holds."""
         size = len(order)
         upper, rhs = (factor[:size, part].copy("F") for part in np.s_[:size, size:])
         return cls(upper, order, rhs, linalg.column_squares(factor[size:, size:]))

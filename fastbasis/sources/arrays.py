@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbasis.sources.chunk import Chunk, Origin, Request, Schema, Targets
+from fastbasis.sources.chunk import Chunk, Kind, Origin, Request, Schema, Targets
 from fastbasis.sources.source import Source, TableSource, role_beside
 from fastbasis.sources.table import array_table, runs_of
 from fastbasis.sources.values import FLOATS
@@ -65,4 +65,5 @@ def _as_matrix(array: np.ndarray) -> np.ndarray:
 
 @functools.lru_cache(maxsize=8)
 def _unnamed(n_columns: int) -> Schema:
-    return Schema(None, ("number",) * n_columns)
+    number: Kind = "number"
+    return Schema(None, (number,) * n_columns)

@@ -36,7 +36,7 @@ class Partitioned(Source):
         self._dask = require("dask", "dask")
         self._data = {title: by_rows(value, title) for title, value in data.items()}
         self._open, self._roles = open_piece, roles
-        self.is_lazy = is_dask(data["X"])  # or else only what goes with X is
+        self.is_lazy = is_dask(data["X"])  # Otherwise X is in memory, and y or the weights are not.
         self.is_weighted = is_weighted
         self._shares, self.lengths, self.is_cut_alike = (
             aligned(self._data) if len(data) > 1 else ({}, known_lengths(self._data["X"]), True)
@@ -168,8 +168,11 @@ def known_lengths(data: Any) -> list[int] | None:
 
 
 def delayed_partitions(data: Any, *, alone: bool) -> list[Any]:
-    """Collections that are paired stay as written: optimised apart, each would repeat the work
-    that they share, and a shuffle that is repeated may order its rows differently."""
+    """A delayed value for each partition.
+
+    Collections that are paired stay as written. Optimised apart, each would repeat the work that
+    they share, and a shuffle that is repeated may order its rows differently.
+    """
     if is_dask_array(data):
         return data.to_delayed(optimize_graph=alone).ravel().tolist()
     # Simplifying reads only the columns in use, and unlike optimising it keeps the partitions.

@@ -185,9 +185,8 @@ def _of_objects(items: list[Any]) -> Labels:
     elif kinds in ({"time"}, {"duration"}):
         values = as_floats(np.array(distinct, dtype=object))
     else:
-        values = np.array(
-            [v.decode() if isinstance(v, bytes) else str(v) for v in distinct], object
-        )
+        texts = [value.decode() if isinstance(value, bytes) else str(value) for value in distinct]
+        values = np.array(texts, object)
     code_of = _Codes(zip(distinct, range(len(distinct)), strict=True))
     return Labels(np.fromiter(map(code_of.__getitem__, items), np.int64, len(items)), values)
 

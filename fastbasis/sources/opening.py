@@ -113,12 +113,9 @@ def _open_role(X: Any, table: Table, value: Any, title: str) -> Role | None:
 
 def _are_names(value: Any) -> bool:
     listed = isinstance(value, list | tuple) or type(value).__name__ == "Index"
-    return (
-        listed
-        and not is_dask(value)
-        and len(value) > 0
-        and all(isinstance(item, str) for item in value)
-    )
+    if not listed or is_dask(value):
+        return False
+    return len(value) > 0 and all(isinstance(item, str) for item in value)
 
 
 def _open_table(data: Any, title: str) -> Table:

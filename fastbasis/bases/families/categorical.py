@@ -100,7 +100,7 @@ class Categorical(Family):
     def __init__(
         self, levels: Any = None, *, drop_first: bool = False, unseen: str = "raise"
     ) -> None:
-        arguments.refuse_column_name(self, "the list of levels", levels)
+        arguments.refuse_column_name(self, "a list of labels", levels)
         self._define(
             levels=None if levels is None else _checked_levels(levels),
             drop_first=checks.flag("drop_first", drop_first),

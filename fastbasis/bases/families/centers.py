@@ -14,8 +14,8 @@ SAMPLE_PER_CENTER = 32
 LEAST_SAMPLE = 8192
 _FENCE = 4.0  # A value is wild if it lies so many 10–90% ranges outside that range.
 _FARTHEST = 1e12  # In standard units. Squares of this are still far from overflow.
-_PROBES = 128
-_LEAST_OCCUPIED = 0.6  # Of the evenly spread centres that even data would give rows to.
+_PROBES = 128  # So many points between centres measure the holes there.
+_LEAST_OCCUPIED = 0.6  # Data is crowded if it reaches under this share of what even data would.
 
 
 class Standard(NamedTuple):
@@ -28,7 +28,7 @@ class Standard(NamedTuple):
 
     @classmethod
     def of(cls, facts: Facts, *, is_shared: bool = False) -> Standard:
-        """With `is_shared` all the inputs get one unit, that of the widest."""
+        """The units of some data. With `is_shared`, all inputs get that of the widest."""
         low, high = facts.bounds()
         origin, unit, fences = low.copy(), high - low, np.array([low, high])
         for axis in np.flatnonzero(facts.varies()):
@@ -44,7 +44,7 @@ class Standard(NamedTuple):
         return cls(origin, unit, facts.varies(), fences)
 
     def points(self, rows: np.ndarray) -> np.ndarray:
-        """Rounded, so that a change of unit or origin does not break ties another way."""
+        """Rows in these units. They are rounded, so that a change of unit breaks ties alike."""
         standard = np.clip((rows - self.origin) / self.unit, -_FARTHEST, _FARTHEST)
         return np.round(standard * 2.0**24) / 2.0**24
 

@@ -140,7 +140,7 @@ class KernelFactor(NamedTuple):
         return np.append(self.pivots, self.process.anchors)
 
     def leading(self, share: float) -> KernelFactor:
-        """Without the centres that add less than this share of the variance."""
+        """The factor without the centres that add less than this share of the variance."""
         least = share * _typical(linalg.column_norms(self.upper)) ** 2
         count = np.count_nonzero(self.upper.diagonal() ** 2 > least)
         upper = np.asfortranarray(self.upper[:count, :count])

@@ -117,7 +117,7 @@ class KnotVector:
 
     def slopes(self) -> np.ndarray:
         """The same for ∫f′², from first divided differences."""
-        return self._banded([[-1], [1]] * self._steps**-0.5)
+        return self._banded(np.array([[-1], [1]]) * self._steps**-0.5)
 
     def lines(self) -> np.ndarray:
         """The coefficients of the constant and, if there is no period, of a sloping line."""

@@ -284,7 +284,7 @@ class Spline(Family):
             rows = np.diff(np.eye(self.size), axis=0)
         return rows if self.shape in ("increasing", "convex") else -rows
 
-    def noise(self, magnitudes: np.ndarray, norms: np.ndarray, whole: float) -> np.ndarray:
+    def noise(self, magnitudes: np.ndarray, norms: np.ndarray, whole: float) -> float | np.ndarray:
         """Rounding matters only where a spline ends, and there its neighbours add up to one.
 
         It rises as a pure power, which keeps its digits. It falls by cancellation, which does not.

@@ -207,7 +207,7 @@ class Surface(Family):
         return (DEGREE + 1) ** self.n_inputs
 
     def rescaled(self, factor: float) -> Self:
-        """With its spacing times a factor. Powers of two give grids that are nested."""
+        """The same, with its spacing times a factor. Powers of two give grids that are nested."""
         spacing = factor * self._spacing(self.n_inputs)
         return self.replace(spacing=spacing).stamped(self.resolved_schema)
 

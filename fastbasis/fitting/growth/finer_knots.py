@@ -21,7 +21,7 @@ MOST_DENSE = 2600
 MOST_SPARSE = 15_000
 """The same for one term that stays sparse."""
 MOST_INTERVALS = 5000
-"""Along one input. So many cells show about a thousand waves, and still fit in a cache."""
+"""The most along one input. They show about a thousand waves, and still fit in a cache."""
 
 Origin = tuple[int, int]
 """One input of one of a basis's families, by their numbers."""
@@ -75,7 +75,7 @@ class Refiner:
     def refined(
         self, basis: Basis, wanted: dict[Origin, int], n_rows: int, facts: Callable[..., Facts]
     ) -> Basis:
-        """With these doublings, or fewer if they would give too many functions."""
+        """The basis with these doublings, or with fewer if they would give too many functions."""
         wanted, families = dict(wanted), list(basis.families())
         for number, family in enumerate(families):
             if isinstance(family, Surface):  # Its cells stay square.

@@ -21,7 +21,7 @@ from fastbasis.design.misfit import CellGrid
 _TOLERATED_BIAS = 0.2  # Squared, over the variance of the fit. A 95% band then covers 93%.
 _LEAST_AGREEMENT = 4.0  # In standard deviations, for one target.
 _LEAST_PEAK = 40.0  # A cell's squared mean residual over its variance, beyond what chance gives.
-_MOST_OF = 0.7  # Of what finer knots could gain. Coarser ones that gain this much will do.
+_ENOUGH_GAIN = 0.7  # Coarser knots will do if they gain this share of what finer ones could.
 _STRONG = 3.0  # The excess for each cell, in variances of the noise.
 _ABRUPT = 0.15  # A wave keeps less of its excess in pairs of cells if it is under 2.7 cells long.
 _EXACT = 1e-7  # A fit to targets that have no noise is close enough at this share of their spread.
@@ -43,7 +43,7 @@ class Verdict(NamedTuple):
 
 
 def judge(grid: CellGrid, sums: np.ndarray, coef: np.ndarray, spread: np.ndarray) -> Verdict:
-    """From a grid's sums, the block's coefficients (K, *grid.sizes) and each target's spread."""
+    """Judge by a grid's sums, its coefficients (K, *grid.sizes) and the targets' spread."""
     axes = [axis for axis, depth in enumerate(grid.depths) if depth]
     weight = sums[0, 0].sum()
     noise = sums[2].reshape(len(coef), -1).sum(axis=1) / weight + 1e-300  # Variances at weight 1.
@@ -91,7 +91,7 @@ def _bias(
 class _Misfit(NamedTuple):
     """Misfit that is more than chance, in the target that has the clearest."""
 
-    depths: tuple[int, ...]  # Of the largest cells that show most of it.
+    depths: tuple[int, ...]  # Those of the largest cells that show most of it.
     target: int
     excess: float  # The sum of squares that a mean for each cell would remove, beyond chance.
     is_strong: bool
@@ -145,7 +145,9 @@ def _misfit(
     # A smoother that has a function for each cell would remove about this much of the excess.
     n_cells = by_level(mass > 1e-50)[target]
     gains = excess**2 / (excess + n_cells)
-    is_enough = (gains >= _MOST_OF * gains.max()) & np.less_equal(depths, depths[clearest]).all(1)
+    is_enough = (gains >= _ENOUGH_GAIN * gains.max()) & np.less_equal(depths, depths[clearest]).all(
+        1
+    )
     chosen = min(itertools.compress(depths, is_enough), key=sum, default=depths[clearest])
     place, table = depths.index(chosen), levels[chosen][:3, target]
     # A wave of two cells shows in them, but a spline needs more knots than that to follow it.

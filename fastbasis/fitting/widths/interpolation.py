@@ -10,7 +10,7 @@ from fastbasis.bases.families.kernel_matrix import KernelFactor, Process
 from fastbasis.fitting.widths.evidence import Observations
 
 _MOST_ROWS = 1200
-_LEAST_PIVOT = 1e-9  # Of the largest. K's condition number is then about 1e12 at most.
+_LEAST_PIVOT = 1e-9  # As a share of the largest. K's condition number is then about 1e12 at most.
 _STEP = 2**-0.5
 
 

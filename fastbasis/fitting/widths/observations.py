@@ -17,7 +17,7 @@ from fastbasis.sources import Labels
 from fastbasis.sources.sample import Sample
 
 _MOST_FREE = 150  # Functions of other terms that the small fits carry.
-_MOST_COPIES = 8  # Of the radial functions: in a product with other functions, or one a group.
+_MOST_COPIES = 8  # The radial functions are copied for each multiplier, and for each group.
 
 
 def without_repeats(sample: Sample) -> np.ndarray:

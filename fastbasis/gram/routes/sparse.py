@@ -23,7 +23,7 @@ from fastbasis.kernels.sums.dense import gram_cycles
 from fastbasis.kernels.sums.sparse import CYCLES_PER_UPDATE, scatter_gram
 
 _FEW_ROWS = 10  # A function is rarely used if its values add up to less than this.
-_MOST_IN_TAILS = 0.2  # Of the rows.
+_MOST_IN_TAILS = 0.2  # As a share of the rows.
 
 
 def cost(design: Design, n_rows: int) -> float:

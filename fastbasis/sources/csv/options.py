@@ -63,9 +63,8 @@ class CSV:
             object.__setattr__(self, "names", tuple(map(str, self.names)))
             object.__setattr__(self, "header", False)
         values = self.missing_values
-        values = (
-            values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-        )
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            values = [values]
         object.__setattr__(self, "missing_values", tuple(map(str, values)))
         try:
             "".encode(self.encoding)

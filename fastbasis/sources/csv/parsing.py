@@ -68,7 +68,7 @@ class BlockParser:
         return pa.string()
 
     def parse_block(self, block: bytes, n_lines: int) -> Batch:
-        """Quickly, if each line is a row."""
+        """Parses a block quickly with Arrow, which works if each line is a row."""
         layout = self._layout
         if layout.separator == " " and b'"' not in block:
             block = _single_spaced(block)
@@ -139,7 +139,7 @@ def _single_spaced(block: bytes) -> bytes:
 
 
 def _quote_spans_lines(block: bytes, n_lines: int, n_rows: int) -> bool:
-    """Whether it may. Arrow lets a quote that is never closed swallow the rows after it."""
+    """Whether a quote may span lines. Arrow lets one that is never closed swallow later rows."""
     if n_rows != n_lines:
         return b'"' in block
     return block.count(b'"', block.rfind(b"\n", 0, -1) + 1) % 2 == 1
@@ -207,9 +207,8 @@ def _labels(cells: Any, field: Field, options: CSV) -> Labels:
         return unicodedata.normalize("NFC", text)  # An accent may be one character or two.
 
     codes, texts = from_arrow.convert(cells)
-    return from_dictionary(
-        codes, np.array([label(text.strip("\0").strip()) for text in texts], object)
-    )
+    values = [label(text.strip("\0").strip()) for text in texts]
+    return from_dictionary(codes, np.array(values, object))
 
 
 def _without(cells: Any, missing: set[str]) -> Any:
@@ -218,9 +217,7 @@ def _without(cells: Any, missing: set[str]) -> Any:
 
 
 def _floats(cells: Any, dtype: Any = _FLOAT) -> np.ndarray:
-    values = from_arrow.convert(cells if cells.type == dtype else cells.cast(dtype))
-    assert isinstance(values, np.ndarray)
-    return as_floats(values)
+    return as_floats(from_arrow.convert(cells if cells.type == dtype else cells.cast(dtype)))
 
 
 def _first_failure(cells: Any) -> int:

@@ -121,8 +121,8 @@ def _sample(file: Iterable[str], options: CSV) -> _Sample:
 def _usual(counts: Iterable[int]) -> int:
     """The commonest in the later half, since titles are at the top; the largest in a tie."""
     listed = list(counts)
-    frequencies = Counter(listed[(len(listed) - 1) // 2 :])
-    return max(frequencies, key=lambda count: (frequencies[count], count), default=0)
+    seen = Counter(listed[(len(listed) - 1) // 2 :])
+    return max(seen, key=lambda count: (seen[count], count), default=0)
 
 
 def _separator(lines: list[str], candidates: str) -> str:

@@ -27,10 +27,8 @@ _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 def missing_texts(options: CSV, among_words: bool = False) -> set[str]:
     """The cells that are missing. Among words, NA may be Namibia, and is a label like any other."""
-    usual = (
-        [""] if among_words else [*_MISSING, *map(str.lower, _MISSING), *map(str.upper, _MISSING)]
-    )
-    return {*usual, *SPREADSHEET_ERRORS, *options.missing_values}
+    in_any_case = [*_MISSING, *map(str.lower, _MISSING), *map(str.upper, _MISSING)]
+    return {*([""] if among_words else in_any_case), *SPREADSHEET_ERRORS, *options.missing_values}
 
 
 def spelled_numbers(texts: Iterable[str]) -> set[float]:
