@@ -33,7 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
         if isinstance(error, OSError) and error.filename:
             return _fail(f"{error.filename!r}: {error.strerror}.", 1)
-        return _fail(in_flags(str(error) or type(error).__name__), 1)
+        sentences = [str(error) or type(error).__name__, *getattr(error, "__notes__", ())]
+        return _fail(in_flags(" ".join(sentences)), 1)
     return 0
 
 

@@ -185,7 +185,7 @@ class Model(Fitted):
         if with_noise:
             with np.errstate(divide="ignore"):
                 variances += self._training.weight_scale / weights
-        std = _times(np.sqrt(variances, out=variances), self._sigmas)
+        std = scaled_deviations(np.sqrt(variances, out=variances), self._sigmas)
         return rows.plus_offsets(self._shaped(means)), self._shaped(std)
 
     def interval(
@@ -203,7 +203,7 @@ class Model(Fitted):
         with_noise = choice("kind", kind, ["observation", "mean"]) == "observation"
         rows = self._new_rows(X, sample_weight, offset)
         mean, half = self._predictor_and_std(rows, threads, with_noise=with_noise)
-        half = _times(half, reach)
+        half = scaled_deviations(half, reach)
         return mean - half, mean + half
 
     def sample(
@@ -228,7 +228,7 @@ class Model(Fitted):
         reach = self._t_quantile(level)
         with limited_to(threads):
             difference, variances = self._error_bars.differences(X, reference, self._link)
-        half = _times(np.sqrt(variances), reach * self._sigmas)
+        half = scaled_deviations(np.sqrt(variances), reach * self._sigmas)
         low, high = difference - half, difference + half
         return self._shaped(difference), self._shaped(low), self._shaped(high)
 
@@ -259,7 +259,7 @@ class Model(Fitted):
             with limited_to(threads):
                 mean, variances = self._error_bars.of_term(source, self._shares, term)
             means[term.label] = self._shaped(mean)
-            stds[term.label] = self._shaped(_times(np.sqrt(variances), self._sigmas))
+            stds[term.label] = self._shaped(scaled_deviations(np.sqrt(variances), self._sigmas))
         return means, stds
 
     @property
@@ -351,7 +351,7 @@ class Model(Fitted):
         return f"<Model of {self.basis!r}, fitted to {self.n_rows:,} rows>"
 
 
-def _times(deviations: np.ndarray, factors: Any) -> np.ndarray:
+def scaled_deviations(deviations: np.ndarray, factors: Any) -> np.ndarray:
     """The product. It is infinite if the deviation is, or if no rows are left to give a factor."""
     if np.greater(factors, 0).all():
         fits = np.shape(factors) in ((), (1,), deviations.shape[1:])

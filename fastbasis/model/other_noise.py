@@ -13,7 +13,7 @@ import numpy as np
 from fastbasis.checks import choice
 from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
-from fastbasis.model.model import Model
+from fastbasis.model.model import Model, scaled_deviations
 from fastbasis.model.predicting.new_rows import NewRows
 from fastbasis.noise import Likelihood, Normal
 from fastbasis.noise.record import Noise
@@ -172,9 +172,10 @@ class GeneralisedModel(NoisyModel):
         reach, kind = self._t_quantile(level), choice("kind", kind, ["observation", "mean"])
         rows = self._new_rows(X, sample_weight, offset)
         predictor, std = self._predictor_and_std(rows, threads, with_noise=False)
+        doubt = scaled_deviations(std, reach)
         if kind == "mean":
-            return self._mean_of(predictor - reach * std), self._mean_of(predictor + reach * std)
-        return self._observation_interval(predictor, reach * std, self._weights_of(rows), level)
+            return self._mean_of(predictor - doubt), self._mean_of(predictor + doubt)
+        return self._observation_interval(predictor, doubt, self._weights_of(rows), level)
 
     def gradient(self, X: Any, *, offset: Any = None, threads: int | None = None) -> np.ndarray:
         """The (N, D) slopes of the mean, on the scale of y."""
@@ -203,7 +204,7 @@ class GeneralisedModel(NoisyModel):
             if family.is_count:
                 trials = family.whole_weights(weights)
                 ends = np.round(ends[0] * trials) / trials, np.round(ends[1] * trials) / trials
-        is_open = np.equal(weights, 0) & ~np.isnan(predictor)
+        is_open = (np.equal(weights, 0) | np.isinf(doubt)) & ~np.isnan(predictor)
         least, most = family.limits
         return np.where(is_open, least, ends[0]), np.where(is_open, most, ends[1])
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from fastbasis.noise.likelihood import Array, Likelihood, LogLinked, bounded_exp
 
+_MOST_TRIALS = 1e9  # With far more, SciPy's search for a binomial quantile never ends.
+
 
 def _special() -> Any:
     import scipy.special
@@ -75,7 +77,13 @@ class Binomial(Likelihood):
         from scipy.stats import binom
 
         trials = self.whole_weights(weights)
-        return binom.ppf(share, trials, mean) / trials
+        exact = binom.ppf(share, np.minimum(trials, _MOST_TRIALS), mean) / trials
+        if np.all(trials <= _MOST_TRIALS):
+            return exact
+        # The count of the rarer outcome is then Poisson's, with its spread narrowed.
+        rare, side = np.minimum(mean, 1 - mean), np.where(mean < 0.5, 1, -1)
+        reach = Poisson().quantile(0.5 + side * (share - 0.5), rare, trials, scale) - rare
+        return np.where(trials <= _MOST_TRIALS, exact, mean + side * reach * np.sqrt(1 - rare))
 
 
 def _mixed(y: Array) -> tuple[Array, ...]:
@@ -111,7 +119,7 @@ class Poisson(LogLinked):
     def variance(self, mean: Array, weights: Any, scale: float) -> Array:
         return mean / weights
 
-    def quantile(self, share: float, mean: Array, weights: Any, scale: float) -> Array:
+    def quantile(self, share: Any, mean: Array, weights: Any, scale: float) -> Array:
         from scipy.stats import poisson
 
         total = weights * mean  # SciPy gives NaN for a huge one, where the normal law is as good.

@@ -12,6 +12,7 @@ from scipy.signal import lfilter
 from scipy.special import expit
 
 import fastbasis as fb
+from fastbasis.noise.counts import Binomial
 from fastbasis.storage import archive
 
 FAMILIES = ["binomial", "poisson", "negative_binomial", "gamma", "student"]
@@ -151,6 +152,24 @@ def test_missing_inputs_unknown_means_and_a_column_of_targets(family, X, draw):
     assert np.isnan([mean[1], std[1], low[1], high[1]]).all()
     assert low[0] < mean[0] < high[0] and std[0] < np.inf == std[2]
     assert_array_equal([*low[2], *high[2]], mean_of(family, [-np.inf, np.inf]))
+
+
+@pytest.mark.parametrize("chance", [0.3, 2e-18, 1 - 1e-6])
+def test_an_interval_takes_any_number_of_trials(chance):
+    trials, binomial = 1e20, Binomial()
+    count = trials * binomial.quantile(0.975, np.array([chance]), trials, 1.0)[0]
+    deviation = np.sqrt(trials * chance * (1 - chance))
+    assert (count - trials * chance) / deviation == pytest.approx(1.96, abs=0.05)
+
+
+@pytest.mark.parametrize("family", ["gamma", "student"])
+@pytest.mark.parametrize("kind", ["mean", "observation"])
+def test_intervals_are_open_if_no_rows_are_left_for_the_scale(family, kind):
+    model = fb.fit(fb.Linear(), [0.0, 1.0], [1.0, 3.0], family=family)
+    low, high = model.interval([0.5, np.nan], kind=kind)
+    assert_array_equal(
+        [low, high], [[0 if family == "gamma" else -np.inf, np.nan], [np.inf, np.nan]]
+    )
 
 
 def test_cross_validation_finds_a_lassos_strengths_under_a_family(rng, draw):

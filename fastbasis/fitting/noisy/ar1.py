@@ -65,11 +65,13 @@ def _with_independent_errors(
     def whitened(
         fitted: np.ndarray, targets: np.ndarray, weights: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        roots = np.sqrt(weights)[:, None]
-        errors = roots * (targets - fitted)
+        used, changed = weights > 0, fitted.copy()
+        roots = np.sqrt(weights[used])[:, None]
+        errors = roots * (targets[used] - fitted[used])
         errors[1:] -= ar1 * errors[:-1]
-        errors[0] *= math.sqrt(1 - ar1**2)
-        return fitted + errors / (roots * (1 - ar1)), weights
+        errors[:1] *= math.sqrt(1 - ar1**2)
+        changed[used] += errors / (roots * (1 - ar1))
+        return changed, weights
 
     shifted = coef - np.eye(len(coef), 1) * training.scaling.target_shift
     return training.design().transformed(training.rows_of(chunk), shifted, whitened)
