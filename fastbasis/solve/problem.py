@@ -102,5 +102,5 @@ class Problem:
         moved = linalg.column_norms(self.fitted(change))
         is_slight = moved <= np.clip(rounding, 1e-9 * size, 1e-6 * size)
         # Huge terms that cancel would cost `predict` its digits, even along an exact relation.
-        is_modest = norms @ abs(change) <= np.maximum(1e7 * size, 10 * norms @ before)
+        is_modest = norms @ abs(change) <= np.maximum(1e6 * size, 10 * norms @ before)
         return bool((is_slight & is_modest).all())
