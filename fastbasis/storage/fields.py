@@ -8,6 +8,9 @@ from typing import Any, get_args
 
 import numpy as np
 
+from fastbasis.bases import Basis
+from fastbasis.bases.terms import term_labels
+from fastbasis.design.centring import is_flexible
 from fastbasis.design.training import Training
 from fastbasis.linalg import is_upper
 from fastbasis.sources import Kind, Targets
@@ -159,6 +162,15 @@ def _posterior(n_working: int, n_user: int, n_targets: int, posterior: dict[str,
     }
 
 
+def _check_strengths(alpha: dict[str, Any], basis: Basis) -> None:
+    """Error bars and p-values look up a term's strengths by its label."""
+    labels = term_labels(basis.terms, basis.resolved_schema)
+    for label, term in zip(labels, basis.terms, strict=True):
+        is_named = label in alpha or any(key.startswith(f"{label} [") for key in alpha)
+        if not is_named and term.places.size and is_flexible(term):
+            raise ValueError(f"The term {label} has no strength.")
+
+
 def _check_groups(document: dict[str, Any]) -> None:
     basis, models = basis_from_document(document["basis"]), document["models"]
     grouping: Rule = {
@@ -198,6 +210,8 @@ def check_fields(document: dict[str, Any]) -> None:
         estimates = document["estimates"]
         rule = _estimates(form.size, basis.n_functions + 1, n_targets, estimates["uncertainty"])
         _check(estimates, rule, "model")
+        if estimates["is_smooth"] and type(estimates["alpha"]) is dict:
+            _check_strengths(estimates["alpha"], basis)
         _check(tally["factor"], _absent, "factor")
         return
     if "half" in tally["factor"]:  # The matrix itself is checked as it is read.
