@@ -72,6 +72,10 @@ class Dataset:
     def is_lazy(self) -> bool:
         return isinstance(self.source, Partitioned) and self.source.is_lazy
 
+    def mapped(self, change: Callable[[Chunk], Chunk]) -> Dataset:
+        """The same rows, with a change to each chunk as it is read."""
+        return replace(self, source=self.source.mapped(change))
+
     def silent(self) -> Dataset:
         """The same rows, for a pass that is too light to report."""
         return replace(self, reporter=Reporter(False, None))

@@ -38,9 +38,8 @@ class BasisFeatures(TransformerMixin, BasisEstimator):
         X = self._checked(X, reset=True)
         basis = self._resolved(X, y, sample_weight)
         if self.missing == "raise":
-            assert basis.schema is not None
             source = open_source(X, None, sample_weight, targets=False)
-            for chunk in Reader(basis.terms, basis.schema).chunks(source):
+            for chunk in Reader(basis.terms, basis.resolved_schema).chunks(source):
                 next(screen(chunk, "raise"))
         self.basis_ = basis
         return self
@@ -61,8 +60,7 @@ class BasisFeatures(TransformerMixin, BasisEstimator):
         """A readable name for each function."""
         check_is_fitted(self, "basis_")
         inputs = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
-        basis, schema = self.basis_, self.basis_.schema
-        assert schema is not None
+        basis, schema = self.basis_, self.basis_.resolved_schema
         if schema.names is None:
             basis = basis.completed_as(Schema(tuple(inputs), schema.kinds))
         return np.array(basis.names, object)

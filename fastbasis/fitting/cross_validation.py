@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -147,7 +147,7 @@ class _Folded:
             return self._data
         data = self._data.numbered()
         with_folds = functools.partial(_with_folds, self._n_folds)
-        return replace(data, source=data.source.mapped(with_folds))
+        return data.mapped(with_folds)
 
     def _bases(self, dealt: Groups) -> Iterator[tuple[list[Hashable], Basis]]:
         """Some folds at a time, with a basis. Where it matters, its widths never saw them."""

@@ -207,12 +207,12 @@ class GroupedModel(Mapping[Any, Model]):
 
     def _split(self, chunk: Chunk) -> Iterator[tuple[Model, np.ndarray]]:
         """The model of each label in a chunk, and the positions of its rows there."""
-        assert chunk.groups is not None
-        counts = np.bincount(chunk.groups.codes + 1)  # A missing label comes first.
+        given = chunk.group_labels
+        counts = np.bincount(given.codes + 1)  # A missing label comes first.
         codes, small = np.flatnonzero(counts), np.min_scalar_type(len(counts))
-        order = np.argsort((chunk.groups.codes + 1).astype(small), kind="stable")
+        order = np.argsort((given.codes + 1).astype(small), kind="stable")
         groups = np.split(order, counts[codes].cumsum()[:-1])[int(codes[0] == 0) :]
-        labels = chunk.groups.values[codes[codes > 0] - 1]
+        labels = given.values[codes[codes > 0] - 1]
         places = find_labels(self._levels, labels)
         if (places < 0).any():
             new = int(np.argmin(places))

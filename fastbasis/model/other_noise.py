@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -135,7 +135,7 @@ class GeneralisedModel(NoisyModel):
     def _n_parameters(self) -> Any:
         """The family's shapes count. As under Gaussian noise, the scale does not count."""
         family = self._noise.family
-        return self.dof + len(astuple(family)) - hasattr(family, "sigma")
+        return self.dof + len(family.shapes) - hasattr(family, "sigma")
 
     def _weights_of(self, rows: NewRows) -> Any:
         usual = 1.0 if self._noise.family.counts_rows else self.typical_weight
@@ -211,10 +211,6 @@ class GeneralisedModel(NoisyModel):
 
 def model_class(family: str) -> type[NoisyModel]:
     return NoisyModel if family == Normal.name else GeneralisedModel
-
-
-def noisy_model(training: Training, estimates: Estimates, noise: Noise) -> NoisyModel:
-    return model_class(noise.family.name)(training, estimates, noise)
 
 
 def with_offset(model: Model, noise: Noise) -> Model:

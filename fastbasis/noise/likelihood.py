@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -29,6 +29,10 @@ class Likelihood:
     safe_step: ClassVar[float] = np.inf
     """If a predictor moves less than this, its row cannot make a Newton step overshoot."""
 
+    @property
+    def shapes(self) -> tuple[float, ...]:
+        return astuple(self)
+
     # The link
 
     def link(self, mean: Any) -> Any:
@@ -38,7 +42,7 @@ class Likelihood:
         return predictor
 
     def slope(self, predictor: Array) -> Array:
-        """Of the mean, by the predictor."""
+        """The derivative of the mean by the predictor."""
         return np.ones_like(predictor)
 
     # Fitting

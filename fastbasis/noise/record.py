@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from fastbasis.noise import FAMILIES, Likelihood, Normal
@@ -43,7 +43,7 @@ class Noise(NamedTuple):
         family = FAMILIES[document["family"]](**document["shapes"])
         noise = cls(*(document[name] for name in cls._fields))._replace(family=family)
         noise = noise._replace(sandwich_ratios=tuple(noise.sandwich_ratios))
-        positive = *astuple(family), *noise.sandwich_ratios, noise.sandwich_prior
+        positive = *family.shapes, *noise.sandwich_ratios, noise.sandwich_prior
         numbers = *noise[cls._fields.index("ar1") : -1], *positive
         if not (
             document["shapes"].keys() == asdict(family).keys()

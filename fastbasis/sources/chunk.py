@@ -126,6 +126,13 @@ class Chunk(NamedTuple):
     selected: np.ndarray | None = None  # each row's position, once they are not consecutive
     offsets: np.ndarray | None = None
 
+    @property
+    def group_labels(self) -> Labels:
+        """`groups`, of a chunk from a source that was opened with them."""
+        if self.groups is None:
+            raise ValueError("These rows have no labels of groups.")
+        return self.groups
+
     def positions(self) -> np.ndarray:
         """The position of each row in the whole source."""
         if self.selected is not None:

@@ -1,4 +1,7 @@
-"""The training record and the sums as plain data, for saved files and pickles."""
+"""The training record and the sums as plain data, for saved files and pickles.
+
+The keys date from format 1: "tally" is the record, "spread" its columns, and "frame" its scaling.
+"""
 
 from __future__ import annotations
 
@@ -41,11 +44,12 @@ def training_from_document(document: dict[str, Any]) -> Training:
     training = empty.counting(*counts, *document["routes"])
     if not training.n_rows:
         return training
-    columns, scaling = ColumnSummary(**document["spread"]), Scaling(**document["frame"])
-    memory = document["memory"] and Memory(**document["memory"])
-    training = training._replace(memory=memory, has_whole_targets=document["has_whole_targets"])
     return training._replace(
-        columns=columns, scaling=scaling, has_unit_default=document["has_unit_default"]
+        columns=ColumnSummary(**document["spread"]),
+        scaling=Scaling(**document["frame"]),
+        memory=document["memory"] and Memory(**document["memory"]),
+        has_whole_targets=document["has_whole_targets"],
+        has_unit_default=document["has_unit_default"],
     )
 
 

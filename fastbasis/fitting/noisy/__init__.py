@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import warnings
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -21,7 +20,7 @@ from fastbasis.fitting.noisy.sandwich import Robust
 from fastbasis.fitting.resolving import resolved_for_fit
 from fastbasis.fitting.settings import Settings
 from fastbasis.fitting.widths import ONE_FIT, Purpose
-from fastbasis.model.other_noise import NoisyModel, noisy_model
+from fastbasis.model.other_noise import NoisyModel
 from fastbasis.noise import Normal, family_named
 from fastbasis.noise.record import Noise
 from fastbasis.solve.penalties import kind_of
@@ -75,11 +74,11 @@ def less_offsets(data: Dataset, noise: Noise) -> Dataset:
     """Under Gaussian noise, an offset is simply taken from the targets."""
     if not noise.has_offset or noise.family != Normal():
         return data
-    return replace(data, source=data.source.mapped(functools.partial(_shifted, data.missing)))
+    return data.mapped(functools.partial(_shifted, data.missing))
 
 
 def needs_passes(noise: Noise) -> bool:
-    """Whether it is more than least squares."""
+    """Whether a fit under this noise takes more than least squares."""
     return noise._replace(has_offset=False, offset_column=None) != Noise()
 
 
@@ -90,7 +89,7 @@ def fit_noisy(asked: Basis, data: Dataset, settings: Settings, noise: Noise) -> 
         fit = method(basis, settings, fit)
     if fit.noise.problem:
         warnings.warn(fit.noise.problem, RuntimeWarning, stacklevel=3)
-    return noisy_model(fit.training, fit.estimates, fit.noise)
+    return fit.model()
 
 
 def method_for(data: Dataset, noise: Noise) -> Method:
@@ -122,8 +121,7 @@ def prepare_noisy(
     def trial(finer: Basis) -> Trial:
         nonlocal latest
         latest = fit_basis(finer, Settings(), latest)
-        model = noisy_model(latest.training, latest.estimates, latest.noise)
-        return Trial(model, latest, latest.rows_of)
+        return Trial(latest.model(), latest, latest.rows_of)
 
     best = grown(asked, basis, data, trial).state
     return best.training.basis, best

@@ -107,9 +107,8 @@ def _highest_valley(slope_at: Callable[[float], float]) -> float:
         return _PROBES[0]
     for above, below in itertools.pairwise(_PROBES):
         if slope_at(below) <= 0:
-            return brentq(
-                slope_at, below, above, xtol=1e-4 * (1 - max(abs(below), abs(above))) ** 0.5
-            )
+            tolerance = 1e-4 * (1 - max(abs(below), abs(above))) ** 0.5
+            return brentq(slope_at, below, above, xtol=tolerance)
     return _PROBES[-1]
 
 

@@ -44,7 +44,7 @@ def check_size(basis: Basis) -> None:
 
 
 def directions_of(basis: Basis, estimates: Estimates) -> Directions:
-    """All of them, or those of every term but the large factors of a sparse fit.
+    """All the directions, or those of every term but the large factors of a sparse fit.
 
     Given the other terms, such a factor's levels keep the model's own errors. A level's few rows
     say little of its variance, and none at all if it lies within one cluster.
@@ -58,9 +58,8 @@ def directions_of(basis: Basis, estimates: Estimates) -> Directions:
 
     def stretched(values: np.ndarray, vectors: np.ndarray) -> Posterior:
         mixing = vectors * np.sqrt(values)
-        working, user = (
-            linalg.product(own, mixing) for own in (roots.working_root, roots.user_root)
-        )
+        working = linalg.product(roots.working_root, mixing)
+        user = linalg.product(roots.user_root, mixing)
         return roots._replace(working_root=working, user_root=user)
 
     return Directions(roots.working_root, stretched)

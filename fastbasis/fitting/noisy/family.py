@@ -43,24 +43,23 @@ def resolved_under(asked: Basis, data: Dataset, noise: Noise, purpose: Purpose) 
     """
 
     def resolved(change: Callable[[Chunk], Chunk]) -> Basis:
-        return resolved_for_fit(asked, replace(data, source=data.source.mapped(change)), purpose)
+        return resolved_for_fit(asked, data.mapped(change), purpose)
 
     basis = resolved(functools.partial(_on_link_scale, noise.family))
     if noise.family.name != "student" or not has_open_widths(asked):
         return basis
     for _ in range(2):  # Huge outliers spoil the first widths so much that the fit is poor too.
         fit = fit_family(data, noise, basis, Settings(), None)
-        basis = resolved(functools.partial(_reweighted, fit))
+        basis = resolved(functools.partial(_reweighted, fit.rows_of or fit.training.rows_of))
     return basis
 
 
-def _reweighted(fit: Fit, chunk: Chunk) -> Chunk:
-    """With the working targets and weights. Rows that are not usable get the weight 0."""
-    assert fit.rows_of is not None
+def _reweighted(rows_of: Callable[[Chunk], Rows], chunk: Chunk) -> Chunk:
+    """The chunk with its working targets and weights. Unusable rows get the weight 0."""
     working = np.zeros((chunk.n_rows, 2))
     for piece, _ in screen(chunk._replace(first_row=0, selected=None), "drop"):
         if piece.n_rows:
-            working[piece.positions()] = fit.rows_of(piece).blocks[-1]
+            working[piece.positions()] = rows_of(piece).blocks[-1]
     return chunk._replace(targets=(working[:, :1],), weights=working[:, 1])
 
 
@@ -81,13 +80,12 @@ def fit_family(
     if earlier and not earlier.noise.problem:
         start = Step(earlier.noise.family, earlier.state, earlier.estimates, 1.0)
     elif size := _sample_size(empty.training, data):
-        checked = replace(data, source=data.source.mapped(noise.family.check_targets))
+        checked = data.mapped(noise.family.check_targets)
         sample, n_usable = sample_of(checked, data.request_of(empty.training), size)
         if sample and n_usable > _MANY_ROWS * size:
             sample.targets = data.source.targets
-            rough = Newton(
-                replace(data.silent(), source=sample), empty, settings, noise.family, None
-            )
+            sampled = replace(data.silent(), source=sample)
+            rough = Newton(sampled, empty, settings, noise.family, None)
             start = rough.step if rough.approach(_MOST_SAMPLE_STEPS) else None
     newton = Newton(data, empty, settings, noise.family, start, n_usable)
     is_large = newton.counts.n_rows > _MANY_ROWS * _SAMPLE_ROWS
@@ -110,9 +108,8 @@ def _finished(outcome: Outcome, noise: Noise) -> Fit:
     explained = r_squared(np.array(totals.unexplained), np.array(totals.null_deviance))
     log_likelihood = totals.saturated - totals.deviance / (2 * family.noise_scale(step.scale))
     working = step.state.training
-    misfit = (
-        working.n_rows * math.log(2 * math.pi * step.scale) + step.estimates.rss[0] / step.scale
-    )
+    misfit = working.n_rows * math.log(2 * math.pi * step.scale)
+    misfit += step.estimates.rss[0] / step.scale
     noise = noise._replace(
         family=family,
         scale=float(scale),

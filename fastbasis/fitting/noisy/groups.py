@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import warnings
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -19,7 +20,6 @@ from fastbasis.fitting.widths import Purpose
 from fastbasis.gram.state import State
 from fastbasis.memory import available_bytes
 from fastbasis.model.grouped import GroupedModel
-from fastbasis.model.other_noise import noisy_model
 from fastbasis.noise.record import Noise
 from fastbasis.sources import Chunk
 from fastbasis.sources.sample import Sample, copied_rows, stacked
@@ -32,7 +32,7 @@ def fit_noisy_groups(
 ) -> GroupedModel:
     basis, _ = prepare_noisy(asked, data, settings, noise, Purpose(is_grouped=True))
     empty = State.empty(basis, data.source.targets)
-    checked = replace(data, source=data.source.mapped(noise.family.check_targets))
+    checked = data.mapped(noise.family.check_targets)
     groups = checked.grouped(empty)
     grouping, keys = grouping_of(groups, by)
     models = {}
@@ -40,7 +40,7 @@ def fit_noisy_groups(
         with naming_group(key):
             fit = method_for(replace(data.silent(), source=rows), noise)(basis, settings, None)
         training = fit.training._replace(n_dropped=groups.dropped[key])
-        models[key] = noisy_model(training, fit.estimates, fit.noise)
+        models[key] = fit._replace(training=training).model()
     if failed := [key for key in keys if not models[key].converged]:
         others = f" and {len(failed) - 1:,} more" * (len(failed) > 1)
         problem = f"{models[failed[0]]._noise.problem} This was in the group {failed[0]!r}{others}."
@@ -57,9 +57,8 @@ def _held(data: Dataset, training: Training) -> Iterator[tuple[Hashable, Sample]
             f"Beside a family, sandwich errors or ar1, by= holds the rows in memory, and these "
             f"need {needed / 2**30:,.1f} GiB. Fit some of the groups at a time."
         )
-    rows = stacked(data.reduce(request, functools.partial(_copies, training), list.__add__))
-    assert rows.groups is not None
-    codes, labels = rows.groups
+    rows = stacked(data.reduce(request, functools.partial(_copies, training), operator.add))
+    codes, labels = rows.group_labels
     places = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
     for label, own in zip(labels.tolist(), places, strict=True):
         sample = Sample(data.source.schema, request, copied_rows(rows, own, targets=True))

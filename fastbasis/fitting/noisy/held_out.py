@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -37,12 +36,12 @@ def mean_deviances(
     folds: Iterable[tuple[Hashable, Basis]],
     candidates: Sequence[Settings],
 ) -> np.ndarray:
-    """For each candidate. It is infinite if the rows beside some fold are perfectly separated.
+    """The held-out deviance of each candidate: infinite if a fit's rows are perfectly separated.
 
     `folds` has the label of each fold among the source's groups, and the basis to fit without it.
     """
     judge = noise.family
-    if astuple(judge):  # Deviances can be compared only under the same shapes.
+    if judge.shapes:  # Deviances can be compared only under the same shapes.
         judge = fit_family(data, noise, basis, Settings(), None).noise.family
     totals, separation = np.zeros(len(candidates) + 1), None
     for label, own_basis in folds:
@@ -66,15 +65,16 @@ def mean_deviances(
 
 def _only(data: Dataset, label: Hashable, *, is_inside: bool) -> Dataset:
     """The rows inside a fold, or those outside it. The others get the weight 0."""
-    return replace(data, source=data.source.mapped(functools.partial(_masked, label, is_inside)))
+    return data.mapped(functools.partial(_masked, label, is_inside))
 
 
 def _masked(label: Hashable, is_inside: bool, chunk: Chunk) -> Chunk:
-    assert chunk.groups is not None
-    is_kept = [(value == label) == is_inside for value in chunk.groups.values.tolist()]
+    is_kept = [(value == label) == is_inside for value in chunk.group_labels.values.tolist()]
     is_kept.append(True)  # A row without a label stays, so that it is dropped as missing.
     weights = 1.0 if chunk.weights is None else chunk.weights
-    return chunk._replace(weights=np.where(np.array(is_kept)[chunk.groups.codes], weights, 0.0))
+    return chunk._replace(
+        weights=np.where(np.array(is_kept)[chunk.group_labels.codes], weights, 0.0)
+    )
 
 
 def _deviances(

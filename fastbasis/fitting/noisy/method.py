@@ -11,6 +11,7 @@ from fastbasis.design.training import Training
 from fastbasis.estimation import Estimates
 from fastbasis.fitting.settings import Settings
 from fastbasis.gram.state import State
+from fastbasis.model.other_noise import NoisyModel, model_class
 from fastbasis.noise.record import Noise
 from fastbasis.sources import Chunk
 
@@ -22,6 +23,9 @@ class Fit(NamedTuple):
     noise: Noise
     rows_of: Callable[[Chunk], Rows] | None = None  # The working rows, if they differ.
     sandwich_factor: float = 1.0
+
+    def model(self) -> NoisyModel:
+        return model_class(self.noise.family.name)(self.training, self.estimates, self.noise)
 
 
 Method = Callable[[Basis, Settings, Fit | None], Fit]

@@ -8,7 +8,6 @@ square of its length in standard errors.
 from __future__ import annotations
 
 import math
-from dataclasses import astuple
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +26,8 @@ _MOST_CHOICES = 30  # Strengths that still cycle after so many steps are fixed w
 _ROUGH = 30.0  # In squared standard errors. The next step would be far shorter.
 _DRIFT = 0.01  # A predictor that keeps changing by this share is on its way to infinity.
 _SPENT = 1e-8  # That is certain once steps are this small.
+_QUICK = 20  # Near a finite solution, a step's size falls by more than this factor.
+_MOST_SHORTFALL = 0.75  # A step that loses more of the gain that it promised has overshot.
 
 
 class Tolerance(NamedTuple):
@@ -80,7 +81,7 @@ class Newton:
         start: Step | None,
         n_usable: int | None = None,
     ) -> None:
-        """Takes the first step, from each row's own target or from another fit."""
+        """It takes the first step, from each row's own target or from another fit."""
         self._data, self._empty, self._settings = data, empty, settings
         basis = empty.training.basis
         self._penalty = penalty_for(basis, settings.alpha, settings.penalty)
@@ -112,11 +113,13 @@ class Newton:
 
     def _sweep(self, counts: Totals | None) -> Sweep:
         family, training = self.step.family, self._position.training
-        leverage = self.step.dof / self.step.state.training.n_rows if astuple(family) else 0.0
+        leverage = self.step.dof / self.step.state.training.n_rows if family.shapes else 0.0
         # Flexible terms are to average zero under the given weights, not the working ones.
         is_wanted = self._functions is None and bool(self._penalty.is_active.any())
         is_wanted = is_wanted and training.basis == self._empty.training.basis
-        return Sweep(family, self._empty, self._position, counts, leverage, is_wanted)
+        return Sweep(
+            family, self._empty, self._position, counts, leverage, sums_functions=is_wanted
+        )
 
     def _take(self, state: State, totals: Totals, *, is_near: bool) -> None:
         """Solve a pass's problem, and move to its solution."""
@@ -127,7 +130,7 @@ class Newton:
         scale = scale if scale > 1e-300 else 1e-300  # An exact fit leaves 0, or NaN.
         estimates = self._solved(state, scale, is_near)
         after, self._shape_size = family, 0.0
-        if astuple(family):
+        if family.shapes:
             after, self._shape_size = shape_steps.improved(
                 family, totals.shape_slopes, self._bounds
             )
@@ -167,7 +170,7 @@ class Newton:
         # the same in the quadratic model as in the true objective.
         promised = self._fraction * (2 - self._fraction) * self.size + 1e-9 * self._unit
         coef, step = self._position.coef, self._position.step
-        if step is None or totals.excess <= 0.75 * promised:
+        if step is None or totals.excess <= _MOST_SHORTFALL * promised:
             self._take(state, totals, is_near=self.length < _ROUGH)
             return totals
         # A deviance grows at most exponentially, so its logarithm tells how far the step overshot.
@@ -207,12 +210,12 @@ class Newton:
             is_expected = wants_expected and not is_expected and length <= tolerance.near
             if not (totals := self.advance(is_expected=is_expected)):
                 continue
-            length, is_slow = self.length, self.size > self._earlier_size / 20
+            length, is_slow = self.length, self.size > self._earlier_size / _QUICK
             if family.is_count and totals.largest_change > _DRIFT and is_slow:
                 if self.size > _SPENT * self._unit:
                     continue
                 if (totals := self._assessed()).largest_change > _DRIFT:
-                    return Outcome(self.step, self.counts, totals, self._drift, False)
+                    return Outcome(self.step, self.counts, totals, self._drift, is_converged=False)
             # Where the curvature is exact, the next step would be about length × change.
             remainder = length * self.change if family.is_canonical else np.inf
             is_done = length <= tolerance.done and is_expected == wants_expected
@@ -221,7 +224,7 @@ class Newton:
                 if totals.longest_move <= family.safe_step or totals.largest_change <= _DRIFT:
                     return Outcome(self.step, self.counts, totals)
         self._position = self.step.position
-        return Outcome(self.step, self.counts, self._assessed(), None, False)
+        return Outcome(self.step, self.counts, self._assessed(), is_converged=False)
 
     def _assessed(self) -> Totals:
         known = Assessment(self.step.scale, self._mean)

@@ -20,11 +20,11 @@ from fastbasis.fitting.noisy.directions import Directions, check_size, direction
 from fastbasis.fitting.noisy.method import Fit, Method
 from fastbasis.fitting.noisy.scores import Scores, by_clusters, by_rows, cluster_labels
 from fastbasis.fitting.settings import Settings
-from fastbasis.model.other_noise import noisy_model
 from fastbasis.noise import Normal
 
 _MOST_ROUNDS = 8
 _SETTLED = 0.2  # In the log of the scale. A curve's dof changes by about a quarter of that.
+_MOST_LEVERAGE = 0.5
 _CLUSTERS_PER_DOF = 10  # With fewer, the curve may have taken up their errors.
 
 
@@ -46,7 +46,7 @@ class Robust:
     def __call__(self, basis: Basis, settings: Settings, earlier: Fit | None) -> Fit:
         check_size(basis)
         fit = self._method(basis, settings._replace(scale=self._scale), earlier)
-        n_rows, model = fit.training.n_rows, noisy_model(fit.training, fit.estimates, fit.noise)
+        n_rows, model = fit.training.n_rows, fit.model()
         if fit.noise.cov_type == "cluster" and self._labels is None:
             self._labels = cluster_labels(fit.training, self._data)
         n_clusters = 0 if self._labels is None else len(self._labels)
@@ -76,7 +76,7 @@ class Robust:
     def _sandwich(self, fit: Fit) -> _Sandwich:
         directions = directions_of(fit.training.basis, fit.estimates)
         training, root = fit.training, directions.root
-        model = noisy_model(training, fit.estimates, fit.noise)
+        model = fit.model()
         n_rows, dof, model_scale = training.n_rows, model.dof, model._sigmas[0] ** 2
         scores = Scores(training, fit.estimates.working, fit.rows_of or training.rows_of)
         if self._labels is None:
@@ -96,6 +96,6 @@ class Robust:
         felt, expected = (penalty * meat).sum(), (penalty * gram).sum()
         scale = felt / expected if expected > 1e-9 and felt > 0 else model_scale
         # A residual is short by the share that the fit has taken up. This is much like HC3.
-        correction = max(correction, 1 / (1 - min(used, 0.5)) ** 2)
+        correction = max(correction, 1 / (1 - min(used, _MOST_LEVERAGE)) ** 2)
         middle = correction * (meat + scale * penalty)
         return _Sandwich(directions, middle, correction * scale, model_scale)

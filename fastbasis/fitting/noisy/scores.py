@@ -84,8 +84,7 @@ def by_clusters(
 def _read_labels(training: Training, partition: Partition) -> dict[object, None]:
     labels: dict[object, None] = {}
     for chunk, _ in partition.usable(training):
-        assert chunk.groups is not None
-        codes, values = chunk.groups
+        codes, values = chunk.group_labels
         labels |= dict.fromkeys(values[np.bincount(codes, minlength=len(values)) > 0].tolist())
     return labels
 
@@ -100,8 +99,7 @@ def _read_clusters(
     design.functions.add_matvec(program, coef, slots)
     step = max(256, _BLOCK_VALUES // len(slots))
     for chunk, _ in partition.usable(scores.training):
-        assert chunk.groups is not None
-        owners = find_labels(labels, chunk.groups.values)[chunk.groups.codes]
+        owners = find_labels(labels, chunk.group_labels.values)[chunk.group_labels.codes]
         if not (is_wanted := owners >= 0).any():
             continue
         inputs, *vectors = scores(chunk if is_wanted.all() else chunk.take(is_wanted))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,7 +113,8 @@ class Sweep(NamedTuple):
         inputs, y, weights = rows.split(training.form.reader.n_columns)
         out = np.empty((len(rows), 2), order="F")
         if position is not None:
-            coef = np.column_stack([part for part in position[1:3] if part is not None])
+            columns = [position.coef] if position.step is None else [position.coef, position.step]
+            coef = np.column_stack(columns)
             position.training.design().matvec(rows, coef, out[:, : coef.shape[1]])
         starts = range(0, len(rows), _BLOCK_ROWS)
         totals = [Totals()] * len(starts)
@@ -131,9 +132,8 @@ class Sweep(NamedTuple):
         if self.sums_functions and position is not None:
             design = position.training.design(weighted=False)
             unshifted = replace(design, scaling=design.scaling._replace(target_shift=np.zeros(1)))
-            totals[0].functions = unshifted.rmatvec(Rows([*inputs, weights[:, None]], False))[
-                :-1, 0
-            ]
+            weights_as_target = Rows([*inputs, weights[:, None]], False)
+            totals[0].functions = unshifted.rmatvec(weights_as_target)[:-1, 0]
         return Rows([*inputs, out], True), functools.reduce(operator.add, totals)
 
     def _transform(self, y: np.ndarray, weights: np.ndarray, offsets: Any, out: Any) -> Totals:
@@ -142,9 +142,8 @@ class Sweep(NamedTuple):
         if self.counts is None:
             weighted = weights * y
             totals.weight = weights.sum()
-            totals.log_weights = (
-                np.log(weights).sum() if weights.strides[0] else len(y) * np.log(weights[0])
-            )
+            are_equal = not weights.strides[0]
+            totals.log_weights = len(y) * np.log(weights[0]) if are_equal else np.log(weights).sum()
             totals.targets, totals.squares = weighted.sum(), (weighted * y).sum()
         if position is None:
             out[0] = family.start(y) - offsets
@@ -158,7 +157,7 @@ class Sweep(NamedTuple):
         if self.assessment:
             _assess(family, y, predictor, weights, self.assessment, totals)
             return totals
-        if position is not None and astuple(family):
+        if position is not None and family.shapes:
             totals.shape_slopes = slopes_nearby(family, y, predictor, weights, self.leverage)
         score, curvature = family.derivatives(y, predictor, weights)
         if self.is_expected:
