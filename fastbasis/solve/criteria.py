@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastbasis import linalg
 from fastbasis.solve.matrices import bands, dense
-from fastbasis.solve.ray import Ray, Score, eigenvectors, ray_through
+from fastbasis.solve.ray import Ray, eigenvectors, ray_through
+from fastbasis.solve.score import Score
 from fastbasis.solve.search import Evaluation
 from fastbasis.solve.system import Solved, System
 
@@ -43,33 +44,33 @@ class Criterion:
         self.system, self.score, self.spectrum, self.floor = system, score, spectrum, floor
         totals = linalg.column_norms(system.equations.rhs) ** 2
         self._is_close = bool((system.equations.leftover < 1e-6 * totals).any())
-        self._latest: tuple[np.ndarray, Solved | np.ndarray] | None = None
+        self._latest: np.ndarray | None = None
+        self._kept: Any = None  # The factor at those strengths, or the inverse in its place.
 
     def __call__(self, logs: np.ndarray) -> Point:
         return Point(self, logs)
 
+    def _is_kept(self, strengths: np.ndarray, kind: type) -> bool:
+        return strengths is self._latest and isinstance(self._kept, kind)
+
     def solved(self, strengths: np.ndarray) -> Solved:
-        if self._latest and self._latest[0] is strengths and isinstance(self._latest[1], Solved):
-            return self._latest[1]
-        self._latest = None
+        if self._is_kept(strengths, Solved):
+            return self._kept
+        self._kept = None
         solved = self.system.solve(strengths, SEARCH_LIMIT, refine=self._is_close)
-        self._latest = strengths, solved
+        self._latest, self._kept = strengths, solved
         return solved
 
     def scaled_inverse(self, strengths: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """H⁻¹ with its rows and its columns times `scales`."""
-        if (
-            self._latest
-            and self._latest[0] is strengths
-            and not isinstance(self._latest[1], Solved)
-        ):
-            return self._latest[1]
-        solved, self._latest = self.solved(strengths), None
+        if self._is_kept(strengths, np.ndarray):
+            return self._kept
+        solved, self._kept = self.solved(strengths), None
         if solved.graded:
             inverse = linalg.cross(solved.inverse_root().T * scales)
         else:
             inverse = linalg.inverse_of_cross(np.divide(solved.upper, scales, solved.upper))
-        self._latest = strengths, inverse
+        self._latest, self._kept = strengths, inverse
         return inverse
 
 
@@ -123,10 +124,7 @@ class Point(Evaluation):
         overlaps, pulls = self._couplings
         volume = overlaps - self._prior_shares.T @ self._prior_shares
         hessian = np.diag(self.gradient) - 2 * pulls - self._n_targets * volume
-        if score.scale is None:
-            shares = self._penalties / self._squares
-            hessian -= score.n_residuals * shares @ shares.T
-        return hessian
+        return hessian + score.misfit_curvature(self._penalties, self._squares)
 
     def scan(self, moving: np.ndarray, least: float, most: float) -> tuple[float, float] | None:
         criterion, system = self._criterion, self._criterion.system

@@ -10,6 +10,7 @@ import numpy as np
 from fastbasis import linalg
 from fastbasis.solve.lasso_path import Stretch, follow
 from fastbasis.solve.matrices import Matrix
+from fastbasis.solve.penalties import check_targets
 from fastbasis.solve.posterior import Posterior
 from fastbasis.solve.problem import Factor
 
@@ -57,13 +58,11 @@ class Lasso:
         root, targets = factor.upper[:, np.argsort(factor.order)], factor.rhs
         noise = np.maximum(noise, 1e-15 * linalg.column_norms(root))
         self._means, self._target_means = np.zeros(len(root)), np.zeros(targets.shape[1])
-        if (
-            shift is not None
-        ):  # Centring the working functions keeps the digits of inputs far from 0.
+        if shift is not None:
+            # Centring the working functions keeps the digits of inputs far from 0.
             ones = root[:, 0].copy()
-            self._means, self._target_means = (
-                ones @ own / (ones @ ones) for own in (root, targets)
-            )
+            self._means = ones @ root / (ones @ ones)
+            self._target_means = ones @ targets / (ones @ ones)
             root -= np.outer(ones, self._means)
             targets = targets - np.outer(ones, self._target_means)
             root[:, 0] = noise[0] = 0.0
@@ -83,16 +82,13 @@ class Lasso:
         paths = map(self._path, range(len(self._leftover)))
         turns = [stretch.low for path in paths for stretch in path if stretch.low]
         high = max(turns, default=1.0)
-        return np.geomspace(
-            high, np.clip(min(turns, default=0), 1e-9 * high, 1e-3 * high), _N_ALPHAS
-        )
+        low = np.clip(min(turns, default=0), 1e-9 * high, 1e-3 * high)
+        return np.geomspace(high, low, _N_ALPHAS)
 
     def at(self, alphas: np.ndarray) -> list[LassoFit]:
         """The fit at each row of strengths, which has one column or one for each target."""
-        if alphas.shape[1] not in (1, n_targets := len(self._leftover)):
-            raise ValueError(
-                f"alpha has strengths for {alphas.shape[1]} targets, but there are {n_targets}."
-            )
+        n_targets = len(self._leftover)
+        check_targets(alphas, n_targets)
         alphas = np.broadcast_to(alphas, (len(alphas), n_targets))
         coef = np.zeros((len(alphas), self._data.shape[1], alphas.shape[1]))
         rss = np.empty(alphas.shape)

@@ -81,20 +81,16 @@ def mixed_model(problem: Problem, variables: Variables, *, is_reduced: bool) -> 
     null[order] = reduced.null
     equations = Equations(variables.held, held, rhs, source.leftover, is_triangular=False)
     system = System(equations, variables.stiffness)
-    return MixedModel(
-        variables, fixed, coupling, system, variables.expand(null), noise[variables.held]
-    )
+    null, noise = variables.expand(null), noise[variables.held]
+    return MixedModel(variables, fixed, coupling, system, null, noise)
 
 
 def _unpenalised(problem: Problem, variables: Variables) -> MixedModel:
     equations, null, _ = problem.reduced
     rank = len(equations.data)
-    fixed = equations._replace(order=equations.order[:rank], data=equations.data[:, :rank])
-    nothing = Equations(
-        variables.held, np.empty((0, 0)), equations.rhs[:0], equations.leftover, False
-    )
-    system = System(nothing, variables.stiffness)
-    return MixedModel(variables, fixed, np.empty((rank, 0)), system, null, np.empty(0))
+    system = System(equations.leading(0)._replace(is_triangular=False), variables.stiffness)
+    fixed, coupling = equations.leading(rank), np.empty((rank, 0))
+    return MixedModel(variables, fixed, coupling, system, null, np.empty(0))
 
 
 def _split_data(

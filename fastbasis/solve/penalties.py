@@ -51,6 +51,10 @@ class Flexible(NamedTuple):
     repeats: tuple[tuple[int, ...], ...] = ()
     """Sets of axes. What is constant along all of a set is left to a simpler term."""
 
+    def repeated(self, has_intercept: bool) -> list[tuple[int, ...]]:
+        """`repeats`, without the constant itself if there is no intercept to leave it to."""
+        return [axes for axes in self.repeats if has_intercept or len(axes) < self.places.ndim]
+
 
 class Penalty(NamedTuple):
     """The terms, and their strengths or the method that chooses them."""
@@ -83,10 +87,7 @@ class Penalty(NamedTuple):
     @property
     def is_ridge(self) -> bool:
         """Whether it is one strength above 0 times ‖coef‖²."""
-        is_whole = (
-            not self.is_lasso and len(self.terms) == 1 and self.terms[0].places.size == self.size
-        )
-        return is_whole and _is_ridge(self.terms[0]) and bool(self.is_active.all())
+        return not self.is_lasso and _is_ridge(self.terms, self.size) and bool(self.is_active.all())
 
     def has_shape_of(self, other: Penalty) -> bool:
         """Whether two penalties on one basis differ only in their strengths that are above 0."""
@@ -136,8 +137,16 @@ class Penalty(NamedTuple):
         return strengths
 
 
+def check_targets(strengths: np.ndarray, n_targets: int) -> None:
+    """Strengths must have one column, or one for each target."""
+    if strengths.shape[1] not in (1, n_targets):
+        raise ValueError(
+            f"alpha has strengths for {strengths.shape[1]} targets, but there are {n_targets}."
+        )
+
+
 def check_alpha(alpha: Any, penalty: Any) -> None:
-    """What can be checked before the data is read."""
+    """Check what can be checked before the data is read."""
     if isinstance(penalty, str) and penalty not in ("ridge", "smooth", "kernel", "lasso"):
         raise ValueError(
             f'penalty must be "ridge", "smooth", "kernel", "lasso", a matrix or None, '
@@ -169,18 +178,22 @@ def kind_of(alpha: Any, penalty: Any) -> str:
 def interpret(alpha: Any, penalty: Any, size: int, smooth: Sequence[Flexible]) -> Penalty:
     """What the two arguments ask for. `smooth` is the basis's own choice of penalties."""
     check_alpha(alpha, penalty)
-    kind, is_single = kind_of(alpha, penalty), True
+    kind = kind_of(alpha, penalty)
     if kind == "smooth":
         terms = smooth
-        is_single = len(terms) == 1 and terms[0].places.size == size and _is_ridge(terms[0])
     elif kind in ("ridge", "lasso"):
-        terms = [Flexible(np.arange(size), [Margin("penalty", 0, None)], (AxisPenalty(),))] * bool(
-            size
-        )
+        whole = Flexible(np.arange(size), [Margin("penalty", 0, None)], (AxisPenalty(),))
+        terms = [whole] if size else []
     else:
         terms = _matrix_terms(penalty, size)
-    chosen = Penalty(terms, np.empty((0, 1)), size, is_single, kind == "smooth")
-    chosen = chosen._replace(is_lasso=kind == "lasso" and bool(size and np.any(alpha)))
+    chosen = Penalty(
+        terms,
+        np.empty((0, 1)),
+        size,
+        is_single=kind != "smooth" or _is_ridge(terms, size),
+        is_smooth=kind == "smooth",
+        is_lasso=kind == "lasso" and bool(size and np.any(alpha)),
+    )
     if isinstance(alpha, str):
         return chosen._replace(strengths=alpha) if terms else chosen
     strengths = chosen.strengths_of(alpha)
@@ -192,8 +205,11 @@ def interpret(alpha: Any, penalty: Any, size: int, smooth: Sequence[Flexible]) -
     )
 
 
-def _is_ridge(term: Flexible) -> bool:
-    return not term.repeats and all(part is None for axis in term.axes for part in axis)
+def _is_ridge(terms: Sequence[Flexible], size: int) -> bool:
+    """Whether the terms are one plain norm of all the coefficients."""
+    if len(terms) != 1 or terms[0].places.size != size or terms[0].repeats:
+        return False
+    return all(part is None for axis in terms[0].axes for part in axis)
 
 
 def _matrix_terms(penalty: Any, size: int) -> list[Flexible]:

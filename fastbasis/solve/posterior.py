@@ -52,7 +52,7 @@ class Posterior(NamedTuple):
         return np.where(self.is_undetermined[:, None], np.nan, norms)
 
     def covariance(self) -> np.ndarray:
-        """Of `coef`, with NaN in the rows and columns of those that are undetermined."""
+        """The covariance of `coef`, with NaN in the rows and columns of the undetermined."""
         root, is_open = self.user_root[1:], self.is_undetermined[1:]
         if self.variances is None:
             covariance = linalg.cross(root.T)[..., None]

@@ -2,60 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from fastbasis import linalg
+from fastbasis.solve.score import Score
 from fastbasis.solve.system import Solved, System
 
 REACH = 25.0
 """The eigenvalues keep some digits for multipliers up to e to this power, either way."""
 
 _GRID_STEP = 0.5
-
-
-class Score(NamedTuple):
-    """What the strengths minimise, on the scale of a deviance.
-
-    "auto" is (N − unpenalised)·log(rss + penalty) + log det H − log det S, where H is the penalised
-    Gram matrix, and "gcv" is N·log(rss / (N − dof)²). If the noise's variance is a known `scale`,
-    the first becomes (rss + penalty) / scale + ..., and the second rss / scale + 2·dof.
-    """
-
-    method: str
-    n_rows: Any  # A number, or one for each problem.
-    n_unpenalised: int
-    scale: float | None = None
-
-    @property
-    def is_likelihood(self) -> bool:
-        return self.method == "auto"
-
-    @property
-    def n_residuals(self) -> float:
-        """The number of residuals in the misfit."""
-        return self.n_rows - self.n_unpenalised * self.is_likelihood
-
-    def misfit(self, squares: np.ndarray) -> np.ndarray:
-        return self.n_residuals * np.log(squares) if self.scale is None else squares / self.scale
-
-    def precision(self, squares: np.ndarray) -> np.ndarray:
-        """The derivative of `misfit`."""
-        if self.scale is None:
-            return self.n_residuals / squares
-        return np.full_like(squares, 1 / self.scale)
-
-    def charge(self, dof: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What "gcv" adds for the degrees of freedom of the held variables, and its derivative."""
-        if self.scale is not None:
-            return 2 * dof, np.full_like(dof, 2.0)
-        spare = self.n_rows - self.n_unpenalised - dof
-        # Near interpolation the score is a ratio of two roundings, so a wall keeps the search out.
-        slope = np.where(spare < 0.02, 2.0, 1.0)
-        spare = np.maximum(np.minimum(spare, 2 * spare - 0.02), 1e-100)
-        return -2 * self.n_rows * np.log(spare), 2 * self.n_rows * slope / np.maximum(spare, 1e-9)
+_NEARBY = np.array([-0.03, 0.0, 0.03])  # A parabola through these shifts refines the grid's best.
+_TIE = 1e-7  # Scores that are this close are equal but for rounding.
+_TARGETS_AT_ONCE = 1024  # Their arrays then stay in cache.
 
 
 class Ray(NamedTuple):
@@ -97,8 +59,8 @@ class Ray(NamedTuple):
         """The best log of t for each target, between two bounds."""
         grid = self._grid(least, most)
         shifts = np.empty(len(self.objective))
-        for start in range(0, len(shifts), 1024):  # So that the arrays stay in cache.
-            own = slice(start, start + 1024)
+        for start in range(0, len(shifts), _TARGETS_AT_ONCE):
+            own = slice(start, start + _TARGETS_AT_ONCE)
             ray = self._replace(penalties=self.penalties[:, own], objective=self.objective[own])
             best = _vertices(grid, ray.values(score, grid))
             around = [ray.values(score, best + step, paired=True) for step in _NEARBY]
@@ -125,25 +87,21 @@ class Ray(NamedTuple):
     def _grid(self, least: float, most: float) -> np.ndarray:
         """It runs down from the upper bound, so that it is the same from any point on the ray."""
         least = max(least, np.log(max(self.data_shares.max(), 1e-300)) - REACH)
-        most = max(
-            most - _GRID_STEP * np.ceil(max(most - REACH, 0) / _GRID_STEP), least + 2 * _GRID_STEP
-        )
+        most -= _GRID_STEP * np.ceil(max(most - REACH, 0) / _GRID_STEP)
+        most = max(most, least + 2 * _GRID_STEP)
         return most - _GRID_STEP * np.arange(int((most - least) / _GRID_STEP + 1e-9), -1, -1)
-
-
-_NEARBY = np.array([-0.03, 0.0, 0.03])
 
 
 def _vertices(grid: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Where each column of values on an even grid is least, by a parabola through three."""
-    # Of values that are equal but for rounding, the stiffest wins.
-    is_least = values <= values.min(axis=0) + 1e-7
+    # In a tie, the stiffest wins.
+    is_least = values <= values.min(axis=0) + _TIE
     best = len(grid) - 1 - is_least[::-1].argmax(axis=0)
     middle, columns = best.clip(1, len(grid) - 2), np.arange(values.shape[1])
     before, at, after = (values[middle + step, columns] for step in (-1, 0, 1))
     curvature = before - 2 * at + after
     offset = np.divide(
-        before - after, 2 * curvature, out=best - middle + 0.0, where=curvature > 1e-7
+        before - after, 2 * curvature, out=best - middle + 0.0, where=curvature > _TIE
     )
     return grid[middle] + offset.clip(-1, 1) * (grid[1] - grid[0])
 
@@ -165,9 +123,7 @@ def ray_through(
     del whitened
     shares, vectors = eigenvectors(gram)
     amounts = linalg.product(vectors.T, pulls)
-    directions = linalg.solve_upper(solved.upper, vectors)
-    if solved.graded:
-        directions = directions[np.argsort(solved.graded.pivots)]
+    directions = solved.colour(vectors)
     # Each share is taken from its own side, since 1 less the other would lose a small one.
     penalty_shares = strengths @ system.stiffness.energies(directions)
     penalties = penalty_shares[:, None] * amounts**2

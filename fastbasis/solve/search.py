@@ -41,6 +41,10 @@ class Evaluation:
         """It may be approximate. Without one, the curvature is learned from the gradients."""
         return None
 
+    def has_room(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Which of the logs can go downhill within the bounds."""
+        return np.where(self.gradient > 0, self.logs > low, self.logs < high)
+
     def scan(self, moving: np.ndarray, least: float, most: float) -> tuple[float, float] | None:
         """The best amount to add to some of the logs, and its gain, if there is a shortcut."""
         return None
@@ -115,7 +119,7 @@ def descend(
     learned = None
     for _ in range(_MOST_STEPS):
         gradient = point.gradient
-        has_room = np.where(gradient > 0, point.logs > low, point.logs < high)
+        has_room = point.has_room(low, high)
         if not (has_room & (abs(gradient) > flat)).any():
             break
         moving = has_room & (abs(gradient) > flat / 10)

@@ -11,9 +11,9 @@ from fastbasis import linalg
 from fastbasis.solve.gaps import gap_factors
 from fastbasis.solve.matrices import GradedQR, bands, dense
 from fastbasis.solve.mixed import MixedModel, mixed_model
-from fastbasis.solve.penalties import Penalty
+from fastbasis.solve.penalties import Penalty, check_targets
 from fastbasis.solve.problem import Problem
-from fastbasis.solve.ray import Score
+from fastbasis.solve.score import Score, log_evidence
 from fastbasis.solve.strengths import Fits, Spectral, chosen_fits, fits_at, rss_floor
 from fastbasis.solve.system import Solved, Stiffness, System
 from fastbasis.solve.variables import Variables
@@ -61,10 +61,7 @@ class Solutions:
             gaps = gap_factors(penalty, squares[1:])
             return Solution(problem, mixed, *chosen_fits(problem, mixed, score, start, gaps), scale)
         strengths, n_targets = strengths[penalty.is_active], len(problem.factor.leftover)
-        if strengths.shape[1] not in (1, n_targets):
-            raise ValueError(
-                f"alpha has strengths for {strengths.shape[1]} targets, but there are {n_targets}."
-            )
+        check_targets(strengths, n_targets)
         # The rank can cost several times as much as the solution, and a firm penalty needs none.
         mixed, softest = self._mixed(penalty, is_reduced=False), strengths.min(axis=1)
         solved = mixed.system.by_cholesky(softest, floor=_FIRMLY_HELD * mixed.noise)
@@ -95,24 +92,22 @@ class Solution:
     def residual_squares(self) -> np.ndarray:
         return self.mixed.system.equations.residual_squares(self._held)
 
+    def _strengths_of(self, targets: np.ndarray) -> np.ndarray:
+        return self.strengths[:, targets % self.strengths.shape[1]]
+
     def log_evidence(self, mean_log_weight: float) -> np.ndarray:
-        """The log density of each target's contrasts: of what the free variables cannot fit."""
         stiffness = self.mixed.system.stiffness
         count = self.problem.n_rows - len(self.mixed.fixed.order)
         squares = self.residual_squares + (self.strengths * stiffness.energies(self._held)).sum(0)
         volume = np.zeros(len(squares))
         for targets, fit in self.fits:
-            strengths = self.strengths[:, targets % self.strengths.shape[1]]
+            strengths = self._strengths_of(targets)
             prior = self._log_prior_determinant(strengths[:, 0])
             if len(strengths):  # Within a group, the strengths are in proportion.
                 prior += len(self._held) * np.log(strengths[0] / strengths[0, 0])
             volume[targets] = fit.log_determinant - prior
-        if count <= 0:
-            return np.full(len(squares), np.nan)
-        squares = squares + rss_floor(self.mixed)
-        variance = squares / count if self.scale is None else self.scale
-        misfit = count * (np.log(2 * np.pi * variance) - mean_log_weight) + squares / variance
-        return -(misfit + volume) / 2
+        squares += rss_floor(self.mixed)
+        return log_evidence(squares, volume, count, mean_log_weight, self.scale)
 
     def _log_prior_determinant(self, strengths: np.ndarray) -> float:
         stiffness = self.mixed.system.stiffness
@@ -180,8 +175,7 @@ class Solution:
         if isinstance(fit, Spectral):
             held = linalg.product(fit.root, np.sqrt(fit.variances.max(axis=1))[:, None] * held)
         else:
-            held = linalg.solve_upper(fit.upper, held)
-            held = held[np.argsort(fit.graded.pivots)] if fit.graded else held
+            held = fit.colour(held)
         return self.problem.coordinates.working(self.mixed.lift(held, rhs))
 
     def _held_shares(
@@ -191,7 +185,7 @@ class Solution:
         stiffness, data = self.mixed.system.stiffness, self.mixed.system.equations.data
         if isinstance(fit, Spectral):
             return linalg.product(root * linalg.product(linalg.cross(data), root), fit.variances)
-        strengths = self.strengths[:, targets[:1] % self.strengths.shape[1]]
+        strengths = self._strengths_of(targets[:1])
         if not (fit.by_qr or stiffness.is_graded):
             columns = (root[:, band] for band in bands(*root.shape))
             taken = (np.einsum("ij,ij->i", own, stiffness.times(strengths, own)) for own in columns)
@@ -256,15 +250,11 @@ class Solution:
         if self.mixed.null.size or not self.mixed.variables.is_ridge or not null.size:
             return None
         rank = len(equations.data)
-        equations = equations._replace(order=equations.order[:rank], data=equations.data[:, :rank])
+        equations = equations.leading(rank)
         _, projected = GradedQR(linalg.product(root, null)).solve(dense(root[:, equations.order]))
         system = System(equations, Stiffness(np.zeros((rank, 1)), {0: projected}, is_graded=True))
-        fixed = equations._replace(
-            order=equations.order[:0], data=np.empty((0, 0)), rhs=equations.rhs[:0]
-        )
-        mixed = self.mixed._replace(
-            fixed=fixed, coupling=np.empty((0, rank)), system=system, null=null
-        )
+        fixed, coupling = equations.leading(0), np.empty((0, rank))
+        mixed = self.mixed._replace(fixed=fixed, coupling=coupling, system=system, null=null)
         narrower = replace(self, mixed=mixed, fits=fits_at(system, self.strengths))
         return narrower if narrower._norm_minimiser else None
 
@@ -273,6 +263,6 @@ class Solution:
     ) -> np.ndarray:
         """`coef` from R times the variables. For ridge on powers, S times them cancels away."""
         root, size = self.mixed.variables.user_root, self.problem.coordinates.to_user.shape[0] - 1
-        strength = self.strengths[0, targets[0] % self.strengths.shape[1]]
+        strength = self._strengths_of(targets)[0, 0]
         rows = factors.expand(rotated)[-size:] / np.sqrt(strength)
         return rows if root is None else np.linalg.solve(root, rows)

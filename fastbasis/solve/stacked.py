@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis.solve.penalties import Penalty
-from fastbasis.solve.ray import Ray, Score
+from fastbasis.solve.ray import Ray
+from fastbasis.solve.score import Score
 from fastbasis.solve.solution import Solution
 from fastbasis.solve.strengths import STIFFEST
 
@@ -62,11 +63,8 @@ class StackedSolver:
         is_solved = (moved <= _NULL * norms @ abs(self._null)).all(axis=1)
         upper = np.asarray(np.linalg.qr(np.dstack([functions @ self._to_working, targets]), "r"))
         inverse, is_determined = _inverted(upper[:, :n_free, :n_free], sizes[:, :n_free])
-        data, rhs, rss = (
-            upper[:, n_free:-1, n_free:-1],
-            upper[:, n_free:-1, -1],
-            upper[:, -1, -1] ** 2,
-        )
+        data, rhs = upper[:, n_free:-1, n_free:-1], upper[:, n_free:-1, -1]
+        rss = upper[:, -1, -1] ** 2
         is_solved &= is_determined
         held, strengths = np.zeros(rhs.shape), np.ones(len(factors))
         if len(self._roots):
@@ -78,9 +76,8 @@ class StackedSolver:
                 strengths, is_found = _chosen(score, squares, pulls, rss, largest)
                 is_solved &= is_found & (rss > _NULL**2 * np.square(targets).sum(axis=(1, 2)))
             # Rounding in the data must be small beside what the penalty holds.
-            is_solved &= (
-                strengths > (_NULL * 1e3 * sizes[:, n_free:] / self._roots).max(axis=1) ** 2
-            )
+            rounding = (_NULL * 1e3 * sizes[:, n_free:] / self._roots).max(axis=1)
+            is_solved &= strengths > rounding**2
             variances = 1 / (squares + strengths[:, None])
             held = np.einsum("gij,gi->gj", right, singular * variances * pulls) / self._roots
             rss = rss + np.square(strengths[:, None] * variances * pulls).sum(axis=1)

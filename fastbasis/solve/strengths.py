@@ -12,7 +12,8 @@ from fastbasis.solve.criteria import SEARCH_LIMIT, Criterion
 from fastbasis.solve.gaps import WEAK, least_logs
 from fastbasis.solve.mixed import MixedModel
 from fastbasis.solve.problem import Problem
-from fastbasis.solve.ray import REACH, Ray, Score, ray_through
+from fastbasis.solve.ray import REACH, Ray, ray_through
+from fastbasis.solve.score import Score
 from fastbasis.solve.search import descend, minimise
 from fastbasis.solve.system import Solved, System
 

@@ -29,6 +29,11 @@ class Equations(NamedTuple):
     def for_targets(self, targets: np.ndarray | slice) -> Equations:
         return self._replace(rhs=self.rhs[:, targets], leftover=self.leftover[targets])
 
+    def leading(self, count: int) -> Equations:
+        """The first rows of triangular equations, in as many of the first variables."""
+        order, data = self.order[:count], self.data[:count, :count]
+        return self._replace(order=order, data=data, rhs=self.rhs[:count])
+
     def residuals(self, solution: np.ndarray) -> np.ndarray:
         return self.rhs - linalg.product(self.data, solution)
 
@@ -117,6 +122,11 @@ class Solved(NamedTuple):
         inverse = linalg.invert_upper(self.upper)
         return inverse if self.graded is None else inverse[np.argsort(self.graded.pivots)]
 
+    def colour(self, white: np.ndarray) -> np.ndarray:
+        """R⁻¹ @ white."""
+        values = linalg.solve_upper(self.upper, white)
+        return values if self.graded is None else values[np.argsort(self.graded.pivots)]
+
     def whiten(self, data: np.ndarray) -> np.ndarray:
         """data·R⁻¹ for the system's own data. A graded QR holds that in Q, with all its digits."""
         if self.graded is None:
@@ -153,7 +163,7 @@ class System:
     def solve(
         self, strengths: np.ndarray, limit: float = CHOLESKY_LIMIT, *, refine: bool = True
     ) -> Solved:
-        """By Cholesky if the condition number is within `limit`, and otherwise by QR."""
+        """Solve by Cholesky if the condition number is within `limit`, and otherwise by QR."""
         return self.by_cholesky(strengths, limit, refine=refine) or self._by_qr(strengths)
 
     def by_cholesky(

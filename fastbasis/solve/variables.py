@@ -37,7 +37,8 @@ class Variables:
         self._shear: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         self.terms, self.user_root = self._modes(problem, penalty)
         is_used = self._in_use(has_intercept=0 in owners)
-        self._is_penalised = [  # For each term, which of its modes are.
+        # For each term, which of its modes are penalised.
+        self._is_penalised = [
             (sum(map(modes.diagonal, modes.parts)) > 0) & is_used[self._slots(modes.places).ravel()]
             for modes in self.terms
         ]
@@ -94,10 +95,9 @@ class Variables:
         for modes in self.terms:
             is_used[self._slots(modes.term.places)] = False
             is_used[slots := self._slots(modes.places)] = True
-            for axes in modes.term.repeats:
-                if has_intercept or len(axes) < slots.ndim:
-                    first = tuple(0 if axis in axes else slice(None) for axis in range(slots.ndim))
-                    is_repeat[slots[first]] = True
+            for axes in modes.term.repeated(has_intercept):
+                first = tuple(0 if axis in axes else slice(None) for axis in range(slots.ndim))
+                is_repeat[slots[first]] = True
         # A coefficient of polynomials draws on several variables, and is 0 only if all of them are.
         while is_repeat.any():
             drawn = abs(self._to_user[1:]) @ (is_used & ~is_repeat)
@@ -148,7 +148,7 @@ class Variables:
         is_held[self._shear[1]] = False
 
     def expand(self, values: np.ndarray) -> np.ndarray:
-        """B @ values, in their place."""
+        """B @ values. It overwrites them."""
         if self._shear:
             moved, freed, shares = self._shear
             values[moved] += linalg.product(shares, values[freed])
@@ -159,12 +159,11 @@ class Variables:
         return values
 
     def pull(self, values: np.ndarray) -> np.ndarray:
-        """B.T @ values, in their place."""
+        """B.T @ values. It overwrites them."""
         for modes in self.terms:
             if any(modes.axes):
-                values[self._slots(modes.places)] = modes.pull(
-                    values[self._slots(modes.term.places)]
-                )
+                pulled = modes.pull(values[self._slots(modes.term.places)])
+                values[self._slots(modes.places)] = pulled
         if self._shear:
             moved, freed, shares = self._shear
             values[freed] += linalg.product(shares.T, values[moved])

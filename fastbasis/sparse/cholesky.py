@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from fastbasis import linalg
 from fastbasis.kernels.sparse import elimination, fronts, inverse, substitution
 from fastbasis.kernels.sparse.native import routines
 from fastbasis.kernels.threads import blas_limited_to, in_parallel, run_workers, workers_for
@@ -18,7 +19,7 @@ _SMALLEST_THREADED = 1200  # The height of a front on which BLAS's threads pay.
 
 
 class Placed(NamedTuple):
-    """A half, and where its entries lie among a plan's panels."""
+    """Half of a symmetric matrix, and where its entries lie among a plan's panels."""
 
     half: csr_array
     places: np.ndarray
@@ -43,6 +44,11 @@ def assembled(
         elimination.scatter(places, half.data, float(weight), panels)
     panels[plan.diagonal] *= 2
     return panels
+
+
+def sum_of(plan: Plan, *halves: csr_array) -> np.ndarray:
+    """The panels of the sum of some matrices, each given as a half."""
+    return assembled(plan, [(1.0, Placed.on(plan, half)) for half in halves])
 
 
 def springs_for(diagonal: np.ndarray) -> np.ndarray:
@@ -101,8 +107,12 @@ class Factor:
         """`L⁻ᵀ @ white`, which has the inverse as its covariance. It may overwrite `white`."""
         return self._substitute(np.ascontiguousarray(white), backward=True)[self.plan.ranks]
 
-    def solve(self, right: np.ndarray) -> np.ndarray:
-        return self.colour(self.whiten(right))
+    def solve(self, right: np.ndarray, held: np.ndarray | None = None) -> np.ndarray:
+        """`(A⁻¹ − held·heldᵀ) @ right`. That is the inverse within some constraints."""
+        solution = self.colour(self.whiten(right))
+        if held is not None and held.size and right.size:
+            solution -= linalg.product(held, linalg.product(held.T, right))
+        return solution
 
     def invert(self) -> np.ndarray:
         """The entries of the inverse at the factor's places. They take the factor's memory."""

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array, diags_array
 from fastbasis import linalg
 from fastbasis.kernels.sparse.quadratic import quadratic_forms
 from fastbasis.kernels.threads import run_workers, workers_for
-from fastbasis.sparse.cholesky import Factor, Placed, assembled
+from fastbasis.sparse.cholesky import Factor, sum_of
 from fastbasis.sparse.documents import checked, sparse_from_document, sparse_to_document
 from fastbasis.sparse.layout import Layout, planned
 from fastbasis.sparse.null import Gauge
@@ -20,6 +20,7 @@ from fastbasis.sparse.plan import Ordering, Plan, indices_of
 from fastbasis.sparse.system import CANCELLED, Fit, dependence_floors
 
 _MOST_VALUES = 1 << 22  # In the right-hand sides of one solve.
+_MOST_SOLVED_ROWS = 100  # More rows are quicker by one selected inverse than by a solve each.
 
 
 class Selected(NamedTuple):
@@ -60,12 +61,12 @@ class Covariance:
 
     @classmethod
     def of(cls, fit: Fit, gauge: Gauge, centring: Gauge) -> Covariance:
-        """It takes the selected inverse from the fit, if that has one."""
+        """A fit's covariance. It takes the selected inverse from the fit, if that has one."""
         system, n_settling, gauge = fit.system, gauge.directions.shape[1], gauge.then(centring)
         gram, layout, nothing = system.sums.half, system.layout, csr_array(system.sums.half.shape)
         new = cls(gram, nothing, system.plan.ordering, layout, fit.held, gauge, n_settling)
-        if "inverse" in vars(fit) and "pulled" in vars(fit):
-            vars(new)["selected"] = new._selected_from(system.plan, fit.inverse, fit.pulled)
+        if fit.has("inverse") and fit.has("pulled"):
+            new.selected = new._selected_from(layout, system.plan, fit.inverse, fit.pulled)
             system.release()
         new.penalty = diags_array((system.springs + fit.emergency_pins) / 2, format="csr")
         for strength, (half, _) in zip(fit.strengths, system.penalties, strict=True):
@@ -100,7 +101,7 @@ class Covariance:
         gauge = Gauge(*(checked(document[name], pulled.shape) for name in Gauge._fields))
         held, ordering = checked(document["held"], (size, None)), Ordering(order, widths)
         new = cls(gram, penalty, ordering, None, held, gauge, int(document["n_settling"]))
-        vars(new)["selected"] = Selected(entries, pulled, checked(document["dof_shares"], (size,)))
+        new.selected = Selected(entries, pulled, checked(document["dof_shares"], (size,)))
         if stretch := document["stretch"]:
             factors = abs(checked(stretch["factors"], (None,)))
             sides = (checked(stretch[name], (size, len(factors))) for name in Stretch._fields[:2])
@@ -109,9 +110,7 @@ class Covariance:
 
     def _factor(self, *patterns: csr_array) -> Factor:
         plan = planned([self.gram, self.penalty, *patterns], self.ordering)
-        panels = assembled(
-            plan, [(1.0, Placed.on(plan, half)) for half in (self.gram, self.penalty)]
-        )
+        panels = sum_of(plan, self.gram, self.penalty)
         return Factor(plan, panels, CANCELLED * panels[plan.diagonal])
 
     @functools.cached_property
@@ -122,12 +121,13 @@ class Covariance:
     def selected(self) -> Selected:
         assert self.layout is not None
         factor = self._factor(self.layout.grid_pairs())
-        pulled = self._less_held(factor.solve(self.gauge.amounts), self.gauge.amounts)
-        return self._selected_from(factor.plan, factor.invert(), pulled)
+        pulled = factor.solve(self.gauge.amounts, self.held)
+        return self._selected_from(self.layout, factor.plan, factor.invert(), pulled)
 
-    def _selected_from(self, plan: Plan, inverse: np.ndarray, pulled: np.ndarray) -> Selected:
-        assert self.layout is not None
-        gram, pairs = self.gram, self.layout.pairs(self.gram)
+    def _selected_from(
+        self, layout: Layout, plan: Plan, inverse: np.ndarray, pulled: np.ndarray
+    ) -> Selected:
+        gram, pairs = self.gram, layout.pairs(self.gram)
         products = inverse[plan.places(gram)]
         products *= gram.data
         products = csr_array((products, gram.indices, gram.indptr), gram.shape)
@@ -145,22 +145,17 @@ class Covariance:
     def data_rank(self) -> tuple[int, float]:
         """The rank of the Gram matrix alone, and the root of its least pivot's inverse."""
         plan = planned([self.gram], self.ordering)
-        panels = assembled(plan, [(1.0, Placed.on(plan, self.gram))])
+        panels = sum_of(plan, self.gram)
         diagonal = panels[plan.diagonal]
         factor = Factor(plan, panels, dependence_floors(diagonal, plan.subtree_sums(diagonal)))
         is_free = factor.pins == 0
         condition = np.sqrt((diagonal[is_free] / factor.pivots[is_free]).max(initial=1.0))
         return int(is_free.sum()), float(condition)
 
-    def _less_held(self, solved: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        if not (self.held.size and vectors.size):
-            return solved
-        return solved - linalg.product(self.held, linalg.product(self.held.T, vectors))
-
     def times(self, vectors: np.ndarray) -> np.ndarray:
         """`Σ @ vectors`, in the gauge."""
         own = self.gauge.transposed()(vectors)
-        product = self.gauge(self._less_held(self.factor.solve(own), own))
+        product = self.gauge(self.factor.solve(own, self.held))
         if stretch := self.stretch:
             product += stretch.change(linalg.product(stretch.directions.T, vectors), 1.0)
         return product
@@ -197,16 +192,14 @@ class Covariance:
         return np.maximum(variances, 0.0)
 
     def _at_new_pairs(self, rows: csr_array) -> np.ndarray:
-        """For rows that pair functions which no training row did, such as two crossed levels.
+        """The variances of rows that pair functions which no training row did, like two levels.
 
         A few rows take a solve each. Many take one selected inverse with their pairs in it.
         """
         n_rows, step = rows.shape[0], max(1, _MOST_VALUES // len(self.held))
-        if n_rows <= 100:
+        if n_rows <= _MOST_SOLVED_ROWS:
             parts = (rows[start : start + step].T.toarray() for start in range(0, n_rows, step))
-            return np.concatenate(
-                [np.square(self.factor.whiten(part)).sum(axis=0) for part in parts]
-            )
+            return np.hstack([np.square(self.factor.whiten(part)).sum(axis=0) for part in parts])
         marks = csr_array((1.0 * (rows.data != 0), rows.indices, rows.indptr), rows.shape)
         pairs = marks.T.tocsr() @ marks
         try:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.solve.ray import Ray, Score, eigenvectors
+from fastbasis.solve.ray import Ray, eigenvectors
+from fastbasis.solve.score import Score
 from fastbasis.solve.search import Evaluation
 from fastbasis.sparse.prior import Spectrum
 from fastbasis.sparse.system import Fit
@@ -95,8 +96,10 @@ class Point(Evaluation):
     @functools.cached_property
     def freedom(self) -> np.ndarray:
         """The degrees of freedom of the penalised directions, split by strength."""
-        _ = self._pulls  # They need the factor, which the inverse will replace.
-        if self._criterion.system.plan.flops > CHEAP_FLOPS:  # So will the model, if this is it.
+        # The inverse will replace the factor, so all that needs the factor comes first. That
+        # includes what the model needs, if this fit may become it and a new factor is dear.
+        _ = self._pulls
+        if self._criterion.system.plan.flops > CHEAP_FLOPS:
             self.fit.refine()
             _ = self.fit.pulled
         return np.maximum(self.prior_shares - self.fit.taken, 0.0)
@@ -118,9 +121,7 @@ class Point(Evaluation):
         if not score.is_likelihood:
             return None
         hessian = np.diag(self.gradient) - 2 * self._pulls
-        if score.scale is None:
-            shares = self._penalties / self._squares
-            hessian -= score.n_residuals * np.outer(shares, shares)
+        hessian += score.misfit_curvature(self._penalties[:, None], self._squares)
         spectra = self._criterion.spectra(self.fit.strengths)
         for (own, values), densities in zip(spectra, self._criterion.densities, strict=True):
             hessian[np.ix_(own, own)] += _curvature(values, self.freedom[own], densities)
@@ -167,6 +168,5 @@ def _curvature(spectrum: np.ndarray, freedom: np.ndarray, densities: np.ndarray)
         data *= np.exp(np.clip(gap * total / (slope + 1e-300), -3, 3))
     shares = spectrum / eigenvalues[:, None]
     scales = np.sqrt(freedom / np.maximum((free.sum(axis=0) * weights) @ shares, 1e-300))
-    return np.outer(scales, scales) * (
-        (shares.T * ((free * (2 - free)).sum(axis=0) * weights)) @ shares
-    )
+    curvatures = (free * (2 - free)).sum(axis=0) * weights
+    return np.outer(scales, scales) * ((shares.T * curvatures) @ shares)

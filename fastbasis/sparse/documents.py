@@ -10,9 +10,7 @@ from scipy.sparse import csr_array
 
 def checked(array: Any, shape: tuple[int | None, ...], kind: str = "f") -> np.ndarray:
     """An array of finite floats, or of integers. None in the shape stands for any length."""
-    if not (
-        isinstance(array, np.ndarray) and array.dtype.kind == kind and array.ndim == len(shape)
-    ):
+    if not isinstance(array, np.ndarray) or (array.dtype.kind, array.ndim) != (kind, len(shape)):
         raise ValueError("An array has the wrong type.")
     fits = all(wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=True))
     if not (fits and np.isfinite(array).all()):

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from fastbasis.design.training import Training
-from fastbasis.sparse.cholesky import Factor, Placed, assembled
+from fastbasis.solve.score import log_evidence
+from fastbasis.sparse.cholesky import Factor, sum_of
 from fastbasis.sparse.layout import planned
 from fastbasis.sparse.plan import Ordering
 from fastbasis.sparse.problem import Problem
@@ -33,12 +34,7 @@ class Evidence:
             spectra = [own.values.sum(axis=1) for own in self._prior.spectra(strengths)]
             volume = log_determinant - free - sum(np.log(own).sum() for own in spectra)
             count = self._n_rows - self._n_solved + sum(map(len, spectra))
-            if count <= 0:
-                values.append(np.full(len(squares), np.nan))
-                continue
-            variance = squares / count if self._scale is None else self._scale
-            misfit = count * (np.log(2 * np.pi * variance) - self._log_weight) + squares / variance
-            values.append(-(misfit + volume) / 2)
+            values.append(log_evidence(squares, volume, count, self._log_weight, self._scale))
         return np.concatenate(values)
 
     def _free_volume(self) -> float:
@@ -51,9 +47,8 @@ class Evidence:
         modes = modes[:, np.flatnonzero(abs(modes).sum(axis=0))]
         stretches = abs(prior.to_user[self._owners].diagonal())
         held = 1 - (modes * modes).sum(axis=1)
-        volume = prior.log_metric() + 2 * float(
-            held @ np.log(np.where(stretches > 0, stretches, 1.0))
-        )
+        log_stretches = np.log(np.where(stretches > 0, stretches, 1.0))
+        volume = prior.log_metric() + 2 * float(held @ log_stretches)
         if not (count := modes.shape[1]):
             return volume
         modes = sparse.vstack([modes, prior.means @ modes], "csr")
@@ -61,8 +56,7 @@ class Evidence:
         springs[self._pinned] = np.maximum(usage[self._pinned], usage.mean())
         half = modes.T.tocsr() @ (self._gram @ modes + sparse.diags_array(springs / 2) @ modes)
         n_partners = np.diff(half.indptr) + np.bincount(half.indices, minlength=count)
-        plan = planned(
-            [half], Ordering(np.argsort(n_partners, kind="stable"), np.ones(count, np.intp))
-        )
-        factor = Factor(plan, assembled(plan, [(1.0, Placed.on(plan, half))]), np.zeros(count))
+        ordering = Ordering(np.argsort(n_partners, kind="stable"), np.ones(count, np.intp))
+        plan = planned([half], ordering)
+        factor = Factor(plan, sum_of(plan, half), np.zeros(count))
         return volume + np.log(factor.pivots).sum() - np.log(springs[self._pinned]).sum()

@@ -107,7 +107,7 @@ class SparsePosterior(NamedTuple):
         return np.where(self.is_undetermined[:, None], np.nan, deviations)
 
     def covariance(self) -> np.ndarray:
-        """Of `coef`, with NaN in the rows and columns of those that are undetermined."""
+        """The covariance of `coef`, with NaN in the rows and columns of the undetermined."""
         to_coef, is_open = self.to_user[1:], self.is_undetermined[1:]
         if (size := len(is_open)) > MAX_FITTED:
             raise ValueError(

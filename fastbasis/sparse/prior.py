@@ -77,7 +77,7 @@ class Prior:
         return [margin for margin in term.margins if margin.label in self._positions]
 
     def _root(self, term: Flexible, margin: Margin, means: dict[int, csr_array]) -> csr_array:
-        """With a column for each of θ, and then for each mean so far. It adds any that it needs."""
+        """A margin's root, with a column for each of θ and of `means`, which it may add to."""
         factors = [
             _metric(axis, size) for axis, size in zip(term.axes, term.places.shape, strict=True)
         ]
@@ -119,7 +119,7 @@ class Prior:
                     factors = [_identity(length) for length in shape]
                     factors[index] = _spread(axis.constraints, axis.kept, shape[index])
                     yield self.on_places(term, factors), True
-            for axes in _repeats(term, self._has_intercept):
+            for axes in term.repeated(self._has_intercept):
                 factors = [
                     csr_array(np.ones((1, length))) if index in axes else _identity(length)
                     for index, length in enumerate(shape)
@@ -128,11 +128,11 @@ class Prior:
                 yield self.on_places(term, factors), is_held
 
     def spectra(self, strengths: np.ndarray) -> list[Spectrum]:
-        """Those of the modes that are penalised and in use."""
+        """Each term's eigenvalues, for the modes that are penalised and in use."""
         spectra = []
         for modes in self._modes:
             is_used = np.ones(modes.shape, bool)
-            for axes in _repeats(modes.term, self._has_intercept):
+            for axes in modes.term.repeated(self._has_intercept):
                 is_used[tuple(0 if i in axes else slice(None) for i in range(is_used.ndim))] = False
             positions = np.unique([part.strength for part in modes.parts])
             values = modes.spectrum(strengths)[:, positions]
@@ -140,9 +140,8 @@ class Prior:
             for part in modes.parts:
                 if part.margin.power == 0:  # The means have eigenvalues too.
                     size = modes.shape[part.margin.axis]
-                    own = (
-                        size * part.values[1] * strengths[positions] * (positions == part.strength)
-                    )
+                    is_own = positions == part.strength
+                    own = size * part.values[1] * strengths[positions] * is_own
                     values = np.vstack([values, np.tile(own, (is_used.size // size, 1))])
             if any(part.margin.level for part in modes.parts):
                 for index, column in enumerate(values.T):
@@ -155,9 +154,8 @@ class Prior:
         """What the norms of the axes add to the log determinant. The spectra leave it out."""
         total = 0.0
         for modes in self._modes:
-            for (root, _, constraints, free), size in zip(
-                modes.term.axes, modes.shape, strict=True
-            ):
+            axes = zip(modes.term.axes, modes.shape, strict=True)
+            for (root, _, constraints, free), size in axes:
                 if root is not None and free is None:
                     root = root if constraints is None else root @ complement(constraints.T)
                     volume = 2 * np.log(abs(linalg.triangular(root).diagonal())).sum()
@@ -193,10 +191,6 @@ class Prior:
     def _modes(self) -> list[TermModes]:
         held = filter(self._margins, self.terms)
         return [TermModes(term, self._positions, has_vectors=False) for term in held]
-
-
-def _repeats(term: Flexible, has_intercept: bool) -> list[tuple[int, ...]]:
-    return [axes for axes in term.repeats if has_intercept or len(axes) < term.places.ndim]
 
 
 def _identity(size: int) -> csr_array:

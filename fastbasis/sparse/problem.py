@@ -42,9 +42,8 @@ class Problem:
         self.to_user, size = self.prior.to_user, self.prior.to_user.shape[1]
         self.to_working = sparse.eye_array(form.size, size, format="csr")
         if to_working is not None:
-            self.to_working = csr_array(to_working) @ sparse.eye_array(
-                len(self.owners), size, format="csr"
-            )
+            with_means = sparse.eye_array(len(self.owners), size, format="csr")
+            self.to_working = csr_array(to_working) @ with_means
         sums = self._in_variables(sums, training.scaling.target_shift, to_working is None)
         boxes = boxes_of(form, intercept=self.has_constant)
         layout, usage = Layout.of(boxes, size, sums.half.nnz), 2 * sums.half.diagonal()
@@ -70,9 +69,8 @@ class Problem:
             reference = None if reference is None else reference + constant
         if is_same:
             half, extra = sums.half, (0, size - n_working)
-            half = csr_array(
-                (half.data, half.indices, np.pad(half.indptr, extra, "edge")), (size, size)
-            )
+            pointers = np.pad(half.indptr, extra, "edge")
+            half = csr_array((half.data, half.indices, pointers), (size, size))
             sums = SparseSums(half, np.pad(sums.moments, (extra, (0, 0))), sums.totals)
         else:
             sums = sums.transformed(self.to_working)
@@ -107,10 +105,8 @@ class Problem:
         n_pinned, n_modes = int(np.count_nonzero(system.springs)), self.prior.n_free_modes()
         # The rank shows best where no penalty swamps the data, or is swamped by it.
         needs_rank = n_modes - n_pinned > 1 or len(self._unused) > 0 or not len(strengths)
-        fit = Fit(
-            system, system.balance if needs_rank else strengths, targets, finds_rank=needs_rank
-        )
-        self._balanced = fit
+        first = system.balance if needs_rank else strengths
+        fit = self._balanced = Fit(system, first, targets, finds_rank=needs_rank)
         is_lost = (system.springs > 0) & self._is_held
         is_lost[self._unused] = False
         self.prior.n_lost = np.count_nonzero(system.stiffness[:, is_lost], axis=1)

@@ -13,8 +13,8 @@ from fastbasis.design.roughness import flexible_terms
 from fastbasis.design.training import Training
 from fastbasis.gram.sparse_sums import SparseSums
 from fastbasis.solve.gaps import WEAK, gap_factors, least_logs
-from fastbasis.solve.penalties import Penalty
-from fastbasis.solve.ray import Score
+from fastbasis.solve.penalties import Penalty, check_targets
+from fastbasis.solve.score import Score
 from fastbasis.sparse.coarsening import coarsened
 from fastbasis.sparse.covariance import Covariance
 from fastbasis.sparse.criteria import Criterion
@@ -25,14 +25,14 @@ from fastbasis.sparse.problem import MOST_VALUES, Problem
 from fastbasis.sparse.strengths import best_fit
 from fastbasis.sparse.system import Fit
 
-_SOFTENING: dict[int | None, float] = {
-    1: 1e-2,
-    0: 1e-5,
-}  # A surface's slope and size start below their balance, by power.
+# A surface's slope (power 1) and size (power 0) start this far below their balance.
+_SOFTENING: dict[int | None, float] = {1: 1e-2, 0: 1e-5}
+_STIFFER_START = 30  # After a smooth coarse fit, the search also tries this many times that start.
+_SMOOTH = 10  # A coarse fit is smooth if a surface's strength is this many times its balance.
 
 
 class SparseSolution(NamedTuple):
-    """It serves as the `Details` of its estimates. The coefficients include the targets' shift."""
+    """A sparse fit, which is also the `Details` of its estimates. Any shift is included."""
 
     working: np.ndarray
     user: np.ndarray
@@ -71,7 +71,7 @@ def solve(
     start: np.ndarray | None,
     scale: float | None,
 ) -> SparseSolution:
-    """The arguments mean what they do for a triangle. `centred` will be applied to θ."""
+    """The arguments mean what they do in `Solver.solve`. `centred` will be applied to θ."""
     guess = None
     if isinstance(penalty.strengths, str) and start is None:
         guess = _coarse_strengths(training, sums, penalty, intercept, scale)
@@ -81,7 +81,7 @@ def solve(
     variables, rss = np.empty((problem.system.layout.size, len(shift))), np.empty(len(shift))
     parts, strengths, least_pivot = [], [], 1.0
     for fit in _fits(problem, penalty, training.effective_rows, start, guess, scale, centring):
-        if len(fit.strengths) and "inverse" not in vars(fit):
+        if len(fit.strengths) and not fit.has("inverse"):
             fit.refine()
         parts.append(Covariance.of(fit, problem.gauge, centring))
         solution = fit.solution
@@ -98,8 +98,8 @@ def solve(
     posterior = SparsePosterior(parts, problem.to_working, problem.to_user, problem.owners, null)
     rank = None if len(strengths[0]) else (problem.n_solved, least_pivot**-0.5)
     working, chosen = problem.to_working @ variables, np.column_stack(strengths)
-    found = 0.0 if problem.has_doubtful_rank else least_pivot, posterior, rank, evidence
-    return SparseSolution(working, user, rss, chosen, *found)
+    least_pivot = 0.0 if problem.has_doubtful_rank else least_pivot
+    return SparseSolution(working, user, rss, chosen, least_pivot, posterior, rank, evidence)
 
 
 class _Guess(NamedTuple):
@@ -116,15 +116,12 @@ def _fits(
     scale: float | None,
     centring: Gauge,
 ) -> Iterator[Fit]:
-    """One for all the targets if they share their strengths, and otherwise one for each."""
+    """Give one fit for all the targets if they share their strengths, or else one for each."""
     system, method = problem.system, penalty.strengths
     n_targets, plain = len(system.sums.totals), system.balance
     if not isinstance(method, str):
         start = method[penalty.is_active]
-        if start.shape[1] not in (1, n_targets):
-            raise ValueError(
-                f"alpha has strengths for {start.shape[1]} targets, but there are {n_targets}."
-            )
+        check_targets(start, n_targets)
         if (start == start[:, :1]).all():
             yield problem.first_fit(start[:, 0], slice(None))
             return
@@ -138,7 +135,9 @@ def _fits(
             n_held = sum(len(values) for _, values in problem.prior.spectra(fit.strengths))
             score = Score(method, n_rows, problem.n_solved - n_held, scale)
             others = [
-                plain * _softening(penalty) * own for own in (1, 30) if guess and guess.is_smooth
+                plain * _softening(penalty) * own
+                for own in (1, _STIFFER_START)
+                if guess and guess.is_smooth
             ]
             if n_held and n_rows > score.n_unpenalised:  # Otherwise any strength fits as well.
                 floors = _floors(problem, penalty, fit, n_rows)
@@ -185,11 +184,11 @@ def _coarse_strengths(
     problem.system.release()
     is_surface = [power is not None for power in _powers(penalty)]
     stiffness = (strengths / problem.system.balance[:, None])[is_surface].max()
-    return _Guess(strengths, is_smooth=stiffness > 10)
+    return _Guess(strengths, is_smooth=stiffness > _SMOOTH)
 
 
 def _as_gauge(centred: Callable[[np.ndarray], np.ndarray], problem: Problem) -> Gauge:
-    """The same map, on the variables."""
+    """The map that centres θ, as one on the variables."""
     n_places, size = problem.to_user.shape
     gauge = Gauge.none(size)
     for source, weights, receiver in centred.transfers if isinstance(centred, Centring) else ():

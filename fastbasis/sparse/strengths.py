@@ -14,6 +14,10 @@ _LEAST_GAIN = 3e-4  # For each dof, which is 2.5% of a standard error. The large
 _MINOR = 0.05  # A strength that holds less than this share of its term's dof is in a flat tail.
 _LONGEST_STEP, _LONGEST_IN_TAIL = 1.5, 4.0
 _DEAR_FLOPS = 5e10  # Such a fit starts from coarser grids, which have settled its minor strengths.
+# A strength is soft if it gives less than the first share of every mode's penalty. A leap takes it
+# to the second.
+_OUTWEIGHED, _FELT = 0.03, 0.3
+_SHORTEST_LEAP = 10  # As a factor of the strength.
 _MOST_STEPS = 60
 
 
@@ -59,25 +63,18 @@ def _descended(criterion: Criterion, point: Point, low: np.ndarray, high: np.nda
         gradient, freedom = point.gradient, point.freedom
         dofs, slopes = (_by_term(criterion, own) for own in (freedom, gradient))
         # A minor strength may decide the fit in wide gaps, so it is held to its own dof.
-        worth = _LEAST_GAIN * (5 * dofs if is_dear else freedom) + np.minimum(
-            _LEAST_GAIN * dofs, 0.1
-        )
+        worth = _LEAST_GAIN * (5 * dofs if is_dear else freedom)
+        worth += np.minimum(_LEAST_GAIN * dofs, 0.1)
         worth, wanted = np.maximum(worth, FLAT), np.maximum(1.0, _MINOR * dofs)
-        has_room = np.where(gradient > 0, point.logs > low, point.logs < high)
+        has_room = point.has_room(low, high)
         # The Hessian is rough. If the last step fell short by some share, so would this one.
         left = gradient @ step / promised if promised else 0.0
         step = _newton_step(point, has_room & (abs(gradient) > worth / 30), freedom < wanted)
         step /= 1 - left if 0 < left < 0.3 else 1
         is_done = _by_term(criterion, -gradient * step / 2 / worth).max() < 1
-        # In a tail the slope dies away with the dof, but their ratio tells what a leap would gain.
-        is_soft = point.greatest_shares < 0.03  # The term's other penalties outweigh it everywhere.
-        freedom = np.maximum(freedom, 1e-300)
-        factors = np.where(is_soft, 0.3 / point.greatest_shares, np.maximum(1 / freedom, 1))
-        gains = (
-            np.where(is_soft, slopes * freedom / np.maximum(dofs, 1) - gradient, gradient) * factors
-        )
-        leaps = may_leap & (factors > 10) & (is_soft | (freedom > 1e-3)) & (gains > 2 * worth)
-        step[leaps] = (np.where(is_soft, 1, -1) * np.log(factors))[leaps]
+        lengths, gains = _leaps(point, dofs, slopes)
+        leaps = may_leap & (gains > 2 * worth)
+        step[leaps] = lengths[leaps]
         may_leap &= ~leaps
         if is_done and not leaps.any():
             break
@@ -89,6 +86,20 @@ def _descended(criterion: Criterion, point: Point, low: np.ndarray, high: np.nda
     return point
 
 
+def _leaps(point: Point, dofs: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each strength in a flat tail, the step that would leave it and what that would gain.
+
+    There the slope dies away with the dof, but their ratio does not. The gain is 0 for the other
+    strengths. `dofs` and `slopes` are the totals of each strength's term.
+    """
+    gradient, freedom = point.gradient, np.maximum(point.freedom, 1e-300)
+    is_soft = point.greatest_shares < _OUTWEIGHED
+    factors = np.where(is_soft, _FELT / point.greatest_shares, np.maximum(1 / freedom, 1))
+    rates = np.where(is_soft, slopes * freedom / np.maximum(dofs, 1) - gradient, gradient)
+    is_in_tail = (factors > _SHORTEST_LEAP) & (is_soft | (freedom > 1e-3))
+    return np.where(is_soft, 1, -1) * np.log(factors), np.where(is_in_tail, rates * factors, 0.0)
+
+
 def _by_term(criterion: Criterion, values: np.ndarray) -> np.ndarray:
     """For each strength, the sum of the values of its term."""
     sums = np.zeros(len(values))
@@ -98,16 +109,15 @@ def _by_term(criterion: Criterion, values: np.ndarray) -> np.ndarray:
 
 
 def _newton_step(point: Point, is_moving: np.ndarray, is_minor: np.ndarray) -> np.ndarray:
-    """It is made safe where the curvature is negative or slight."""
+    """Newton's step, made safe where the curvature is negative or slight."""
     step, hessian = np.zeros(len(is_moving)), point.hessian
     if hessian is None or not is_moving.any():
         return step
     gradient = point.gradient[is_moving]
     scales = np.sqrt(point.freedom[is_moving] + abs(gradient))
     values, vectors = np.linalg.eigh(hessian[is_moving][:, is_moving] / scales / scales[:, None])
-    step[is_moving] = (
-        -vectors @ ((gradient / scales) @ vectors / np.maximum(abs(values), 1e-3)) / scales
-    )
+    lengths = (gradient / scales) @ vectors / np.maximum(abs(values), 1e-3)
+    step[is_moving] = -vectors @ lengths / scales
     # Along a tail Newton would creep at 1 a step. This is where such a slope would reach zero.
     longer = -np.log(np.maximum(1 - abs(step), np.exp(-_LONGEST_IN_TAIL)))
     step = np.where(is_minor, np.copysign(longer, step), step)

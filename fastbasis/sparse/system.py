@@ -98,8 +98,7 @@ class System:
     def release(self, *, keep_memory: bool = False) -> None:
         """Let go of the factor, or of the inverse that took its place."""
         if self._holder:
-            vars(self._holder).pop("factor", None)
-            vars(self._holder).pop("inverse", None)
+            self._holder.forget_factor()
         self._holder, self._memory = None, self._memory if keep_memory else None
 
 
@@ -120,7 +119,7 @@ class Fit:
         self.emergency_pins = 0.0 if finds_rank or not factor.pins.any() else factor.pins
         """The springs of any variables whose pivots rounding left with no digits."""
         self.least_pivot = 1 / (system.usage / factor.pivots).max(initial=1.0)
-        """Beside the Gram matrix's diagonal. The solution errs by about eps over this."""
+        """It is relative to the Gram matrix's diagonal. The solution errs by eps over this."""
         self.log_determinant = float(np.log(factor.pivots[system.springs == 0]).sum())
         self.constrain()
 
@@ -139,14 +138,11 @@ class Fit:
     def improve(self, slope: np.ndarray | None) -> None:
         """Take a Newton step, given the data's part of the slope. None is the slope at 0."""
         pull = self._sums.moments if slope is None else slope - sum(self.forces(), np.zeros(1))
-        self._step = self._step + self.covariance_times(pull)
+        self._step = self._step + self.factor.solve(pull, self.held)
         rounding = 1e-15 * self._sums.totals + 1e-300
         self.rss = np.maximum(self._sums.residual_squares(self._step), rounding)
-        self.penalties = np.zeros((len(self.strengths), len(self.rss)))
-        for own, strength, root in zip(
-            self.penalties, self.strengths, self.system.roots, strict=True
-        ):
-            own += strength * np.square(root @ self.solution).sum(axis=0)
+        squares = [np.square(root @ self.solution).sum(axis=0) for root in self.system.roots]
+        self.penalties = self.strengths[:, None] * np.reshape(squares, (-1, len(self.rss)))
 
     def refine(self) -> None:
         """A stiff penalty rounds the data away in their sum, so one more step takes them apart."""
@@ -173,16 +169,18 @@ class Fit:
         del self.factor
         return panels
 
-    def covariance_times(self, vectors: np.ndarray) -> np.ndarray:
-        """`Σ @ vectors`."""
-        product = self.factor.solve(vectors)
-        if self.held.size and vectors.size:
-            product -= linalg.product(self.held, linalg.product(self.held.T, vectors))
-        return product
+    def has(self, name: str) -> bool:
+        """Whether a cached property is at hand."""
+        return name in vars(self)
+
+    def forget_factor(self) -> None:
+        for name in ("factor", "inverse"):
+            vars(self).pop(name, None)
 
     @functools.cached_property
     def pulled(self) -> np.ndarray:
-        return self.covariance_times(self.system.watched)
+        """Σ times the vectors that the system watches."""
+        return self.factor.solve(self.system.watched, self.held)
 
     def covariance_between(self, vectors: np.ndarray) -> np.ndarray:
         """`vectors.T @ Σ @ vectors`."""
