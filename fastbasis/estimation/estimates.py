@@ -13,11 +13,11 @@ import numpy as np
 from fastbasis import linalg
 from fastbasis.design.training import Training
 from fastbasis.kernels.threads import thread_limit
+from fastbasis.solve.inference.posterior import Posterior
+from fastbasis.solve.inference.undetermined import open_directions
 from fastbasis.solve.penalties import Alpha
-from fastbasis.solve.posterior import Posterior
 from fastbasis.solve.problem import Problem
 from fastbasis.solve.solution import Solution
-from fastbasis.solve.undetermined import open_directions
 from fastbasis.sparse.posterior import SparsePosterior
 
 

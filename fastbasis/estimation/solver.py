@@ -34,11 +34,11 @@ from fastbasis.gram.state import State
 from fastbasis.gram.triangle import Triangle
 from fastbasis.memory import available_bytes
 from fastbasis.solve.coordinates import Coordinates, conversion_matrix, coordinates
+from fastbasis.solve.inequalities import constrained
 from fastbasis.solve.lasso import Lasso
 from fastbasis.solve.matrices import Matrix
 from fastbasis.solve.penalties import Alpha, Penalty, interpret, kind_of
 from fastbasis.solve.problem import Problem
-from fastbasis.solve.shapes import constrained
 from fastbasis.solve.solution import Solution, Solutions
 from fastbasis.sparse import solution as sparse
 

@@ -39,7 +39,9 @@ class Margin(NamedTuple):
     level: tuple[int, int] | None = None  # It holds only where this other axis has this index.
     lattice: Lattice | None = None  # In place of a root: this power of its Laplacian.
     power: int | None = None
-    guards_gaps: bool = False  # Whether its chosen strength has the floor of `solve/gaps.py`.
+    guards_gaps: bool = (
+        False  # Whether its chosen strength has the floor of `solve/strengths/gaps.py`.
+    )
 
 
 class Flexible(NamedTuple):

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.solve.gaps import gap_factors
 from fastbasis.solve.matrices import GradedQR, bands, dense
 from fastbasis.solve.mixed import MixedModel, mixed_model
 from fastbasis.solve.penalties import Penalty, check_targets
 from fastbasis.solve.problem import Problem
-from fastbasis.solve.score import Score, log_evidence
-from fastbasis.solve.strengths import Fits, Spectral, chosen_fits, fits_at, rss_floor
+from fastbasis.solve.strengths.choice import Fits, Spectral, chosen_fits, fits_at, rss_floor
+from fastbasis.solve.strengths.gaps import gap_factors
+from fastbasis.solve.strengths.score import Score, log_evidence
 from fastbasis.solve.system import Solved, Stiffness, System
 from fastbasis.solve.variables import Variables
 

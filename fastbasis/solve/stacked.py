@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis.solve.penalties import Penalty
-from fastbasis.solve.ray import Ray
-from fastbasis.solve.score import Score
 from fastbasis.solve.solution import Solution
-from fastbasis.solve.strengths import STIFFEST
+from fastbasis.solve.strengths.choice import STIFFEST
+from fastbasis.solve.strengths.ray import Ray
+from fastbasis.solve.strengths.score import Score
 
 _CLEAR = 1e-6  # A direction is plainly determined if the data holds this share of its columns.
 _NULL = 1e-12

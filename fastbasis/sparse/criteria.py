@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.solve.ray import Ray, eigenvectors
-from fastbasis.solve.score import Score
-from fastbasis.solve.search import Evaluation
+from fastbasis.solve.strengths.ray import Ray, eigenvectors
+from fastbasis.solve.strengths.score import Score
+from fastbasis.solve.strengths.search import Evaluation
 from fastbasis.sparse.prior import Spectrum
 from fastbasis.sparse.system import Fit
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fastbasis.design.training import Training
-from fastbasis.solve.score import log_evidence
+from fastbasis.solve.strengths.score import log_evidence
 from fastbasis.sparse.cholesky import Factor, sum_of
 from fastbasis.sparse.layout import planned
 from fastbasis.sparse.plan import Ordering

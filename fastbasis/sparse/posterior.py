@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from fastbasis.bases.arguments import MAX_FITTED
 from fastbasis.gram.sparse_sums import require_dense
-from fastbasis.solve.posterior import Posterior
+from fastbasis.solve.inference.posterior import Posterior
 from fastbasis.sparse.covariance import Covariance
 from fastbasis.sparse.documents import checked, sparse_from_document, sparse_to_document
 

@@ -12,9 +12,9 @@ from fastbasis.design.centring import Centring
 from fastbasis.design.roughness import flexible_terms
 from fastbasis.design.training import Training
 from fastbasis.gram.sparse_sums import SparseSums
-from fastbasis.solve.gaps import WEAK, gap_factors, least_logs
 from fastbasis.solve.penalties import Penalty, check_targets
-from fastbasis.solve.score import Score
+from fastbasis.solve.strengths.gaps import WEAK, gap_factors, least_logs
+from fastbasis.solve.strengths.score import Score
 from fastbasis.sparse.coarsening import coarsened
 from fastbasis.sparse.covariance import Covariance
 from fastbasis.sparse.criteria import Criterion

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastbasis.solve.search import FLAT, descend, minimise
+from fastbasis.solve.strengths.search import FLAT, descend, minimise
 from fastbasis.sparse.criteria import CHEAP_FLOPS, Criterion, Point
 from fastbasis.sparse.system import Fit
 

@@ -10,7 +10,7 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import fastbasis as fb
-from fastbasis.solve.search import Evaluation, minimise
+from fastbasis.solve.strengths.search import Evaluation, minimise
 
 
 def differences(size, order):
@@ -195,5 +195,5 @@ def test_probes_find_what_the_exact_scan_does(seed, monkeypatch):
     basis, _, X, y = problem("one", np.random.default_rng(seed))
     statistics = fb.accumulate(basis, X, y)
     exact = statistics.solve().log_evidence
-    monkeypatch.setattr("fastbasis.solve.criteria._LARGEST_SCANNED", 0)
+    monkeypatch.setattr("fastbasis.solve.strengths.criteria._LARGEST_SCANNED", 0)
     assert statistics.solve().log_evidence > exact - 0.05

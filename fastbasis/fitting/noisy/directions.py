@@ -13,7 +13,7 @@ from fastbasis.bases import Basis
 from fastbasis.bases.arguments import MAX_FITTED
 from fastbasis.bases.terms import Term
 from fastbasis.estimation import Estimates
-from fastbasis.solve.posterior import Posterior
+from fastbasis.solve.inference.posterior import Posterior
 from fastbasis.sparse.covariance import Stretch
 from fastbasis.sparse.posterior import SparsePosterior
 

@@ -16,9 +16,9 @@ from fastbasis.design.centring import is_flexible, overlaps
 from fastbasis.design.roughness import flexible_terms
 from fastbasis.estimation import coordinates_of
 from fastbasis.kernels.threads import thread_limit
+from fastbasis.solve.inference.posterior import Posterior
+from fastbasis.solve.inference.significance import Directions, TermPenalty, directions_of, p_value
 from fastbasis.solve.penalties import Flexible
-from fastbasis.solve.posterior import Posterior
-from fastbasis.solve.significance import Directions, TermPenalty, directions_of, p_value
 
 if TYPE_CHECKING:
     from fastbasis.model.fitted import Fitted

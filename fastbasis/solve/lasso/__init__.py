@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.solve.lasso_path import Stretch, follow
+from fastbasis.solve.inference.posterior import Posterior
+from fastbasis.solve.lasso.path import Stretch, follow
 from fastbasis.solve.matrices import Matrix
 from fastbasis.solve.penalties import check_targets
-from fastbasis.solve.posterior import Posterior
 from fastbasis.solve.problem import Factor
 
 _CAUTION = 0.2  # How far "auto" leans from generalised cross-validation to the corrected AIC.

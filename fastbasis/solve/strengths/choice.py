@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis import linalg
-from fastbasis.solve.criteria import SEARCH_LIMIT, Criterion
-from fastbasis.solve.gaps import WEAK, least_logs
 from fastbasis.solve.mixed import MixedModel
 from fastbasis.solve.problem import Problem
-from fastbasis.solve.ray import REACH, Ray, ray_through
-from fastbasis.solve.score import Score
-from fastbasis.solve.search import descend, minimise
+from fastbasis.solve.strengths.criteria import SEARCH_LIMIT, Criterion
+from fastbasis.solve.strengths.gaps import WEAK, least_logs
+from fastbasis.solve.strengths.ray import REACH, Ray, ray_through
+from fastbasis.solve.strengths.score import Score
+from fastbasis.solve.strengths.search import descend, minimise
 from fastbasis.solve.system import Solved, System
 
 STIFFEST = 15.0

@@ -13,9 +13,9 @@ import numpy as np
 
 from fastbasis import linalg
 from fastbasis.solve.matrices import bands, dense
-from fastbasis.solve.ray import Ray, eigenvectors, ray_through
-from fastbasis.solve.score import Score
-from fastbasis.solve.search import Evaluation
+from fastbasis.solve.strengths.ray import Ray, eigenvectors, ray_through
+from fastbasis.solve.strengths.score import Score
+from fastbasis.solve.strengths.search import Evaluation
 from fastbasis.solve.system import Solved, System
 
 SEARCH_LIMIT = 1e11

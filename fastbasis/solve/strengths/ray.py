@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from fastbasis import linalg
-from fastbasis.solve.score import Score
+from fastbasis.solve.strengths.score import Score
 from fastbasis.solve.system import Solved, System
 
 REACH = 25.0

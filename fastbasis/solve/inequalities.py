@@ -11,8 +11,8 @@ import numpy as np
 import scipy.linalg
 
 from fastbasis import linalg
+from fastbasis.solve.inference.posterior import Posterior
 from fastbasis.solve.matrices import Matrix
-from fastbasis.solve.posterior import Posterior
 
 _FAINT = 1e-13  # Of the rows' weight. Such a penalty matters only where they decide nothing.
 _ROUNDING = 1e-15

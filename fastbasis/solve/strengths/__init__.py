@@ -1,0 +1,1 @@
+"""Choosing the strengths of the penalties. The sparse solver shares the score and the search."""
