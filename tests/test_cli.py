@@ -187,7 +187,7 @@ def test_csv_options_and_dates(table, run):
         (f"{FIT} -o data.csv", 1, "also an input"),
         ("fit none.csv --target y --basis 'Linear()'", 1, "No data file matches 'none.csv'"),
         ("fit data.csv --target y --basis 'Linear('", 1, "cannot be read"),
-        ("predict data.csv data.csv", 1, "not a fastbasis file"),
+        ("predict data.csv data.csv", 1, "is data, not a model"),
         ("predict none.fb data.csv", 1, "No such file"),
         ("predict statistics.fb data.csv", 1, "holds statistics"),
         ("predict model.fb data.csv -o out.xlsx", 1, ".parquet"),

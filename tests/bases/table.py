@@ -169,7 +169,7 @@ def indicators(levels=None, **options):
     def formula(X, train):
         first = options.get("drop_first", False)
         blocks = [
-            x[:, None] == np.unique(levels or seen)[first:]
+            x[:, None] == np.array(levels or np.unique(seen))[first:]
             for x, seen in zip(X.T, train.T, strict=True)
         ]
         return np.hstack(blocks).astype(float)

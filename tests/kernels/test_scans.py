@@ -6,8 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from fastbasis.kernels.kmeans import kmeans, nearest
+from fastbasis.kernels.program import Program
+from fastbasis.kernels.runner import Output, evaluate
 from fastbasis.kernels.scans import count_weights, ranges
-from fastbasis.kernels.steps.grid import Grid, locate, sort_rows
+from fastbasis.kernels.steps.grid import Grid, add_locate, locate, sort_rows
 from fastbasis.kernels.threads import limited_to
 from tests.kernels.edges import ROW_COUNTS
 
@@ -63,9 +65,12 @@ def test_rows_are_sorted_stably_by_box(n_workers, rng):
 
 def test_local_positions_run_from_minus_1_to_1(rng):
     X, boxes, within = rows_and_boxes(rng, 200)
-    located, inside = locate(GRID, [X], local=True), boxes < GRID.size
+    program, inside = Program(3), boxes < GRID.size
+    slots = program.allocate(3)
+    add_locate(program, GRID, slots[0], slots[1:])
+    located = evaluate(program, [X], Output(slots[0], np.empty((200, 3))))
     assert_array_equal(located[:, 0], boxes)
-    assert_allclose(located[inside][:, 1 + GRID.axes], within[inside], atol=1e-14)
+    assert_allclose(located[inside, 1:], within[inside], atol=1e-14)
 
 
 def test_the_outer_edges_belong_to_the_grid():
