@@ -16,9 +16,9 @@ def grid(side, n_inputs):
 def shortcuts_taken(monkeypatch):
     """Makes the shortcuts worth their while on few rows, and records which are taken."""
     monkeypatch.setattr(means, "_WORTH_PLANNING", 0)
-    monkeypatch.setattr(means, "_PER_BOX", 0)
+    monkeypatch.setattr(means, "_PER_PATCH", 0)
     taken = set()
-    for name in ("_by_table", "_by_boxes"):
+    for name in ("_by_table", "_by_patches"):
         method = getattr(means.Means, name)
 
         def spy(self, *arguments, name=name, method=method):
@@ -36,8 +36,8 @@ def shortcuts_taken(monkeypatch):
         (1, 300, 0.004, 1, 1e-3, "_by_table"),
         (2, 20, 0.2, 2, 1e-3, "_by_table"),
         (2, 16, 0.2, 1, 0, "_by_table"),  # Huge coefficients: its cells must be refused.
-        (2, 25, 0.012, 1, 1e-3, "_by_boxes"),
-        (3, 10, 0.02, 5, 1e-3, "_by_boxes"),
+        (2, 25, 0.012, 1, 1e-3, "_by_patches"),
+        (3, 10, 0.02, 5, 1e-3, "_by_patches"),
     ],
 )
 def test_shortcuts_equal_the_direct_sum(

@@ -45,7 +45,7 @@ def with_parameters(basis: Basis, values: dict[str, Any]) -> Basis:
 
 
 def _named_families(basis: Basis) -> dict[str, Any]:
-    """Named as `make_pipeline` names steps: by the class, and numbered where it is repeated."""
+    """The families, named as `make_pipeline` names steps: by class, with numbers for repeats."""
     kinds = [type(family).__name__.lower() for family in basis.families()]
     totals = Counter(kinds)
     names = [
@@ -56,7 +56,7 @@ def _named_families(basis: Basis) -> dict[str, Any]:
 
 
 def _rebuilt(basis: Basis, changes: Iterator[dict[str, Any]]) -> Basis:
-    """With the next changes made to each family, left to right."""
+    """The basis with the next changes made to each family, left to right."""
     if isinstance(basis, On):
         new: dict[str, Any] = {"basis": _rebuilt(basis.basis, changes)}
     elif isinstance(basis, Sum | Product):

@@ -156,7 +156,7 @@ class BasisRegressor(MultiOutputMixin, RegressorMixin, BasisEstimator):
         return self._checked(X, reset=not self.__sklearn_is_fitted__())
 
     def _solver(self, statistics: Statistics) -> functools.partial[Model]:
-        """With today's parameters, so that a later `set_params` does not change the fit."""
+        """It binds today's parameters, so that a later `set_params` does not change the fit."""
         return functools.partial(
             statistics.solve, self.alpha, penalty=self.penalty, intercept=self.fit_intercept
         )

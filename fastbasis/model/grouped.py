@@ -82,7 +82,7 @@ class GroupedModel(Mapping[Any, Model]):
 
     @property
     def _training(self) -> Training:
-        """That of one group, for the basis and the targets that they all share."""
+        """The first group's record, which has the basis and the targets that all of them share."""
         return self._model_at(0)._training
 
     @property

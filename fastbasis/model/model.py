@@ -27,18 +27,14 @@ from fastbasis.model.reports.sobol import sobol_indices
 from fastbasis.model.reports.summary import summarise
 from fastbasis.model.reports.tables import Summary
 from fastbasis.noise import Likelihood, Normal
-from fastbasis.sources import Chunk, Source, check_missing, is_dask, open_source
+from fastbasis.sources import Source, check_missing, is_dask, open_source
 from fastbasis.sources.opening import IfPresent
-from fastbasis.sources.source import OneChunk
 from fastbasis.sparse.posterior import SparsePosterior
 from fastbasis.storage import archive
 from fastbasis.storage.states import training_from_document, training_to_document
 
 if TYPE_CHECKING:
     from fastbasis.model.reports.check import Check
-
-# A residual is mere rounding below these shares of its target's size and of its deviation.
-_LEVEL_ROUNDING, _SPREAD_ROUNDING = 1e-12, 1e-8
 
 
 class Model(Fitted):
@@ -139,7 +135,7 @@ class Model(Fitted):
         return Grid(self, shape, at).dataset(threads)
 
     def _mean_and_its_std(self, X: Any, threads: int | None = None) -> tuple[Any, Any]:
-        """Both are on the scale of y, at an offset of 0."""
+        """The mean and its standard deviation on the scale of y, at an offset of 0."""
         rows = NewRows(open_source(X, targets=False, keep=self.basis.named_columns))
         predictor, std = self._on_link_scale._predictor_and_std(rows, threads, with_noise=False)
         if self._link.link_name != "identity":
@@ -294,9 +290,8 @@ class Model(Fitted):
         """R² on new data, or the share of deviance explained, about their own mean. It streams."""
         source = self._with_targets(X, y, sample_weight, offset)
         with limited_to(threads):
-            return self._shaped(
-                score(self._training, self._predictor, self._noise, source, check_missing(missing))
-            )
+            r2 = score(self._training, self._predictor, self._noise, source, check_missing(missing))
+        return self._shaped(r2)
 
     def check(
         self,
@@ -312,20 +307,8 @@ class Model(Fitted):
         from fastbasis.model.reports.check import check
 
         source = self._with_targets(X, y, sample_weight, offset)
-        standardise = functools.partial(self._standardised, source)
         with limited_to(threads):
-            return check(self, source, check_missing(missing), standardise)
-
-    def _standardised(self, source: Source, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-        """The means, and the residuals over the noise's deviation. Mere rounding counts as 0."""
-        self._noise.require_offsets(chunk.offsets)
-        targets = np.hstack(chunk.targets, dtype=np.float64)
-        means = self.predict(OneChunk(source, chunk)).reshape(targets.shape)
-        errors, columns = targets - means, self._training.columns
-        rounding = _LEVEL_ROUNDING * columns.magnitudes + _SPREAD_ROUNDING * columns.deviation
-        errors[abs(errors) < rounding[-targets.shape[1] :]] = 0.0
-        errors *= 1.0 if chunk.weights is None else np.sqrt(chunk.weights)[:, None]
-        return means, errors / np.where(self.sigma > 0, self.sigma, 1.0)
+            return check(self, source, check_missing(missing))
 
     # Files and pickles
 
@@ -352,7 +335,10 @@ class Model(Fitted):
 
 
 def scaled_deviations(deviations: np.ndarray, factors: Any) -> np.ndarray:
-    """The product. It is infinite if the deviation is, or if no rows are left to give a factor."""
+    """The product, which is infinite if the deviation is or if no rows are left to give a factor.
+
+    It may overwrite the deviations.
+    """
     if np.greater(factors, 0).all():
         fits = np.shape(factors) in ((), (1,), deviations.shape[1:])
         return np.multiply(deviations, factors, deviations if fits else None)

@@ -17,8 +17,6 @@ from fastbasis.model.model import Model, scaled_deviations
 from fastbasis.model.predicting.new_rows import NewRows
 from fastbasis.noise import Likelihood, Normal
 from fastbasis.noise.record import Noise
-from fastbasis.sources import Chunk, Source
-from fastbasis.sources.source import OneChunk
 
 _KNOWN = 1e12  # Degrees of freedom, on which Student's t is the normal law.
 
@@ -140,14 +138,6 @@ class GeneralisedModel(NoisyModel):
     def _weights_of(self, rows: NewRows) -> Any:
         usual = 1.0 if self._noise.family.counts_rows else self.typical_weight
         return self._shaped(np.reshape(rows.weights(usual), (-1, 1)))
-
-    def _standardised(self, source: Source, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-        """The means, and Pearson's residuals."""
-        self._noise.require_offsets(chunk.offsets)
-        means = self.predict(OneChunk(source, chunk)).reshape(-1, 1)
-        weights = 1.0 if chunk.weights is None else chunk.weights[:, None]
-        variances = self._noise.family.variance(means, weights, self._noise.scale)
-        return means, (np.hstack(chunk.targets) - means) / np.sqrt(np.maximum(variances, 1e-100))
 
     def _observation_std(self, rows: NewRows, threads: int | None) -> tuple[Any, Any]:
         predictor, std = self._predictor_and_std(rows, threads, with_noise=False)

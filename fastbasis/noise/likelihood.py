@@ -72,7 +72,7 @@ class Likelihood:
         return weights * np.square(y - predictor)
 
     def deviance_about(self, y: Array, mean: Any, weights: Any) -> Array:
-        """For one mean, which may lie at a limit."""
+        """The deviance about one mean, which may lie at a limit."""
         with np.errstate(divide="ignore"):
             predictor = self.link(mean)
         return self.deviance(y, np.nan_to_num(predictor, posinf=700, neginf=-700), weights)
@@ -108,7 +108,7 @@ class Likelihood:
     # Shapes
 
     def started(self, variance: float) -> Self:
-        """With first guesses of the shapes, given the residual variance of the first step."""
+        """The family with first guesses of its shapes, from the first step's residual variance."""
         return self
 
     def shape_bounds(self, mean: float, mean_square: float) -> Array:
@@ -116,7 +116,7 @@ class Likelihood:
         return np.empty((0, 2))
 
     def shape_slopes(self, y: Array, predictor: Array, weights: Array, leverage: float) -> Array:
-        """Of these rows' log likelihood, by the log of each shape. `leverage` is dof / N."""
+        """The log likelihood's slope by the log of each shape. `leverage` is dof / N."""
         return np.empty(0)
 
     # New observations

@@ -136,7 +136,7 @@ class Student(Likelihood):
         return self.sigma**2
 
     def variance(self, mean: Array, weights: Any, scale: float) -> Array:
-        """Of the normal law with the same 95% interval, as the true one may be infinite."""
+        """The variance of a normal law with the same 95% interval. The true one may be infinite."""
         return np.square(self.quantile(0.975, 0 * mean, weights, scale) / 1.959963984540054)
 
     def quantile(self, share: float, mean: Array, weights: Any, scale: float) -> Array:

@@ -39,7 +39,7 @@ class Noise(NamedTuple):
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Noise:
-        """Raises an error unless a fit could have left each field."""
+        """It raises an error unless a fit could have left each field."""
         family = FAMILIES[document["family"]](**document["shapes"])
         noise = cls(*(document[name] for name in cls._fields))._replace(family=family)
         noise = noise._replace(sandwich_ratios=tuple(noise.sandwich_ratios))

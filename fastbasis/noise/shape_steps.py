@@ -14,7 +14,7 @@ def slopes_nearby(
     family: Likelihood, y: Array, predictor: Array, weights: Array, leverage: float
 ) -> Array:
     """The slopes of the log likelihood at the family's shapes, and then with each one nudged."""
-    nudged = family.shapes * np.exp(_NUDGE * np.eye(len(family.shapes)))
+    nudged = np.array(family.shapes) * np.exp(_NUDGE * np.eye(len(family.shapes)))
     nearby = [family, *(type(family)(*own) for own in nudged)]
     return np.array([own.shape_slopes(y, predictor, weights, leverage) for own in nearby])
 

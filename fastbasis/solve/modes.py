@@ -45,7 +45,7 @@ class AxisModes(NamedTuple):
 
 
 def axis_modes(axis: AxisPenalty, size: int, *, is_alone: bool) -> AxisModes | None:
-    """None if they are the functions themselves.
+    """The modes along an axis, or None if they are the functions themselves.
 
     Args:
         is_alone: Whether this axis has the term's only margin, so the modes need not be orthogonal.

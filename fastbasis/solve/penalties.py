@@ -169,7 +169,7 @@ def check_alpha(alpha: Any, penalty: Any) -> None:
 
 
 def kind_of(alpha: Any, penalty: Any) -> str:
-    """One of "ridge", "smooth", "lasso" and "matrix"."""
+    """The kind of penalty: one of "ridge", "smooth", "lasso" and "matrix"."""
     if penalty is None:
         return "ridge" if isinstance(alpha, Real | np.ndarray) else "smooth"
     if not isinstance(penalty, str):

@@ -34,7 +34,7 @@ def reduce(whole: Equations, noise: np.ndarray) -> Reduced:
 
 
 def _as_it_stands(whole: Equations, norms: np.ndarray, threshold: np.ndarray) -> Reduced | None:
-    """For a triangle whose columns are clearly independent, but for some at the end."""
+    """Reduce a triangle whose columns are clearly independent, but for some at the end."""
     data = whole.data
     rank = _leading_count(abs(data.diagonal()) > threshold[: len(data)])
     if rank < len(norms) and (linalg.column_norms(data[rank:, rank:]) > threshold[rank:]).any():

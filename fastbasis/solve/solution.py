@@ -29,7 +29,7 @@ class Solutions:
         self._latest: tuple[Penalty, bool, MixedModel] | None = None
 
     def _mixed(self, penalty: Penalty, *, is_reduced: bool | None) -> MixedModel:
-        """None asks for the reduced data only under ridge or a matrix on polynomials."""
+        """If `is_reduced` is None, the data is reduced only for a graded ridge or matrix."""
         variables = None
         if self._latest and penalty.has_shape_of(self._latest[0]):
             if self._latest[1] == is_reduced:

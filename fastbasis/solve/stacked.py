@@ -55,7 +55,7 @@ class StackedSolver:
         return has_one_ray and not system.stiffness.roots and len(system.equations.leftover) == 1
 
     def solve(self, factors: np.ndarray, n_rows: np.ndarray) -> Stacked:
-        """From the triangular factors of [Φ, y], for the working functions."""
+        """Solve from the triangular factors of [Φ, y], for the working functions."""
         functions, targets, n_free = factors[..., :-1], factors[..., -1:], self._n_free
         norms = np.linalg.norm(functions, axis=1)
         sizes = norms @ abs(self._to_working)  # Of each variable's column, before any cancellation.

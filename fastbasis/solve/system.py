@@ -174,7 +174,7 @@ class System:
         *,
         refine: bool = True,
     ) -> Solved | None:
-        """None if the limit is passed, or the norm of a penalised column is below its `floor`."""
+        """It gives None past the limit, or if a penalised column's norm is below its `floor`."""
         stiffness = self.stiffness
         if not self.size:
             return Solved(self.equations.rhs[:0], np.empty((0, 0)))

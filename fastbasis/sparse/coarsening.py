@@ -17,7 +17,7 @@ _FEWEST_FUNCTIONS = 2400  # A smaller surface is quick enough to search from any
 
 
 def coarsened(training: Training, sums: SparseSums) -> tuple[Training, SparseSums] | None:
-    """None if no surface is large. It reads no row: coarse functions are sums of fine ones."""
+    """It gives None if no surface is large. Coarse functions are sums of fine ones."""
     families = list(training.basis.families())
     large = [own for own in families if isinstance(own, Surface) and own.size > _FEWEST_FUNCTIONS]
     if not large or sums.reference is not None:

@@ -171,5 +171,5 @@ class Plan:
 
 
 def indices_of(matrix: csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """In one pair of types, whichever SciPy chose, so that kernels are compiled once."""
+    """A matrix's index arrays in fixed types, so that kernels are compiled only once."""
     return matrix.indptr.astype(np.intp, copy=False), matrix.indices.astype(np.int32, copy=False)

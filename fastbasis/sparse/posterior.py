@@ -63,7 +63,7 @@ class SparsePosterior(NamedTuple):
         return (abs(self.to_user @ self.null) > 1e-6 * (abs(self.to_user) @ abs(self.null))).any(1)
 
     def densified(self) -> Posterior:
-        """The same with dense roots, for one set of strengths."""
+        """This posterior with dense roots, for one set of strengths."""
         [part], size = self.parts, self.to_user.shape[1]
         require_dense(size)
         root = part.root_times(np.eye(size))

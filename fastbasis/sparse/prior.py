@@ -210,7 +210,7 @@ def _spread(matrix: np.ndarray | None, kept: np.ndarray | None, size: int) -> cs
 
 
 def _stacked(matrices: Sequence[csr_array], n_columns: int) -> csr_array:
-    """One below another, with zeros to the right of those that have fewer columns."""
+    """The matrices one below another, with zeros to the right of the narrower ones."""
     parts = [csr_array((m.data, m.indices, m.indptr), (m.shape[0], n_columns)) for m in matrices]
     if len(parts) == 1:
         return parts[0]

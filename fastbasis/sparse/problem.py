@@ -19,7 +19,7 @@ from fastbasis.sparse.prior import Prior
 from fastbasis.sparse.system import Fit, System
 
 MOST_VALUES = 40_000_000
-"""In a dense matrix that has a column for each condition on the coefficients."""
+"""The size of the largest dense matrix with a column for each condition on the coefficients."""
 
 
 class Problem:

@@ -185,7 +185,7 @@ def _check_groups(document: dict[str, Any]) -> None:
 
 
 def check_fields(document: dict[str, Any]) -> None:
-    """Raises an error unless each field is there, with a value that a fit could have left."""
+    """Raise an error unless each field is there, with a value that a fit could have left."""
     if document["kind"] == "groups":
         return _check_groups(document)
     is_model = document["kind"] == "model"

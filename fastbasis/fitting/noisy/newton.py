@@ -41,7 +41,7 @@ class Tolerance(NamedTuple):
 
 EXACT = Tolerance(1e-12, 1e-6, 1e-3)
 CLOSE = Tolerance(1e-2, 10.0, 1.0, 1e-3)
-"""For many rows under chosen strengths, where one more pass would change nothing that matters."""
+"""This serves many rows under chosen strengths, where one more pass would change little."""
 
 
 class Step(NamedTuple):
@@ -162,7 +162,7 @@ class Newton:
         self._penalty, self.is_choosing = self._penalty._replace(strengths=strengths), False
 
     def advance(self, *, is_expected: bool = False) -> Totals | None:
-        """One pass, and the next step. If the last one overshot, that is shortened instead."""
+        """Make a pass and take the next step, or shorten the last step if it overshot."""
         is_leashed = self._position.step is None
         sweep = self._sweep(self.counts)._replace(is_expected=is_expected, is_leashed=is_leashed)
         state, totals = sweep.over(self._data)

@@ -25,7 +25,7 @@ _MOST_VALUES = 1 << 24  # Of the clusters' sums in one pass. More clusters take 
 
 
 class Scores(NamedTuple):
-    """Gives a chunk's inputs, each row's weight times its residual, and that weight."""
+    """It gives a chunk's inputs, each row's weight times its residual, and that weight."""
 
     training: Training
     coef: np.ndarray

@@ -27,7 +27,7 @@ _MOST_REFERENCE = 500  # Of more reference rows than this, an even sample stands
 
 
 class ErrorBars(abc.ABC):
-    """Gives means, and their variances at unit noise: infinite where the data determines nothing.
+    """It gives means, and their variances at unit noise: infinite where nothing determines them.
 
     Variances have one column, or one for each target if the targets have their own strengths.
     `priors` has the terms whose prior has a part that no coefficient holds.
@@ -53,16 +53,15 @@ class ErrorBars(abc.ABC):
 
     @abc.abstractmethod
     def at(self, source: Source) -> MeansAndVariances:
-        """Those of the linear predictor at each row."""
+        """The linear predictor at each row, and its variance."""
 
     @abc.abstractmethod
     def of_term(self, source: Source, shares: Shares, term: TermInfo) -> MeansAndVariances:
-        """Those of one term's share of it."""
+        """One term's share of the linear predictor at each row, and its variance."""
 
     @abc.abstractmethod
     def _linearised(self, source: Source) -> Iterator[tuple[Blocks, np.ndarray, Any]]:
-        """For a few rows at a time: their inputs, their means, and the slopes of those means by
-        the variables of the posterior."""
+        """Give, in pieces, the inputs, the means, and their slopes by the posterior's variables."""
 
     @abc.abstractmethod
     def _variances_about(self, baseline: np.ndarray) -> Callable[[Any], np.ndarray]:

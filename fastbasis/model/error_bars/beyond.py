@@ -117,7 +117,7 @@ class Beyond:
 
 
 def beyond_terms(training: Training, estimates: Estimates) -> Iterator[Beyond]:
-    """One for each term that has a `Random` or a `Surface`, and each target's own strengths."""
+    """A `Beyond` for each term with a `Random` or a `Surface`, and each target's own strengths."""
     basis, alpha = training.basis, estimates.alpha
     if not any(isinstance(family, Random | Surface) for family in basis.families()):
         return

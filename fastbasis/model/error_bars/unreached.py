@@ -69,7 +69,7 @@ class Unreached:
 
     @np.errstate(invalid="ignore", over="ignore")
     def variances(self, blocks: Blocks) -> np.ndarray:
-        """At each row, for α = 1."""
+        """The unreached variance at each row, for α = 1."""
         program, outputs = self._program
         table = np.hstack(blocks, dtype=np.float64)
         sums = evaluate(program, [table], Output(outputs[0], np.empty((len(table), len(outputs)))))
@@ -82,7 +82,7 @@ class Unreached:
         return unreached * sums[:, -1] if self._others else unreached
 
     def covariances(self, table: np.ndarray, other: np.ndarray) -> np.ndarray:
-        """Between two sets of rows, for α = 1. It agrees with `variances`."""
+        """The covariances between two sets of rows, for α = 1. They agree with `variances`."""
         (gains, whitened), (other_gains, other_whitened) = self._parts(table), self._parts(other)
         whole = math.prod(
             factor.process.covariance(table[:, columns], other[:, columns])
@@ -116,7 +116,7 @@ def _left_out_variance(factor: KernelFactor) -> float:
 
 
 def unreached_terms(training: Training, estimates: Estimates) -> Iterator[Unreached]:
-    """One for each radial term that the fit held by the kernel penalty."""
+    """An `Unreached` for each radial term that the fit held by the kernel penalty."""
     if not estimates.is_smooth:
         return
     for label, term in terms_by_label(training.basis.terms, training.basis.resolved_schema).items():
@@ -143,7 +143,7 @@ def _least_scales(term: Term, training: Training, estimates: Estimates) -> np.nd
 
 
 def _strength(alpha: object, term: Term, label: str) -> np.ndarray:
-    """That of the term's norm. Beside a spline, it goes by the first factor that has a norm."""
+    """The strength of a term's norm. In a product, the first factor with a norm names it."""
     if not isinstance(alpha, Mapping):
         return np.asarray(alpha)
     roughness = (own.functions.roughness() for own in term.factors)

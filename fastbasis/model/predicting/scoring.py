@@ -16,7 +16,7 @@ _ROWS = 1 << 17
 
 
 def r_squared(residual: np.ndarray, total: np.ndarray) -> np.ndarray:
-    """From sums of squares. As in scikit-learn, a constant target scores 1 if it is met, else 0."""
+    """R² from sums of squares. As in scikit-learn, a constant target scores 1 if met, else 0."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(total > 0, 1 - residual / total, residual == 0)
 

@@ -30,8 +30,11 @@ from fastbasis.kernels.steps.grid import N_TERMS, Grid, add_cell_values
 from fastbasis.kernels.steps.matrix import allocate_zeros, combine
 
 _WORTH_PLANNING = 2e8  # Cycles: a few tens of milliseconds.
-_PER_BOX = CALL
+_PER_PATCH = CALL  # Cycles, for a cell too.
 _PER_SORTED_ROW = 150
+_FEWEST_ROWS, _LEAST_CYCLES = 1000, 250  # No shortcut pays on fewer rows, or cycles for a value.
+_LEAST_SPEEDUP = 1.5  # Patches must promise this.
+_MARGIN = 0.01  # Of the training range. New rows often lie a little beyond it.
 _TOLERANCE = 1e-11  # On the last terms of a cell's series, beside the spread of the targets.
 _MOST_COEFFICIENTS = 2 << 20
 
@@ -39,7 +42,7 @@ Table = tuple[Program, int]  # And its first output slot.
 
 
 class Means:
-    """Called as `evaluate` is, with the direct program. `scale` is each target's spread."""
+    """It is called as `evaluate` is, with the direct program. `scale` is each target's spread."""
 
     def __init__(self, training: Training, coef: np.ndarray, scale: np.ndarray) -> None:
         self._form, self._scaling, columns = training.form, training.scaling, training.columns
@@ -50,18 +53,18 @@ class Means:
 
     def __call__(self, direct: Program, blocks: Blocks, output: Output) -> None:
         n_rows = len(output.array)
-        is_costly = n_rows > 1000 and direct.cycles > 250 * len(self._scale)
+        is_costly = n_rows > _FEWEST_ROWS and direct.cycles > _LEAST_CYCLES * len(self._scale)
         if is_costly and (table := self._table_if_it_pays(direct, output.first_slot, n_rows)):
             self._by_table(table, direct, Rows(blocks, False), output)
-        elif is_costly and (boxes := self._boxes(direct, rows := Rows(blocks, False))):
-            self._by_boxes(boxes, rows, output.array)
+        elif is_costly and (patches := self._patches(direct, rows := Rows(blocks, False))):
+            self._by_patches(patches, rows, output.array)
         else:
             evaluate(direct, blocks, output)
 
     def _table_if_it_pays(self, direct: Program, first_slot: int, n_rows: int) -> Table | None:
         self._spent += n_rows * direct.cycles
         if self._table is None and self._spent > _WORTH_PLANNING and (grid := self._grid):
-            cycles = grid.size * (_PER_BOX + N_TERMS ** len(grid.axes) * direct.cycles)
+            cycles = grid.size * (_PER_PATCH + N_TERMS ** len(grid.axes) * direct.cycles)
             if 2 * cycles < self._spent:
                 self._table = self._tabulate(grid, direct, first_slot)
         return self._table
@@ -72,7 +75,7 @@ class Means:
         if not may_be_smooth(self._form):
             return None
         low, high = self._range
-        pad = 0.01 * (high - low)  # New rows often lie a little beyond.
+        pad = _MARGIN * (high - low)
         everywhere = low + (high - low) * np.random.default_rng(0).random((4096, len(low)))
         most = _MOST_COEFFICIENTS / (N_TERMS ** len(low) * len(self._scale))
         return cell_grid(self._form, low - pad, high + pad, everywhere, most)
@@ -105,8 +108,8 @@ class Means:
                 redone = output._replace(array=out[left])
                 out[left] = evaluate(direct, part[left].blocks, redone)
 
-    def _boxes(self, direct: Program, rows: Rows) -> Patches | None:
-        """The best grid, if any saves a third of the work."""
+    def _patches(self, direct: Program, rows: Rows) -> Patches | None:
+        """The best patches, if any save enough of the work."""
         if len(rows) * direct.cycles < _WORTH_PLANNING or not len(local_axes(self._form)):
             return None
         [sample] = rows[rows.spaced(SAMPLE_ROWS)].blocks
@@ -117,22 +120,22 @@ class Means:
             headroom = np.nan_to_num((self._scale / abs(self._coef[1:]).max(axis=0)).min())
         low, high = sample.min(axis=0), sample.max(axis=0)
         negligible = NEGLIGIBLE * headroom.clip(1e-280, 1)
-        best, least = None, len(rows) * direct.cycles / 1.5
-        for boxes in Patches.ever_finer(self._form, low, high, sample, negligible):
-            count, sizes = boxes.survey()
+        best, least = None, len(rows) * direct.cycles / _LEAST_SPEEDUP
+        for patches in Patches.ever_finer(self._form, low, high, sample, negligible):
+            count, sizes = patches.survey()
             cycles = len(rows) * (_PER_SORTED_ROW + direct.cycles * sizes.mean() / self._form.size)
-            cycles += count * _PER_BOX * math.ceil(2 * len(rows) / rows.capacity)
+            cycles += count * _PER_PATCH * math.ceil(2 * len(rows) / rows.capacity)
             if cycles < least:
-                best, least = boxes, cycles
+                best, least = patches, cycles
         return best
 
-    def _by_boxes(self, boxes: Patches, rows: Rows, out: np.ndarray) -> None:
+    def _by_patches(self, patches: Patches, rows: Rows, out: np.ndarray) -> None:
         step = rows.capacity // 2
         out[:] = np.nan  # A row with a missing input loses its number, and is not written.
         for start in range(0, len(rows), step):
             part = rows[start : start + step]
             numbers = np.arange(start, start + len(part), dtype=float)[:, None]
-            for wanted, matrix in boxes.split([*part.blocks, numbers]):
+            for wanted, matrix in patches.split([*part.blocks, numbers]):
                 usable = matrix[~np.isnan(matrix[:, -1])]
                 out[usable[:, -1].astype(np.intp)] = self._from_some(wanted, usable[:, :-1])
 

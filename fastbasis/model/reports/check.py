@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,13 +14,20 @@ from fastbasis.model.reports import residuals as tests
 from fastbasis.model.reports.notes import whole_number_note
 from fastbasis.model.reports.tables import Summary
 from fastbasis.sources import Chunk, Missing, Source, screen
+from fastbasis.sources.source import OneChunk
+
+if TYPE_CHECKING:
+    from fastbasis.model.model import Model
 
 _LEVEL = 1e-3  # The most often that each test may speak against a sound model.
 _LEAST_ROWS = 20
 _SAMPLE_ROWS, _SAMPLE_VALUES = 100_000, 2_000_000
 _N_LAGS = 20
+_NORMAL_QUARTILE = 0.67449  # The median size of a standard normal error.
 _MOST_MISFIT = 0.3  # Beyond this share of the residuals, they say little about the noise.
 _SPREAD_BY_OUTLIERS = 3.0  # They pull the fit unevenly, which changes the spread up to this much.
+# A residual is mere rounding below these shares of its target's size and of its deviation.
+_LEVEL_ROUNDING, _SPREAD_ROUNDING = 1e-12, 1e-8
 _COUNTED_BY = {
     "Spline": "knots",
     "Gaussian": "centers",
@@ -78,12 +85,8 @@ class Check:
         return self._summary()._repr_html_()
 
 
-Standardise = Callable[[Chunk], tuple[np.ndarray, np.ndarray]]
-"""The means and the standardised residuals of some rows."""
-
-
-def check(model: Fitted, source: Source, missing: Missing, standardise: Standardise) -> Check:
-    residuals = _read(model, source, missing, standardise)
+def check(model: Model, source: Source, missing: Missing) -> Check:
+    residuals = _read(model, source, missing)
     shares = [tests.rank_shares(column) for column in residuals.inputs.T]
     findings = (
         Finding(kind, label, evidence, remedy)
@@ -93,8 +96,8 @@ def check(model: Fitted, source: Source, missing: Missing, standardise: Standard
     return Check(tuple(findings), model, residuals)
 
 
-def _read(model: Fitted, source: Source, missing: Missing, standardise: Standardise) -> Residuals:
-    """One pass. The sample is the rows with the least random keys, so chunks do not matter."""
+def _read(model: Model, source: Source, missing: Missing) -> Residuals:
+    """Read the rows once. Those with the least random keys are the sample, whatever the chunks."""
     training = model._training
     n_inputs, n_targets = len(training.form.degrees), training.targets.n_columns
     width = 1 + n_inputs + 2 * n_targets
@@ -103,12 +106,11 @@ def _read(model: Fitted, source: Source, missing: Missing, standardise: Standard
     products, recent = np.zeros((_N_LAGS + 1, n_targets)), np.zeros((_N_LAGS, n_targets))
     for whole in training.chunks_of(source):
         for chunk in (own for piece, _ in screen(whole, missing) for own in piece.pieces(size)):
-            means, errors = standardise(chunk)
+            means, errors = _standardised(model, source, chunk)
             recent = np.vstack([recent[-_N_LAGS:], errors])
             for lag in range(_N_LAGS + 1):
-                products[lag] += np.einsum(
-                    "nk,nk->k", errors, recent[_N_LAGS - lag :][: len(errors)]
-                )
+                earlier = recent[_N_LAGS - lag :][: len(errors)]
+                products[lag] += np.einsum("nk,nk->k", errors, earlier)
             keys = rng.random((chunk.n_rows, 1))
             parts.append(np.hstack([keys, *chunk.numbers, means, errors])[keys[:, 0] <= threshold])
             n_rows, n_kept = n_rows + chunk.n_rows, n_kept + len(parts[-1])
@@ -120,6 +122,21 @@ def _read(model: Fitted, source: Source, missing: Missing, standardise: Standard
     sample = _with_least_keys(parts, size)[:, 1:]
     inputs, means, errors = np.hsplit(sample, [n_inputs, n_inputs + n_targets])
     return Residuals(inputs, means, errors, products / np.maximum(products[0], 1e-300), n_rows)
+
+
+def _standardised(model: Model, source: Source, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+    """The means, and Pearson's residuals. Under Gaussian noise, mere rounding counts as 0."""
+    noise, columns = model._noise, model._training.columns
+    noise.require_offsets(chunk.offsets)
+    targets = np.hstack(chunk.targets, dtype=np.float64)
+    means = model.predict(OneChunk(source, chunk)).reshape(targets.shape)
+    errors, weights = targets - means, 1.0 if chunk.weights is None else chunk.weights[:, None]
+    if model.family != "gaussian":
+        variances = noise.family.variance(means, weights, noise.scale)
+        return means, errors / np.sqrt(np.maximum(variances, 1e-100))
+    rounding = _LEVEL_ROUNDING * columns.magnitudes + _SPREAD_ROUNDING * columns.deviation
+    errors[abs(errors) < rounding[-targets.shape[1] :]] = 0.0
+    return means, errors * np.sqrt(weights) / np.where(model.sigma > 0, model.sigma, 1.0)
 
 
 def _with_least_keys(parts: list[np.ndarray], size: int) -> np.ndarray:
@@ -196,7 +213,7 @@ def _noise_findings(
         )
     if is_heavy:
         deviations = abs(errors - np.median(errors))
-        share = np.mean(deviations > 3 * 1.4826 * np.median(deviations))
+        share = np.mean(deviations > 3 * np.median(deviations) / _NORMAL_QUARTILE)
         yield (
             "heavy tails",
             f"Of the residuals, {share:.1%} lie beyond three robust standard deviations, where "
@@ -206,7 +223,7 @@ def _noise_findings(
 
 
 def input_names(model: Fitted) -> list[str]:
-    """Of the numeric inputs."""
+    """The names of the numeric inputs."""
     return [model.basis.resolved_schema.name(column) for column in model.input_ranges]
 
 

@@ -78,7 +78,7 @@ def abridged(
 
 
 def _printable(text: str) -> str:
-    """With line breaks and terminal codes spelled out, as names may hold anything."""
+    """The text with line breaks and terminal codes spelled out, as names may hold anything."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 

@@ -36,7 +36,7 @@ class Directions(NamedTuple):
 
 
 def directions_of(root: np.ndarray, coef: np.ndarray, null: np.ndarray) -> Directions:
-    """For a term with the covariance root·rootᵀ. Other terms can do what `null` spans."""
+    """The directions of a term whose covariance is root·rootᵀ. Others can do what `null` spans."""
     scales = linalg.column_norms(root.T)[:, None]
     scales[scales == 0] = scales.max() or 1.0
     scaled, null = np.column_stack([root, coef]) / scales, null / scales

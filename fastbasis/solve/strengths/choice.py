@@ -21,6 +21,9 @@ STIFFEST = 15.0
 """The search ends this far above the log strength at which a penalty matches its largest column."""
 
 _LARGEST_LOG = 690  # Its exponential is still a finite float.
+_SOFTEST_START = 16  # The search starts at most this far below where the largest column is matched.
+_SOFTEST_RIDGE = 55  # Ridge on powers may go this far below where the smallest column is matched.
+_TELLING_GAIN = 16.0  # A target needs to bend if that lowers its score by this much.
 _ALWAYS_APART = 4  # So many targets each have a search and a factor of their own, at any size.
 _MOST_APART = 64
 _MOST_VALUES_APART = 2e7  # In all their factors.
@@ -50,9 +53,10 @@ def chosen_fits(
     """
     system, (balance, low, high) = mixed.system, _ranges(mixed)
     n_targets, floor = len(system.equations.leftover), rss_floor(mixed)
+    is_moot = score.n_rows <= score.n_unpenalised + 1 or not system.size  # All strengths fit alike.
 
     def search(targets: np.ndarray) -> np.ndarray:
-        if score.n_rows <= score.n_unpenalised + 1 or not system.size:  # Any strength fits as well.
+        if is_moot:
             return np.exp(balance)
         own = system.for_targets(targets)
         criterion = Criterion(own, score, mixed.variables.spectrum, floor[targets])
@@ -72,7 +76,7 @@ def chosen_fits(
         strengths = np.column_stack([search(target) for target in np.arange(n_targets)[:, None]])
         return strengths, fits_at(system, strengths)
     base = np.exp(balance)
-    if score.n_rows <= score.n_unpenalised + 1 or not system.size:
+    if is_moot:
         return np.tile(base[:, None], n_targets), fits_at(system, base[:, None])
     if len(base) > 1:
         base = search(_most_telling(system, score, base, floor))
@@ -118,7 +122,7 @@ def _most_telling(system: System, score: Score, base: np.ndarray, floor: np.ndar
     ray, _ = ray_through(system, base, system.solve(base), floor)
     values = ray.values(score, np.linspace(-REACH, REACH, 26))
     gains = values[-1] - values.min(axis=0)
-    telling = np.flatnonzero(gains >= min(16.0, gains.max()))
+    telling = np.flatnonzero(gains >= min(_TELLING_GAIN, gains.max()))
     return telling[:: -(-len(telling) // _MOST_APART)]
 
 
@@ -165,8 +169,8 @@ def _ranges(mixed: MixedModel) -> np.ndarray:
         ratios = np.sort(2 * (np.log(sizes[is_live]) - np.log(own[is_live])))
         least, middle, most = ratios[[0, len(ratios) // 2, -1]] if len(ratios) else np.zeros(3)
         if (stiffness.is_graded and not mixed.variables.is_smooth) or not len(ratios):
-            ranges.append([middle, least - 55, most + STIFFEST])
+            ranges.append([middle, least - _SOFTEST_RIDGE, most + STIFFEST])
             continue
         low = 2 * np.log((10 * mixed.noise[own > 0] / own[own > 0]).max())
-        ranges.append([max(middle, most - 16, low), low, max(most, low) + STIFFEST])
+        ranges.append([max(middle, most - _SOFTEST_START, low), low, max(most, low) + STIFFEST])
     return np.clip(ranges, -_LARGEST_LOG, _LARGEST_LOG).T

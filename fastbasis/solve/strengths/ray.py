@@ -33,7 +33,7 @@ class Ray(NamedTuple):
     others: np.ndarray | None = None  # The share of each one's prior precision that stays put.
 
     def variances(self, shifts: np.ndarray) -> np.ndarray:
-        """In each direction, with a row for each of these logs of t."""
+        """The variance in each direction, with a row for each of these logs of t."""
         return 1 / (self.data_shares + np.exp(shifts)[:, None] * self.penalty_shares)
 
     def values(self, score: Score, shifts: np.ndarray, *, paired: bool = False) -> np.ndarray:
@@ -68,7 +68,7 @@ class Ray(NamedTuple):
         return shifts.clip(grid[0], grid[-1])
 
     def best_shifts_apart(self, score: Score, most: float) -> np.ndarray:
-        """The same from 0 up, for targets with data of their own: the shares have a row each."""
+        """The best log of t from 0 up, for targets that each have their own row of shares."""
         grid, best = np.linspace(0, most, int(most / _GRID_STEP) + 1), np.zeros(len(self.objective))
         for steps in (grid, _NEARBY):
             values = [self.values(score, best + step, paired=True) for step in steps]

@@ -50,7 +50,7 @@ class Evaluation:
         return None
 
     def guess(self, moving: np.ndarray, least: float, most: float) -> tuple[float, float] | None:
-        """The same by a rough shortcut. It serves to look around from the floor of a valley."""
+        """A rough `scan`, which serves to look around from the floor of a valley."""
         return self.scan(moving, least, most)
 
     def rivals(self) -> list[tuple[int, int]]:
