@@ -10,9 +10,11 @@ import numpy as np
 from fastbasis.noise.likelihood import Array, Likelihood, LogLinked, bounded_exp
 
 _MOST_TRIALS = 1e9  # With far more, SciPy's search for a binomial quantile never ends.
+_HUGE = 1e9  # SciPy's quantiles are NaN for larger counts.
 
 
 def _special() -> Any:
+    """It is imported late, so that a Gaussian fit never waits for it."""
     import scipy.special
 
     return scipy.special
@@ -122,9 +124,10 @@ class Poisson(LogLinked):
     def quantile(self, share: Any, mean: Array, weights: Any, scale: float) -> Array:
         from scipy.stats import poisson
 
-        total = weights * mean  # SciPy gives NaN for a huge one, where the normal law is as good.
+        total = weights * mean
+        exact = poisson.ppf(share, np.minimum(total, _HUGE))
         normal = total + np.sqrt(total) * _special().ndtri(share)
-        return np.where(total < 1e9, poisson.ppf(share, np.minimum(total, 1e9)), normal) / weights
+        return np.where(total < _HUGE, exact, normal) / weights
 
 
 @dataclass(frozen=True)
@@ -176,7 +179,7 @@ class NegativeBinomial(LogLinked):
         from scipy.stats import nbinom
 
         shape, total = weights * self.theta, weights * mean
-        chance = shape / (shape + np.minimum(total, 1e9))
+        chance = shape / (shape + np.minimum(total, _HUGE))
         # Among huge counts only the gamma law of their rate is left.
         rate = _special().gammaincinv(shape, share) * (total / shape)
-        return np.where(total < 1e9, nbinom.ppf(share, shape, chance), rate) / weights
+        return np.where(total < _HUGE, nbinom.ppf(share, shape, chance), rate) / weights

@@ -97,7 +97,7 @@ class Likelihood:
         return 1.0
 
     def sandwich_factor(self, moments: Array) -> float:
-        """Corrects a sandwich whose bread is not made of the true curvatures."""
+        """This corrects a sandwich whose bread is not made of the true curvatures."""
         return 1.0
 
     @property

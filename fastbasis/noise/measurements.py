@@ -10,6 +10,8 @@ import numpy as np
 
 from fastbasis.noise.likelihood import Array, Likelihood, LogLinked, Normal, bounded_exp
 
+_NORMAL_REACH = 1.959963984540054  # Half the width of the standard normal law's 95% interval.
+
 
 @dataclass(frozen=True)
 class Gamma(LogLinked):
@@ -137,7 +139,7 @@ class Student(Likelihood):
 
     def variance(self, mean: Array, weights: Any, scale: float) -> Array:
         """The variance of a normal law with the same 95% interval. The true one may be infinite."""
-        return np.square(self.quantile(0.975, 0 * mean, weights, scale) / 1.959963984540054)
+        return np.square(self.quantile(0.975, 0 * mean, weights, scale) / _NORMAL_REACH)
 
     def quantile(self, share: float, mean: Array, weights: Any, scale: float) -> Array:
         from scipy.special import stdtrit

@@ -55,9 +55,8 @@ class Layout(NamedTuple):
         """The pattern of the pairs that new rows are likely to reach, with sorted indices."""
         pairs = possible_pairs(self.local, self.shared, self.size)
         if len(self.local) > 1:
-            pairs = pairs + csr_array(
-                (np.ones(gram.nnz, bool), gram.indices, gram.indptr), gram.shape
-            )
+            marks = np.ones(gram.nnz, bool), gram.indices, gram.indptr
+            pairs = pairs + csr_array(marks, gram.shape)
         pairs.sort_indices()
         return pairs
 

@@ -35,9 +35,8 @@ class Gauge(NamedTuple):
             return cls.none(len(directions))
         left, values, right = scipy.linalg.svd(matrix @ directions, full_matrices=False)
         kept = values > _SAME * values[0]
-        return cls(
-            linalg.product(directions, right[kept].T / values[kept]), matrix.T @ left[:, kept]
-        )
+        directions = linalg.product(directions, right[kept].T / values[kept])
+        return cls(directions, matrix.T @ left[:, kept])
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         if not self.directions.size:
@@ -48,10 +47,9 @@ class Gauge(NamedTuple):
         return Gauge(self.amounts, self.directions)
 
     def then(self, other: Gauge) -> Gauge:
-        amounts = self.transposed()(other.amounts)
-        return Gauge(
-            np.hstack([self.directions, other.directions]), np.hstack([self.amounts, amounts])
-        )
+        """This map, followed by another."""
+        amounts = np.hstack([self.amounts, self.transposed()(other.amounts)])
+        return Gauge(np.hstack([self.directions, other.directions]), amounts)
 
 
 class NullSpace(NamedTuple):
@@ -123,9 +121,8 @@ class NullSpace(NamedTuple):
         shape = to_coef.shape[0], len(used.pinned)
         moves = LinearOperator(shape, lambda amounts: to_coef @ move(amounts), pull, dtype=float)
         for own in solution.T:
-            amounts = lsqr(moves, to_coef @ own, atol=1e-11, btol=1e-11, conlim=1e6, iter_lim=200)[
-                0
-            ]
+            target = to_coef @ own
+            amounts, *_ = lsqr(moves, target, atol=1e-11, btol=1e-11, conlim=1e6, iter_lim=200)
             own -= move(amounts)[:, 0]
         return solution
 

@@ -65,9 +65,8 @@ class Plan:
         has_square = widths > NARROW
         has_square[self.fronts["parent"][:-1]] = True
         largest = ((widths + sides)[has_square] ** 2).max(initial=0)
-        self.n_bytes = max(
-            int(8 * (self.n_entries + sides.sum() + 2 * largest)), most_bytes * (not self.is_whole)
-        )
+        n_bytes = int(8 * (self.n_entries + sides.sum() + 2 * largest))
+        self.n_bytes = n_bytes if self.is_whole else max(n_bytes, most_bytes)
         """About the most memory that the factor and its inverse take."""
 
     @property
@@ -138,9 +137,8 @@ class Plan:
         widths = self.fronts["width"]
         strides = widths + self._sides() + 1
         starts = self.fronts["panel"] - self.fronts["first"] * strides
-        return (starts.repeat(widths) + strides.repeat(widths) * np.arange(len(self.order)))[
-            self.ranks
-        ]
+        by_rank = starts.repeat(widths) + strides.repeat(widths) * np.arange(len(self.order))
+        return by_rank[self.ranks]
 
     def subtree_sums(self, values: np.ndarray) -> np.ndarray:
         """For each variable, the sum of the values in its front and in all the fronts below."""

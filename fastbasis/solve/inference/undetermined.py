@@ -41,9 +41,8 @@ def open_directions(
         working = coordinates.working(null[:, ~is_empty])
         mixes = _shared(working, overlaps * ~is_unused[:, None])
         harmless = linalg.product(null[:, ~is_empty], mixes)
-        amounts = _least_squares(
-            linalg.product(to_user, harmless)[1:], linalg.product(to_user, null[:, ~is_empty])[1:]
-        )
+        of_harmless = linalg.product(to_user, harmless)[1:]
+        amounts = _least_squares(of_harmless, linalg.product(to_user, null[:, ~is_empty])[1:])
         settled[:, ~is_empty] -= linalg.product(harmless, amounts)
     largest = abs(null).max(axis=0)
     settled[abs(settled) * np.where(norms, norms, 1) < _SAME * np.where(norms, sizes, largest)] = 0
