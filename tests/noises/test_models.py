@@ -172,6 +172,15 @@ def test_intervals_are_open_if_no_rows_are_left_for_the_scale(family, kind):
     )
 
 
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+@pytest.mark.parametrize("exposure", [1e9, 1e15])
+def test_rare_events_are_not_taken_for_separation(family, exposure, rng, draw):
+    x = rng.random(300)
+    counts = draw("poisson", 1 + x)
+    rates = fb.fit(fb.Linear(), x, counts / exposure, family=family, sample_weight=exposure)
+    assert_allclose(rates.coef, fb.fit(fb.Linear(), x, counts, family="poisson").coef, 1e-6)
+
+
 def test_cross_validation_finds_a_lassos_strengths_under_a_family(rng, draw):
     X = rng.normal(size=(300, 6))
     y = draw("poisson", 0.5 + 0.6 * X[:, 0])

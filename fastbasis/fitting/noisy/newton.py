@@ -28,6 +28,7 @@ _DRIFT = 0.01  # A predictor that keeps changing by this share is on its way to 
 _SPENT = 1e-8  # That is certain once steps are this small.
 _QUICK = 20  # Near a finite solution, a step's size falls by more than this factor.
 _MOST_SHORTFALL = 0.75  # A step that loses more of the gain that it promised has overshot.
+_RARE = 1e-5  # A mean count, or share of successes.
 
 
 class Tolerance(NamedTuple):
@@ -103,6 +104,8 @@ class Newton:
         self._bounds = family.shape_bounds(self._mean, self.counts.squares / n_rows)
         # A known scale counts weights as rows, but their unit should not decide when to stop.
         self._unit = weight / n_rows if family.is_count else 1.0
+        if family.is_count and 0 < self._mean < _RARE:  # Such rows tell far less than they weigh.
+            self._unit *= self._mean / _RARE
         if start:
             self._take(state, self.counts, is_near=True)
         else:
