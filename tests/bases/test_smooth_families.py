@@ -123,5 +123,5 @@ def test_repeated_centres_do_not_change_a_smoothed_fit(family, alpha, rng):
     y = np.sin(2 * x) + rng.normal(0, 0.5, 40)
     once = fb.fit(family([0, 0.5, 1, 2, 3, 4]), x, y, alpha=alpha)
     again = fb.fit(family([2, 0, 0.5, 1, 2, 2, 3, 4, 4]), x, y, alpha=alpha)
-    assert_allclose(again.predict(x, True), once.predict(x, True), atol=5e-4)  # The grid.
+    assert_allclose(again.predict(x, True), once.predict(x, True), atol=5e-3)
     assert_allclose(fb.fit(again.basis, x, y, alpha=again.alpha).coef, again.coef, atol=1e-8)

@@ -50,7 +50,11 @@ class DenseErrorBars(ErrorBars):
         end = start + self._n_variances
 
         def run(program: Program, blocks: Blocks, output: Output) -> None:
-            self._add_unheld(evaluate(program, blocks, output)[:, start:end], blocks, term)
+            variances = evaluate(program, blocks, output)[:, start:end]
+            step = rows_per_chunk(2 * len(program.columns) + 8)  # The priors copy their rows.
+            for first in range(0, len(variances), step):
+                span = slice(first, first + step)
+                self._add_unheld(variances[span], [block[span] for block in blocks], term)
 
         results = map_rows(*outputs, self._form.reader, source, run=run, order="F")
         means, variances = results[:, :start], results[:, start:end]
