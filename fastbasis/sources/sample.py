@@ -10,6 +10,7 @@ from fastbasis.kernels.copying import gather
 from fastbasis.sources.chunk import Chunk, Labels, Origin, Request, Schema, Targets
 from fastbasis.sources.source import Source
 
+_FEW_VALUES = 200_000  # Up to here NumPy is quick enough, and compiles nothing.
 MOST_TARGETS = 16
 """Of more targets than this, a sample keeps so many, evenly spread."""
 
@@ -52,7 +53,10 @@ def copied_rows(chunk: Chunk, positions: np.ndarray, *, targets: bool) -> Chunk:
         if not blocks:
             return ()
         rows = np.empty((len(positions), sum(part.shape[1] for part in blocks)))
-        gather(blocks, rows, positions)
+        if rows.size <= _FEW_VALUES:
+            np.concatenate([part[positions] for part in blocks], axis=1, out=rows)
+        else:
+            gather(blocks, rows, positions)
         return (rows,)
 
     def only_used(column: Labels) -> Labels:
