@@ -30,7 +30,7 @@ LAYERS = """
 """
 HEIGHTS = {part: n for n, line in enumerate(LAYERS.splitlines()) for part in line.split()}
 # Methods that are conveniences for a function higher up import it when they are called.
-CONVENIENCES = {"plot", "resolve", "__add__", "__mul__", "on"}
+CONVENIENCES = {"plot", "resolve"}
 OPTIONAL = {"dask", "distributed", "matplotlib", "pandas", "polars", "pyarrow", "sklearn", "xarray"}
 SLOW = {"scipy.interpolate", "scipy.optimize", "scipy.stats", "tqdm"}
 

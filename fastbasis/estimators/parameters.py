@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from fastbasis.bases.algebra import On, Product, Sum
-from fastbasis.bases.basis import Basis
+from fastbasis.bases.basis import Basis, On, Product, Sum
 
 
 def parameters(basis: Basis) -> dict[str, Any]:

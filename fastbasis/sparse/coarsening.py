@@ -7,7 +7,7 @@ import functools
 import numpy as np
 from scipy import sparse
 
-from fastbasis.bases.algebra import with_families
+from fastbasis.bases.basis import with_families
 from fastbasis.bases.families.surface import Surface
 from fastbasis.design.training import Training
 from fastbasis.design.working import WorkingForm

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any, get_args
 
-from fastbasis.bases.algebra import On, Product, Sum
 from fastbasis.bases.arguments import Duration, positive
-from fastbasis.bases.basis import Basis, check_basis
+from fastbasis.bases.basis import Basis, On, Product, Sum, check_basis
 from fastbasis.bases.families.categorical import Categorical
 from fastbasis.bases.families.fourier import Fourier
 from fastbasis.bases.families.polynomial import Constant, Linear, Polynomial

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fastbasis.bases import Basis
-from fastbasis.bases.algebra import On, Product, Sum, with_families
 from fastbasis.bases.arguments import fitting_limit
+from fastbasis.bases.basis import On, Product, Sum, with_families
 from fastbasis.bases.facts import Facts, Needs
 from fastbasis.bases.families.surface import Surface, most_chosen
 from fastbasis.bases.terms import Term

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbasis.bases import Basis
-from fastbasis.bases.algebra import with_families
-from fastbasis.bases.basis import AnyBasis
+from fastbasis.bases.basis import AnyBasis, with_families
 from fastbasis.bases.columns import Scope
 from fastbasis.bases.facts import Learn
 from fastbasis.bases.families.centers import Standard, distinct_rows
