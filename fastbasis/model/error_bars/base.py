@@ -93,7 +93,10 @@ class ErrorBars(abc.ABC):
             table = np.hstack([*blocks, np.ones((len(means), 1))])
             if family.link_name != "identity":
                 table[:, -1:], means = family.slope(means), family.mean(means)
-                slopes = diags_array(table[:, -1], format="csr") @ slopes
+                if isinstance(slopes, np.ndarray):
+                    slopes *= table[:, -1:]
+                else:
+                    slopes = diags_array(table[:, -1], format="csr") @ slopes
             yield table, means, slopes
 
     def _joined(self, parts: list[MeansAndVariances]) -> MeansAndVariances:
