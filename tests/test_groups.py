@@ -234,3 +234,14 @@ def test_the_command_line(tmp_path, capsys):
     main(["predict", saved, rows, "--std", "-o", out])
     models = fb.fit(fb.Spline(8), DATA[["x"]], DATA.y, by=DATA.kind)
     assert_allclose(pd.read_csv(out).T, models.predict(DATA, DATA.kind, return_std=True), 1e-6)
+
+
+@pytest.mark.parametrize("form", ["table", "parquet"])
+def test_waves_that_cancel_between_groups_still_get_their_knots(form, tmp_path, rng):
+    x, sign = rng.random(20_000), rng.choice([-1, 1], 20_000)
+    truth = sign * np.sin(24 * np.pi * x)
+    table = pd.DataFrame({"x": x, "g": np.where(sign > 0, "a", "b"), "y": rng.normal(truth, 0.3)})
+    table.loc[3, "y"] = np.nan
+    table.to_parquet(path := tmp_path / "rows.parquet")
+    models = fb.fit(fb.Spline(), table if form == "table" else path, "y", by="g", missing="drop")
+    assert np.std(models.predict(table) - truth) < 0.04

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -19,7 +22,9 @@ from fastbasis.fitting.solvers.direct import refined_if_sparse, solved_directly
 from fastbasis.fitting.widths import ONE_FIT, Purpose
 from fastbasis.gram.state import State
 from fastbasis.model import Model
-from fastbasis.sources import open_source
+from fastbasis.sources import Chunk, Labels, Request, open_source
+
+_GROUPS_ASKED = 4
 
 
 class Prepared(NamedTuple):
@@ -60,6 +65,8 @@ def prepare(
     basis = resolved_for_fit(asked, data, purpose._replace(interpolates=settings.is_unpenalised))
     if settings.has_matrix:
         return Prepared(basis)
+    if purpose.is_grouped:
+        return Prepared(_with_counts_for_groups(asked, basis, data))
     return _with_counts(asked, basis, data, solver == "direct" or not settings.is_default)
 
 
@@ -87,6 +94,31 @@ def _with_counts(asked: Basis, basis: Basis, data: Dataset, keeps_sums: bool) ->
 
     trial = grown(asked, basis, data, fit)
     return Prepared(trial.model.basis, trial)
+
+
+def _with_counts_for_groups(asked: Basis, basis: Basis, data: Dataset) -> Basis:
+    """The curves of groups may cancel in the pooled rows, so the largest are also asked alone."""
+    if not grows(asked, basis, data):
+        return basis
+    basis = _with_counts(asked, basis, data, False).basis
+    first = next(data.source.chunks(Request((), ()), targets=False), None)
+    for label in _commonest(first.groups) if first and first.groups else ():
+        alone = replace(data.silent(), source=data.source.mapped(functools.partial(_only, label)))
+        with contextlib.suppress(ValueError):  # The group may have no usable rows.
+            basis = _with_counts(asked, basis, alone, False).basis
+    return basis
+
+
+def _commonest(groups: Labels) -> list[Any]:
+    counts = np.bincount(groups.codes[groups.codes >= 0])
+    return groups.values[np.argsort(-counts, kind="stable")[:_GROUPS_ASKED]].tolist()
+
+
+def _only(label: Any, chunk: Chunk) -> Chunk:
+    """The rows of other groups get the weight 0."""
+    codes, labels = cast(Labels, chunk.groups)
+    is_own = np.append(labels == label, False)[codes]
+    return chunk._replace(weights=is_own * (1.0 if chunk.weights is None else chunk.weights))
 
 
 def _default_fit(data: Dataset, keeps_sums: bool, basis: Basis, start: Any) -> Trial:
