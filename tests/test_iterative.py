@@ -123,7 +123,7 @@ def test_auto_iterates_on_large_penalised_fits_alone(alpha, iterates, monkeypatc
     X = np.c_[X, X[:, 0] - X[:, 1]]
     assert "iterative" not in fb.fit(basis, X[:6000], y[:6000], alpha=alpha).route
     monkeypatch.setattr(planning, "_LEAST_CYCLES", 0)
-    monkeypatch.setattr(planning, "DOUBT", 0.5)
+    monkeypatch.setattr(planning, "_CLEAR_GAIN", 0.5)
     monkeypatch.setattr(planning.routes, "costs_less", lambda batch, cycles: False)
     assert ("iterative" in fb.fit(basis, X, y, alpha=alpha).route) == iterates
 

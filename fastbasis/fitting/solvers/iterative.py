@@ -146,7 +146,7 @@ class Correction:
         tolerance, last = self._exact, self._history[-1]
         if is_chosen and self._n_sketched < math.inf:
             # At the expected rate the error is spread over all directions, so no row gets much.
-            spread = np.where((rate > 0) & (rate <= 1.1 * expected), np.clip(dof**0.5 / 8, 1, 3), 1)
+            spread = np.where((rate > 0) & (rate <= 1.1 * expected), spread_over(dof), 1)
             noise = np.sqrt(last.rss / self._state.training.n_rows)
             tolerance = np.maximum(1e-4 * tolerance, WITHIN_NOISE * spread * noise)
         # No pass can do better than rounding, where large coefficients cancel.
@@ -193,6 +193,11 @@ class Correction:
             self._exact = EXACT * np.sqrt(self._about_mean)
         self._history.append(Residuals(coef, total[:size, :n_targets], total[size:].diagonal()))
         return self._history[-1]
+
+
+def spread_over(dof: float) -> float:
+    """How much an error that lies evenly in so many directions exceeds its part at any one row."""
+    return min(max(dof**0.5 / 8, 1.0), 3.0)
 
 
 def residual_products(

@@ -13,10 +13,10 @@ from fastbasis.design.matrix import Design, summarise_sample
 from fastbasis.design.rows import Rows
 from fastbasis.design.scaling import Scaling
 from fastbasis.design.training import Training
-from fastbasis.fitting.solvers.iterative import EXACT, WITHIN_NOISE
+from fastbasis.fitting.solvers.iterative import EXACT, WITHIN_NOISE, spread_over
 from fastbasis.gram import routes
 from fastbasis.gram.routes import sketched, sparse, whitened
-from fastbasis.gram.routes.batch import DOUBT, Batch, Leeway, gram_cost
+from fastbasis.gram.routes.batch import Batch, Leeway, gram_cost
 from fastbasis.gram.state import State
 from fastbasis.kernels.target import CYCLES_PER_SECOND
 from fastbasis.kernels.threads import thread_limit, workers_for
@@ -27,16 +27,20 @@ ROWS_PER_FUNCTION = 8
 """A sketch has at least so many. With fewer, its error bars would be too rough."""
 
 _LEAST_CYCLES = 0.5 * 2 * CYCLES_PER_SECOND  # On two cores, a fit of half a second.
+_MARGIN = 2.2  # The last step is not accelerated, and it should pass its test at the first try.
+_CLEAR_GAIN = 1.15
 _COARSE_CYCLES = 200
 
 
 def best_sketch(design: Design, n_rows: int, penalty: Penalty, reading: float) -> tuple[int, float]:
     """The best size of group, and the cycles that the whole fit would then take for each row."""
     n_rows, size = max(n_rows, 1), design.size
-    sizes = np.unique(np.geomspace(1, max(1, n_rows // (ROWS_PER_FUNCTION * size)), 30).astype(int))
+    sizes = np.unique(np.geomspace(1, max(1, n_rows // (ROWS_PER_FUNCTION * size)), 60).astype(int))
     rates = np.sqrt(size * sizes / n_rows).clip(max=0.5)
     is_chosen = isinstance(penalty.strengths, str)
-    gains = 2 * WITHIN_NOISE / np.sqrt(size * sizes) if is_chosen else EXACT / rates
+    # The sketch's own solution errs by √(M·group size) standard errors, or `rate` times the noise.
+    within = WITHIN_NOISE * spread_over(size) / np.sqrt(size * sizes)
+    gains = (within if is_chosen else EXACT / rates) / _MARGIN
     n_passes = 1 + np.maximum(2, np.ceil(np.log(gains) / np.log(rates)))
     factorising = np.array([whitened.cost(n_rows / own, size) for own in sizes]) / n_rows
     cycles = n_passes * (sketched.pass_cycles(design) + reading) + factorising
@@ -54,20 +58,20 @@ def sketch_that_pays(empty: State, data: Dataset, penalty: Penalty, leeway: Leew
     direct = 2 * gram_cost(1, design.size)
     if (data.source.n_rows or math.inf) * direct < _LEAST_CYCLES:
         return None
-    if sparse.cost(design, 1) < math.inf or direct < 3 * DOUBT * sketched.pass_cycles(design):
+    if sparse.cost(design, 1) < math.inf or direct < 3 * _CLEAR_GAIN * sketched.pass_cycles(design):
         return None
     rows, reading = _first_rows(training, data)
-    if rows is None or direct < 5 * DOUBT * reading:
+    if rows is None or direct < 5 * _CLEAR_GAIN * reading:
         return None
     n_rows = data.count()
     group_size, cycles = best_sketch(design, n_rows, penalty, reading)
-    if group_size < 2 or n_rows * direct < _LEAST_CYCLES or DOUBT * cycles > direct:
+    if group_size < 2 or n_rows * direct < _LEAST_CYCLES or _CLEAR_GAIN * cycles > direct:
         return None
     scaling = Scaling.fitting(summarise_sample(design.form, rows, len(rows)), design.form.degrees)
     own_share = leeway._replace(ridge=leeway.ridge * len(rows) / n_rows)
     batch = Batch(empty.triangle, Design(design.form, scaling, rows.weighted), rows, 0, own_share)
     with linalg.blas_threads(design.size, thread_limit()), np.errstate(all="ignore"):
-        return None if routes.costs_less(batch, DOUBT * cycles * len(rows)) else group_size
+        return None if routes.costs_less(batch, _CLEAR_GAIN * cycles * len(rows)) else group_size
 
 
 def _first_rows(training: Training, data: Dataset) -> tuple[Rows | None, float]:
