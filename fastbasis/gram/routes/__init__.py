@@ -96,8 +96,9 @@ def _offers(batch: Batch, may_pend: bool) -> Iterator[tuple[str, Offer]]:
     if may_pend and asked in (None, "cells"):
         by_cells = cells.offer(batch, at_any_cost=asked == "cells")
     plain = None if asked in CAREFUL else _cheapest(PLAIN, batch)
-    # Cells hold at any conditioning, so a plain route goes first only if it is much quicker.
-    if by_cells and (asked or not plain or 2 * plain[1].cycles > by_cells.cycles):
+    # Cells hold at any conditioning, so a plain route that may fail must be much quicker.
+    risk = 1 if batch.has_ridge else 2
+    if by_cells and (asked or not plain or risk * plain[1].cycles > by_cells.cycles):
         yield "cells", by_cells
         by_cells = None
     if plain and (asked or dense.is_promising(batch, plain[1], whitened.least_cost(batch))):

@@ -40,6 +40,11 @@ class Batch:
     n_before: int
     leeway: Leeway | None = None
 
+    @property
+    def has_ridge(self) -> bool:
+        """Beside a known ridge, a plain route seldom fails."""
+        return bool(self.leeway and self.leeway.ridge)
+
 
 class Offer(NamedTuple):
     """What a route would cost, and the call that takes it. That gives None if inaccurate."""

@@ -49,7 +49,8 @@ def is_promising(batch: Batch, plain: Offer, careful_cycles: float) -> bool:
     if n_rows + batch.n_before <= 2 * design.size:
         return False
     probing = gram_cost(_probe_size(design), design.size) + qr_cost(design.size / 4, design.size)
-    return plain.cycles < 3 * (probing + 2 * CALL) or seems_conditioned(batch, plain)
+    odds = 10 if batch.has_ridge else 3
+    return plain.cycles < odds * (probing + 2 * CALL) or seems_conditioned(batch, plain)
 
 
 def _probe_size(design: Design) -> int:
