@@ -252,7 +252,8 @@ class Trial:
         return np.array(model.predict(self.X, return_std=True, **self.offset))
 
     def assert_same(self, other, tolerance=2e-3):
-        close(self.results(other), self.results(self.fitted), tolerance)
+        is_sketched = "iterative" in self.case  # A sketch depends on how the rows are cut.
+        close(self.results(other), self.results(self.fitted), 0.02 if is_sketched else tolerance)
 
 
 def close(actual, expected, tolerance=1e-7):
